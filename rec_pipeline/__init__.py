@@ -1,0 +1,1 @@
+"""Turns event logs into a promoted, servable recommender."""

@@ -1,0 +1,1 @@
+"""The typed project file, its overrides and the shipped presets."""

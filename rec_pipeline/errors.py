@@ -1,0 +1,13 @@
+"""Failures that are explained to the user in one message, without a traceback."""
+
+
+class PipelineError(Exception):
+    """The work could not be done. The command exits with status 1."""
+
+    exit_status = 1
+
+
+class InputError(PipelineError):
+    """A file or a setting is wrong, and the message names it. The command exits with status 2."""
+
+    exit_status = 2

@@ -1,0 +1,1 @@
+"""Ranks, metrics, intervals, baselines and the gate."""

@@ -1,0 +1,35 @@
+"""How far a long piece of work has come, for whoever is listening.
+
+The library reports; the terminal draws bars, and a rank forwards the updates to its launcher.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Update:
+    """`done` of `total` units of a stage are finished. Work that ends early reports `done == total`."""
+
+    stage: str
+    done: int
+    total: int
+    note: str = ""
+
+
+_listeners: list[Callable[[Update], None]] = []
+
+
+def report(stage: str, done: int, total: int, note: str = "") -> None:
+    for listener in _listeners:
+        listener(Update(stage, done, total, note))
+
+
+@contextmanager
+def listening(listener: Callable[[Update], None]) -> Iterator[None]:
+    _listeners.append(listener)
+    try:
+        yield
+    finally:
+        _listeners.remove(listener)

@@ -1,0 +1,42 @@
+"""An artifact that is being written."""
+
+import hashlib
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rec_pipeline.storage import files
+from rec_pipeline.storage.artifact import Checksum
+
+
+class Draft:
+    """Collects files, with their checksums, in the folder of one attempt.
+
+    Several processes can write to one folder, each through a `Draft` of its own; whoever publishes
+    the artifact first merges their `checksums` into its own.
+    """
+
+    def __init__(self, uri: str) -> None:
+        self.uri = uri
+        self.checksums: dict[str, Checksum] = {}
+
+    def add(self, name: str, source: Path) -> None:
+        """Moves a finished file from this machine into the draft."""
+        with source.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        checksum = Checksum(size=source.stat().st_size, sha256=digest)
+        files.move_in(source, files.join(self.uri, name))
+        self.checksums[name] = checksum
+
+    @contextmanager
+    def writing(self, name: str) -> Iterator[Path]:
+        """A path on this machine to write to. The file joins the draft if the block ends well."""
+        with tempfile.TemporaryDirectory(prefix="rec-pipeline-") as folder:
+            path = Path(folder, Path(name).name)
+            yield path
+            self.add(name, path)
+
+    def write(self, name: str, content: bytes) -> None:
+        with self.writing(name) as path:
+            path.write_bytes(content)

@@ -1,0 +1,1 @@
+"""Embedding tables, local or sharded, behind one interface."""

@@ -1,0 +1,1 @@
+"""What is learned. Each task brings its models, batches, losses and scoring."""

@@ -1,0 +1,1 @@
+"""Retrieval: the next item from a history."""

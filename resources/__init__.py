@@ -1,0 +1,1 @@
+"""Dagster resources: the project, its store and the launcher of ranks."""
