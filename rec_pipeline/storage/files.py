@@ -79,6 +79,12 @@ def read_bytes(uri: str) -> bytes:
     return fs.cat_file(path)
 
 
+def read_range(uri: str, start: int, end: int) -> bytes:
+    """The bytes from `start` up to, not including, `end`; fewer if the file ends before."""
+    fs, path = _resolve(uri)
+    return fs.cat_file(path, start=start, end=end)
+
+
 @contextmanager
 def local_copy(uri: str) -> Iterator[Path]:
     """A path on this machine with the file's content, to be read inside the block."""
