@@ -5,6 +5,18 @@ from datetime import date
 from pydantic import ByteSize, Field, PositiveInt
 
 from rec_pipeline.config.base import Settings
+from rec_pipeline.config.source import CatalogueSource, EventSource, Words
+
+
+class CheckSettings(Settings):
+    max_reject_share: float = Field(default=0.01, ge=0, le=1)
+    """The run stops if a larger share of the rows is rejected."""
+    min_volume_share: float = Field(default=0.5, ge=0, le=1)
+    """The volume check fails if the last complete day has less than this share of the usual events."""
+    block_on_volume: bool = False
+    """Stop the run, and do not only warn, when the volume falls."""
+    block_on_future_times: bool = False
+    """Stop the run, and do not only warn, when events lie in the future."""
 
 
 class DataSettings(Settings):
@@ -12,6 +24,16 @@ class DataSettings(Settings):
     """The event log: a file, a folder or a glob, on disk or under `gs://`."""
     items: str | None = None
     """The item catalogue, which gives recommendations their titles."""
+    source: EventSource = EventSource()
+    """How the event log is read, where detection is not enough."""
+    catalogue: CatalogueSource = CatalogueSource()
+    """How the item catalogue is read, where detection is not enough."""
+    event_types: Words | None = Field(default=None, min_length=1)
+    """Only events of these types count, in any letter case; by default all do."""
+    min_rating: float | None = None
+    """Only events with at least this rating count; by default all do."""
+    checks: CheckSettings = CheckSettings()
+    """What the events must satisfy before anything is trained."""
     first_date: date | None = None
     """The first as-of date that Dagster offers; by default the day of the first event."""
     lookback_days: PositiveInt | None = None

@@ -1,0 +1,119 @@
+"""How source files are read. Whatever is left unset is detected, file by file."""
+
+import codecs
+from typing import Annotated, Literal, Self
+from zoneinfo import ZoneInfo
+
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, field_validator, model_validator
+
+from rec_pipeline.config.base import Settings
+
+EPOCH_UNITS = ("seconds", "milliseconds", "microseconds", "nanoseconds")
+NUMBER_FORMATS = (*EPOCH_UNITS, "spreadsheet_days")
+DATE_FORMATS = ("iso", "day_first", "month_first")
+
+
+def _listed(value: object) -> object:
+    if isinstance(value, str):
+        return [word.strip() for word in value.split(",")]
+    return [value] if isinstance(value, int) else value
+
+
+Words = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+"""A list, which may also be written `a,b,c`."""
+
+
+class TableSettings(Settings):
+    """From a file to named columns."""
+
+    format: Literal["parquet", "csv", "jsonl"] | None = None
+    """The kind of file; `csv` stands for text with any separator."""
+    encoding: str | None = None
+    """The encoding of text, by its Python name, such as `utf-8` or `shift_jis`."""
+    separator: str | None = Field(default=None, min_length=1)
+    """What stands between fields, such as `;`, `::` or `tab`."""
+    quoted: bool | None = None
+    """Whether double quotes enclose fields; by default they do, unless the separator is `::`."""
+    skip_rows: NonNegativeInt | None = None
+    """How many lines, such as titles, stand above the table."""
+    header: bool | None = None
+    """Whether the table's first row names the columns; without one they are called 1, 2, 3 and so on."""
+    names: Words | None = Field(default=None, min_length=1)
+    """Names for all columns of a text table, in order, in place of the header's."""
+    max_expansion: PositiveInt = 250
+    """A compressed file that unpacks to more than 128 MiB and this many times its size is refused."""
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str | None) -> str | None:
+        if name is None:
+            return None
+        try:
+            "a".encode(name)
+        except LookupError:
+            raise ValueError(f"{name!r} is not a text encoding") from None
+        return codecs.lookup(name).name
+
+    @field_validator("separator")
+    @classmethod
+    def _spelled_separator(cls, separator: str | None) -> str | None:
+        if separator and set(separator) & set('"\r\n'):
+            raise ValueError("a separator holds neither quotes nor line breaks")
+        return {"tab": "\t", "\\t": "\t", "space": " ", "comma": ","}.get(separator or "", separator)
+
+
+class EventSource(TableSettings):
+    """From named columns to events. A nested field is named by its path, such as `user.id`."""
+
+    user_column: str | None = None
+    """The column with the user's id."""
+    item_column: str | None = None
+    """The column with the item's id, or with a list of them."""
+    timestamp_column: str | None = None
+    """The column with the event's time, or with its date if `clock_column` has the rest."""
+    clock_column: str | None = None
+    """The column with the time of day, where it stands apart from the date."""
+    type_column: str | None = None
+    """The column that `data.event_types` looks at."""
+    rating_column: str | None = None
+    """The column that `data.min_rating` looks at."""
+    timestamp_format: str | None = None
+    """A unit (`seconds` to `nanoseconds`, `spreadsheet_days`), `iso`, `day_first`, `month_first` or
+    a pattern such as `%d/%m/%Y %H:%M`."""
+    timezone: str = "UTC"
+    """The zone of times that name none, such as `Europe/Berlin`."""
+    order: Literal["time", "file"] = "time"
+    """`file` ignores times and takes the rows in the order in which they stand."""
+    missing_ids: Words = ()
+    """Words that stand for no id, such as `null`; their rows are rejected."""
+
+    @field_validator("timestamp_format")
+    @classmethod
+    def _known_format(cls, name: str | None) -> str | None:
+        if name is None or "%" in name or name in NUMBER_FORMATS + DATE_FORMATS:
+            return name
+        raise ValueError(f"use one of {', '.join(NUMBER_FORMATS + DATE_FORMATS)}, or a pattern like %d/%m/%Y")
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, name: str) -> str:
+        try:
+            ZoneInfo(name)
+        except (KeyError, ValueError, OSError):
+            raise ValueError(f"{name!r} is not a time zone; use a name such as Europe/Berlin") from None
+        return name
+
+    @model_validator(mode="after")
+    def _distinct_ids(self) -> Self:
+        if self.user_column is not None and self.user_column == self.item_column:
+            raise ValueError("user_column and item_column name the same column")
+        return self
+
+
+class CatalogueSource(TableSettings):
+    """From named columns to the items' titles."""
+
+    item_column: str | None = None
+    """The column with the item's id."""
+    title_column: str | None = None
+    """The column with the item's title."""

@@ -1,0 +1,96 @@
+"""What the events must satisfy before anything is trained on them."""
+
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
+from statistics import median
+from typing import Any
+
+from rec_pipeline.config.data import CheckSettings, DataSettings
+from rec_pipeline.data.events import Events
+from rec_pipeline.data.summary import Summary, spell_time
+
+_CLOCK_SKEW = timedelta(minutes=10)
+_USUAL_DAYS = 28
+_FEWEST_DAYS = 3
+_FEWEST_DAILY_EVENTS = 20
+"""Below this, a day with half the events is chance."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str
+    passed: bool
+    blocking: bool
+    """Whether a failure stops the run. If not, it is a warning."""
+    message: str
+    figures: dict[str, Any]
+
+
+def check_events(events: Events, data: DataSettings, now: datetime | None = None) -> list[Finding]:
+    """The findings `schema`, `reject_share`, `volume` and `future_times`, from the manifest alone."""
+    now = now or datetime.now(UTC)
+    return [
+        _check_schema(events.summary),
+        check_reject_share(events.summary, data.checks),
+        _check_volume(events.daily_counts(), now.date(), data.checks),
+        _check_future_times(events, now, data.checks),
+    ]
+
+
+def _check_schema(summary: Summary) -> Finding:
+    """A file whose columns cannot be found never gets this far: `ingest` raises `SchemaError`."""
+    columns = {
+        setting: " or ".join(map(str, names))
+        for setting, names in summary.detected.items()
+        if setting.endswith("_column")
+    }
+    roles = ", ".join(f"{setting.removesuffix('_column')} from {name}" for setting, name in columns.items())
+    return Finding("schema", True, True, f"Every file has its columns: {roles}.", {"files": summary.files} | columns)
+
+
+def check_reject_share(summary: Summary, settings: CheckSettings) -> Finding:
+    # Filtered rows do not count: they would hide that most rows of the wanted type are bad.
+    rows = summary.events + summary.rejected
+    share = summary.rejected / max(rows, 1)
+    passed = share <= settings.max_reject_share and summary.events > 0
+    message = f"{summary.rejected:,} of {rows:,} rows ({share:.2%}) were rejected"
+    if passed:
+        message += "."
+    else:
+        examples = "".join(f"\n  {row}" for row in summary.bad_rows)
+        message += (
+            f", and data.checks.max_reject_share allows {settings.max_reject_share:.2%}. The first are:{examples}"
+            "\n`rec-pipeline inspect URI --rejects FILE` writes them all to a file."
+        )
+    return Finding("reject_share", passed, True, message, {"rejected": summary.rejected, "share": share})
+
+
+def _check_volume(counts: dict[date, int], today: date, settings: CheckSettings) -> Finding:
+    """Compares the last complete day with the four weeks before it."""
+    complete = [day for day in counts if day < today]
+    span = min((complete[-1] - complete[0]).days, _USUAL_DAYS) if complete else 0
+    if span < _FEWEST_DAYS:
+        return Finding("volume", True, settings.block_on_volume, "There are too few days to compare.", {})
+    last = complete[-1]
+    before = [counts.get(last - timedelta(days=back), 0) for back in range(1, span + 1)]
+    # A shop that is quiet every Sunday has not lost its data.
+    usual = min(median(before), median(before[6::7] or before))
+    passed = usual < _FEWEST_DAILY_EVENTS or counts[last] >= settings.min_volume_share * usual
+    message = f"{last} has {counts[last]:,} events, where {usual:,.0f} are usual."
+    if not passed:
+        message += f" That is below data.checks.min_volume_share ({settings.min_volume_share:.0%}). Is a file missing?"
+    figures = {"day": last.isoformat(), "events": counts[last], "usual": usual}
+    return Finding("volume", passed, settings.block_on_volume, message, figures)
+
+
+def _check_future_times(events: Events, now: datetime, settings: CheckSettings) -> Finding:
+    last = events.summary.last
+    if last is None or last <= now + _CLOCK_SKEW:
+        return Finding("future_times", True, settings.block_on_future_times, "No event lies in the future.", {})
+    later = sum(count for day, count in events.daily_counts().items() if day > now.date())
+    message = (
+        f"Events lie in the future, up to {spell_time(last)}; {later:,} are dated after today. "
+        "Check the sender's clock, data.source.timezone and data.source.timestamp_format."
+    )
+    figures = {"after_today": later, "last": spell_time(last)}
+    return Finding("future_times", False, settings.block_on_future_times, message, figures)

@@ -1,0 +1,139 @@
+"""The event log in the store: each source file converted once, and an artifact that lists them."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from datetime import date, timedelta
+from functools import cached_property
+from typing import Any
+
+from rec_pipeline import progress
+from rec_pipeline.config.data import DataSettings
+from rec_pipeline.data.conversion import EVENTS_FILE, REJECTS_FILE, convert, source_recipe
+from rec_pipeline.data.event_log import find_log, require_rows
+from rec_pipeline.data.reading.columns import SchemaError
+from rec_pipeline.data.reading.listing import Listing
+from rec_pipeline.data.summary import EPOCH, Summary
+from rec_pipeline.errors import InputError
+from rec_pipeline.storage import files
+from rec_pipeline.storage.artifact import Artifact, Recipe, fingerprint
+from rec_pipeline.storage.store import Store
+
+__all__ = ["Events", "SchemaError", "ingest"]
+
+_CODE_VERSION = 1
+_PARALLEL_LOOKUPS = 16
+
+
+@dataclass(frozen=True)
+class Events:
+    """Everything here comes from the artifact's manifest; no event is read."""
+
+    store: Store
+    artifact: Artifact
+
+    @cached_property
+    def summary(self) -> Summary:
+        return Summary.model_validate(self.artifact.facts)
+
+    @property
+    def timed(self) -> bool:
+        """False for a log that is used in file order."""
+        return self.artifact.settings["timed"]
+
+    @property
+    def first_day(self) -> date | None:
+        return self.summary.first.date() if self.summary.first else None
+
+    @property
+    def last_day(self) -> date | None:
+        return self.summary.last.date() if self.summary.last else None
+
+    def daily_counts(self) -> dict[date, int]:
+        """Events by UTC day, oldest first, for the days that have any; empty for an untimed log."""
+        days = sorted(self.summary.hashes.days.items()) if self.timed else []
+        return {EPOCH.date() + timedelta(days=day): count for day, (count, _) in days}
+
+    def default_as_of(self, today: date) -> date:
+        """The last day before `today` that has events, or else `today`."""
+        return max((day for day in self.daily_counts() if day < today), default=today)
+
+    def digest(self, as_of: date) -> str:
+        """A hash of the events up to the end of that UTC day, and of their order within each day."""
+        last = (as_of - EPOCH.date()).days if self.timed else 0
+        days = sorted(self.summary.hashes.days.items())
+        return fingerprint(self.timed, [entry for entry in days if entry[0] <= last])
+
+    def parts(self, as_of: date) -> list[str]:
+        """Parquet files, in source order, with the events up to that day and maybe later ones.
+
+        Their columns are `user_id`, `item_id` and `time` (microseconds since 1970, UTC; 0 if untimed).
+        """
+        return [
+            files.join(self.store.uri, part["path"])
+            for part in self.artifact.facts["parts"]
+            if not self.timed or date.fromisoformat(part["first_day"]) <= as_of
+        ]
+
+    def rejects(self) -> list[str]:
+        """Parquet files with the columns `file`, `line`, `reason` and `text`."""
+        return [files.join(self.store.uri, path) for path in self.artifact.facts["reject_tables"]]
+
+
+def ingest(store: Store, data: DataSettings) -> Events:
+    """Converts the files of `data.events` that the store does not hold yet.
+
+    Bad input leaves the store as it was. After any other failure the finished files stay for the next run.
+    """
+    listing = find_log(data, store.uri)
+    sources = [source_recipe(file, data) for file in listing.files]
+    recipe = Recipe(
+        kind="events",
+        code_version=_CODE_VERSION,
+        inputs={file.uri: source.version for file, source in zip(listing.files, sources, strict=True)},
+        settings={"timed": data.source.order == "time", "warnings": listing.warnings},
+    )
+    if existing := store.find(recipe.kind, recipe.version):
+        return Events(store, existing)
+    attempt = Store(store.uri)
+    try:
+        facts = _describe(store, _convert_all(attempt, listing, sources, data), listing, data)
+    except InputError:
+        attempt.withdraw_published()
+        raise
+    store.published += attempt.published
+    return Events(store, store.produce(recipe, lambda draft: facts))
+
+
+def _convert_all(store: Store, listing: Listing, recipes: list[Recipe], data: DataSettings) -> list[Artifact]:
+    with ThreadPoolExecutor(_PARALLEL_LOOKUPS) as pool:
+        found = list(pool.map(lambda recipe: store.find(recipe.kind, recipe.version), recipes))
+    total = sum(file.size for file, artifact in zip(listing.files, found, strict=True) if artifact is None)
+    done = 0
+    sources = []
+    for file, artifact in zip(listing.files, found, strict=True):
+        if artifact is None:
+            artifact = convert(store, file, data, done, total)
+            done += file.size
+            progress.report("Reading events", done, total)
+        sources.append(artifact)
+    return sources
+
+
+def _describe(store: Store, sources: list[Artifact], listing: Listing, data: DataSettings) -> dict[str, Any]:
+    summaries = [Summary.model_validate(source.facts) for source in sources]
+    total = Summary.of_all(summaries, listing.warnings)
+    require_rows(total, data)
+    pairs = list(zip(sources, summaries, strict=True))
+
+    def path(source: Artifact, name: str) -> str:
+        """Relative, so that a store can be moved."""
+        return source.file(name).removeprefix(store.uri).lstrip("/")
+
+    return total.model_dump(mode="json") | {
+        "parts": [
+            {"path": path(source, EVENTS_FILE), "first_day": summary.first and summary.first.date()}
+            for source, summary in pairs
+            if summary.events
+        ],
+        "reject_tables": [path(source, REJECTS_FILE) for source, summary in pairs if summary.rejected],
+    }

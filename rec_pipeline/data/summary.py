@@ -1,0 +1,81 @@
+"""What reading one source file, or several, has found."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import BaseModel, Field
+
+from rec_pipeline.data.day_hashes import DayHashes
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_EXAMPLES = 5
+_WARNINGS = 20
+
+
+class BadRow(BaseModel):
+    file: str
+    line: int
+    reason: str
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.file}, line {self.line}: {self.reason}" + (f" ({self.text!r})" if self.text else "")
+
+
+class Summary(BaseModel):
+    """Stored as the facts of a "source" or "events" artifact."""
+
+    files: int = 1
+    events: int = 0
+    rejected: int = 0
+    filtered: int = 0
+    first: datetime | None = None
+    last: datetime | None = None
+    warnings: list[str] = []
+    bad_rows: list[BadRow] = []
+    """The first few rejects."""
+    detected: dict[str, list[Any]] = {}
+    """For each setting of `data.source`, the values that the files were read with."""
+    hashes: DayHashes = Field(default_factory=DayHashes)
+
+    def add_events(self, events: pa.RecordBatch, timed: bool) -> None:
+        self.events += len(events)
+        self.hashes.add(events)
+        if timed and len(events):
+            span = pc.min_max(events["time"]).as_py().values()
+            self._cover(*(EPOCH + timedelta(microseconds=time) for time in span))
+
+    def add_rejects(self, rejects: pa.Table) -> None:
+        self.rejected += len(rejects)
+        self.bad_rows += [BadRow(**row) for row in rejects[: _EXAMPLES - len(self.bad_rows)].to_pylist()]
+
+    def _cover(self, *times: datetime | None) -> None:
+        known = [time for time in (self.first, self.last, *times) if time]
+        self.first, self.last = min(known, default=None), max(known, default=None)
+
+    @classmethod
+    def of_all(cls, parts: Iterable["Summary"], warnings: list[str]) -> "Summary":
+        """The summary of files that follow one another."""
+        total = cls(files=0, warnings=warnings)
+        for part in parts:
+            total.files += part.files
+            total.events += part.events
+            total.rejected += part.rejected
+            total.filtered += part.filtered
+            total._cover(part.first, part.last)
+            total.warnings += part.warnings
+            total.bad_rows = (total.bad_rows + part.bad_rows)[:_EXAMPLES]
+            total.hashes.extend(part.hashes)
+            for setting, values in part.detected.items():
+                total.detected[setting] = list(dict.fromkeys(total.detected.get(setting, []) + values))
+        if (more := len(total.warnings) - _WARNINGS) > 0:
+            total.warnings[_WARNINGS:] = [f"There are {more:,} more warnings."]
+        return total
+
+
+def spell_time(time: datetime | None) -> str | None:
+    """As `2024-03-01T09:00:00Z`."""
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ") if time else None
