@@ -1,0 +1,130 @@
+"""From ids in source order to indices in user order. DuckDB does this out of core."""
+
+import glob
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+
+from rec_pipeline.data.prefetch import prefetched
+from rec_pipeline.data.sequences import Sequences
+from rec_pipeline.errors import InputError, PipelineError
+from rec_pipeline.storage import files
+
+_CHUNK_EVENTS = 1 << 19
+_DOWNLOADS = 8
+_BYTES_PER_THREAD = 128 * 1024**2
+"""DuckDB cannot spill what each thread has in hand, so a small memory limit allows only a few."""
+
+
+class Encoder:
+    """Gives ids their indices, and then the events of each user in order."""
+
+    def __init__(self, database: duckdb.DuckDBPyConnection) -> None:
+        self._database = database
+
+    def index(self, side: str) -> int:
+        """Numbers the ids of `user` or `item` by first appearance, and returns how many there are."""
+        self._database.execute(f"""
+            CREATE TABLE {side}s AS
+            SELECT {side}_id, (row_number() OVER (ORDER BY earliest) - 1)::INTEGER AS {side}_index
+            FROM (
+                SELECT {side}_id, min(time::HUGEINT * {1 << 63} + position) AS earliest
+                FROM events GROUP BY {side}_id
+            )
+        """)
+        return self._value(f"SELECT count(*) FROM {side}s")
+
+    def ids(self, side: str) -> pa.Array:
+        """The ids of an indexed side, in the order of their indices."""
+        query = f"SELECT {side}_id FROM {side}s ORDER BY {side}_index"
+        return self._database.sql(query).to_arrow_table().column(0).combine_chunks()
+
+    def extent(self) -> tuple[int, int]:
+        """The number of events and the time of the last."""
+        [(count, last)] = self._database.execute("SELECT count(*), max(time) FROM events").fetchall()
+        return count, last
+
+    def sequences(self, since: int | None) -> Iterator[Sequences]:
+        """The events from the time `since` on, in chunks of whole users. Both sides must be indexed.
+
+        Users come in the order of a hash, so that any run of them is a fair sample of old and new ones.
+        The hash is a multiplication by an odd number modulo 2³², which no two indices share.
+        """
+        query = f"""
+            SELECT user_index, item_index, time
+            FROM events JOIN users USING (user_id) JOIN items USING (item_id)
+            WHERE {"true" if since is None else f"time >= {since}"}
+            ORDER BY (user_index::BIGINT * 2654435761 & 4294967295)::UINTEGER, time, position
+        """
+        return _whole_users(self._database.sql(query).to_arrow_reader(_CHUNK_EVENTS))
+
+    def _value(self, query: str) -> int:
+        return self._database.execute(query).fetchall()[0][0]
+
+
+@contextmanager
+def open_encoder(
+    parts: list[str], end: int | None, excluded: list[str], memory_limit: int, scratch: Path
+) -> Iterator[Encoder]:
+    """An encoder of the events in `parts` that come before the time `end`, less those of `excluded` users."""
+    settings: dict = {
+        "memory_limit": f"{memory_limit}B",
+        "temp_directory": str(scratch / "spill"),
+        "autoinstall_known_extensions": False,
+        "autoload_known_extensions": False,
+    }
+    with ExitStack() as stack:
+        paths = list(prefetched(lambda uri: stack.enter_context(files.local_copy(uri)), parts, _DOWNLOADS))
+        database = stack.enter_context(duckdb.connect(config=settings))
+        [(threads,)] = database.execute("SELECT current_setting('threads')").fetchall()
+        database.execute(f"SET threads = {max(1, min(threads, memory_limit // _BYTES_PER_THREAD))}")
+        database.execute("SET enable_progress_bar = false")
+        try:
+            _declare_events(database, paths, end, excluded)
+            yield Encoder(database)
+        except duckdb.OutOfMemoryException as error:
+            raise InputError(
+                "The events could not be sorted within data.memory_limit and the free space of the temporary "
+                f"folder. Raise the one, or point TMPDIR at a larger disk. ({str(error).splitlines()[0]})"
+            ) from None
+        except duckdb.Error as error:
+            raise PipelineError(f"The converted events could not be read and sorted: {error}") from None
+
+
+def _declare_events(
+    database: duckdb.DuckDBPyConnection, paths: list[Path], end: int | None, excluded: list[str]
+) -> None:
+    database.execute("SET VARIABLE paths = ?", [[glob.escape(str(path)) for path in paths]])
+    conditions = ["true" if end is None else f"time < {end}"]
+    if excluded:
+        database.register("excluded", pa.table({"id": excluded}))
+        conditions.append("NOT EXISTS (FROM excluded WHERE id = user_id)")
+    database.execute(f"""
+        CREATE VIEW events AS
+        SELECT user_id, item_id, time, (file_index::BIGINT << 40) + file_row_number AS position
+        FROM read_parquet(getvariable('paths'), hive_partitioning = false)
+        WHERE {" AND ".join(conditions)}
+    """)
+
+
+def _whole_users(batches: Iterable[pa.RecordBatch]) -> Iterator[Sequences]:
+    """Groups sorted events by user. A batch's last user waits for the next, where it may go on."""
+    waiting: list[np.ndarray] = []
+    for batch in batches:
+        columns = [column.to_numpy() for column in batch.columns]
+        if waiting:
+            columns = [np.concatenate(pair) for pair in zip(waiting, columns, strict=True)]
+        rows = _grouped(*columns)
+        waiting = [column[rows.offsets[-2] :] for column in columns]
+        yield rows.slice(0, len(rows) - 1)
+    if waiting:
+        yield _grouped(*waiting)
+
+
+def _grouped(users: np.ndarray, items: np.ndarray, times: np.ndarray) -> Sequences:
+    offsets = np.concatenate([[0], np.flatnonzero(users[1:] != users[:-1]) + 1, [len(users)]])
+    return Sequences(users[offsets[:-1]], offsets, items, times)

@@ -1,0 +1,72 @@
+"""Writing the split log: its four parts, and the counts of each item."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from rec_pipeline.data.building.shard_writer import ShardWriter
+from rec_pipeline.data.building.splitting import HELD_OUT, Splitter
+from rec_pipeline.data.building.spool import Spool
+from rec_pipeline.data.sequences import DAY, Sequences
+from rec_pipeline.progress import report
+from rec_pipeline.storage.draft import Draft
+
+_MOST_HELD_OUT_ROWS = 2000
+_FEWEST_HELD_OUT_GROUPS = 8
+"""A row group is the unit that evaluation deals out to ranks, so a small part still needs several."""
+
+
+def write_parts(draft: Draft, spool: Spool, splitter: Splitter, scratch: Path) -> dict[str, int]:
+    """Returns the counts of users and events that are the dataset's facts."""
+    writers = {part: ShardWriter(draft, part, scratch) for part in ("train", "histories")}
+    for part in HELD_OUT:
+        group_rows = min(_MOST_HELD_OUT_ROWS, -(-len(splitter.users[part]) // _FEWEST_HELD_OUT_GROUPS))
+        writers[part] = ShardWriter(draft, part, scratch, group_rows)
+    for done, rows in enumerate(spool):
+        report("Writing the dataset", done, len(spool))
+        division = splitter.divide(rows)
+        writers["histories"].add(rows.to_arrow())
+        writers["train"].add(division.training().to_arrow())
+        for part in HELD_OUT:
+            histories, targets = splitter.held_out(division, part)
+            table = histories.to_arrow()
+            for name in targets.column_names:
+                table = table.append_column(name, targets[name])
+            writers[part].add(table)
+    facts = {}
+    facts["users"], facts["events"] = writers["histories"].finish()
+    facts["train_users"], facts["train_events"] = writers["train"].finish()
+    for part in HELD_OUT:
+        facts[f"{part}_users"], _ = writers[part].finish()
+    report("Writing the dataset", len(spool), len(spool))
+    return facts
+
+
+def count_items(spool: Spool, splitter: Splitter, recent_days: int) -> dict[str, np.ndarray]:
+    """The columns of `items.parquet`, and `events`: each item's count in the whole log."""
+
+    def before_test(rows: Sequences) -> Sequences:
+        return rows.first(splitter.divide(rows).before_test)
+
+    popularity, recent = _popularity(spool, before_test, recent_days)
+    events, latest = _popularity(spool, lambda rows: rows, recent_days)
+    return {
+        "events": events,
+        "train_events": splitter.train_events,
+        "popularity": popularity,
+        "recent_popularity": recent,
+        "latest_popularity": latest,
+    }
+
+
+def _popularity(
+    spool: Spool, select: Callable[[Sequences], Sequences], recent_days: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each item's count in the selected events, and in the `recent_days` that end with the last of them."""
+    total, recent = np.zeros((2, spool.item_rows), dtype=np.int64)
+    last = max(int(rows.times.max()) for rows in map(select, spool) if len(rows.times))
+    for rows in map(select, spool):
+        np.add.at(total, rows.items, 1)
+        np.add.at(recent, rows.items[rows.times >= (last // DAY + 1 - recent_days) * DAY], 1)
+    return total, recent

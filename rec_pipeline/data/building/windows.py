@@ -1,0 +1,111 @@
+"""Where the time split cuts. Days are UTC days, counted from the epoch."""
+
+from dataclasses import dataclass
+from datetime import date, timedelta
+
+import numpy as np
+
+from rec_pipeline.config.split import TimeSplit
+from rec_pipeline.data.building.spool import Spool
+from rec_pipeline.data.sequences import DAY
+from rec_pipeline.errors import InputError
+
+EPOCH = date(1970, 1, 1)
+
+_MOST_OF_THE_EVENTS = 0.1
+"""The share at which a window of default length stops growing, so that enough is left to train on."""
+
+_NEVER = np.iinfo(np.int32).max
+
+
+def as_date(day: int) -> date:
+    return EPOCH + timedelta(days=day)
+
+
+@dataclass(frozen=True)
+class Windows:
+    """The first day of each window, and the day after the last. Training ends where validation starts."""
+
+    validation: int
+    test: int
+    end: int
+
+    def facts(self) -> dict[str, dict[str, object]]:
+        spans = {"validation": (self.validation, self.test), "test": (self.test, self.end)}
+        return {
+            name: {"first_day": as_date(start), "last_day": as_date(end - 1), "days": end - start}
+            for name, (start, end) in spans.items()
+        }
+
+
+def choose_windows(spool: Spool, split: TimeSplit, last_day: int) -> Windows:
+    """The windows that `split` sets or, by default, the shortest that hold `split.min_users` users."""
+    calendar = _Calendar(spool, last_day)
+    end = last_day + 1
+    # The windows depend on each other: a longer validation window leaves fewer items known, which can
+    # cost the test window users. The test window only ever grows here, so this ends.
+    test_days, validation_days = 0, split.validation_days or 1
+    while True:
+        needed = split.test_days or calendar.shortest_window(end, validation_days, split.min_users)
+        if needed <= test_days:
+            break
+        test_days = needed
+        validation_days = split.validation_days or calendar.shortest_window(end - needed, 0, split.min_users)
+    windows = Windows(end - test_days - validation_days, end - test_days, end)
+    if windows.validation <= calendar.first_day:
+        raise InputError(
+            f"The events span {end - calendar.first_day} day(s), from {as_date(calendar.first_day)} to "
+            f"{as_date(last_day)}, which leaves none to train on before {validation_days} validation and "
+            f"{test_days} test day(s). Lower split.validation_days and split.test_days, take in more history "
+            "(data.lookback_days, --as-of), or set split.kind=leave_one_out."
+        )
+    return windows
+
+
+class _Calendar:
+    """Tells how many events and held-out users a window would have, for all its possible starts at once."""
+
+    def __init__(self, spool: Spool, last_day: int) -> None:
+        self._spool = spool
+        self.first_day = min(int(rows.times.min()) for rows in spool) // DAY
+        self._daily_events = np.zeros(last_day + 1 - self.first_day, dtype=np.int64)
+        self._learned = np.full(spool.item_rows, _NEVER, dtype=np.int64)
+        """For each item the first day that makes it known, if training includes that day."""
+        for rows in spool:
+            days = rows.times // DAY - self.first_day
+            self._daily_events += np.bincount(days, minlength=len(self._daily_events))
+            # A user trains only from the second event on, so the first counts when the second comes.
+            firsts, trains = rows.offsets[:-1], rows.lengths >= 2
+            days[firsts[trains]] = days[firsts[trains] + 1]
+            days[firsts[~trains]] = _NEVER
+            np.minimum.at(self._learned, rows.items, days)
+
+    def shortest_window(self, end: int, gap: int, min_users: int) -> int:
+        """The length of a window that ends before the day `end` and starts `gap` days after training ends.
+
+        Where `min_users` are out of reach, it holds as many as it can within its share of the events; it
+        passes that share only to hold anybody at all.
+        """
+        days = end - self.first_day
+        if days < 1:
+            return 1
+        users = self._users_by_start(days, gap)[::-1]
+        events = self._daily_events[:days][::-1].cumsum()
+        allowed = events <= _MOST_OF_THE_EVENTS * self._daily_events.sum()
+        wanted = np.clip(users[allowed].max(initial=0), 1, min_users)
+        return int(np.argmax(users >= wanted)) + 1
+
+    def _users_by_start(self, days: int, gap: int) -> np.ndarray:
+        """How many users have a target in `start:days`, for each start. Days count from `first_day`."""
+        changes = np.zeros(days + 1, dtype=np.int64)
+        for rows in self._spool:
+            # If any event of a user can be a target, the last one can: it has the longest history.
+            lengths = rows.count(rows.times < (self.first_day + days) * DAY)
+            starts = rows.offsets[:-1][lengths >= 2]
+            lasts = starts + lengths[lengths >= 2] - 1
+            histories = np.column_stack([starts, lasts]).ravel()
+            earliest = np.minimum.reduceat(self._learned[rows.items], histories)[::2] + 1 + gap
+            latest = rows.times[lasts] // DAY - self.first_day
+            np.add.at(changes, earliest[earliest <= latest], 1)
+            np.add.at(changes, latest[earliest <= latest] + 1, -1)
+        return changes.cumsum()[:days]

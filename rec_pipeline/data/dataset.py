@@ -1,0 +1,133 @@
+"""The `dataset` step: the events up to a date, indexed, filtered, split and written as shards."""
+
+import tempfile
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from rec_pipeline.config.data import DataSettings
+from rec_pipeline.config.split import Split, TimeSplit
+from rec_pipeline.data.building.encoding import open_encoder
+from rec_pipeline.data.building.filters import keep_core, without_duplicates
+from rec_pipeline.data.building.parts import count_items, write_parts
+from rec_pipeline.data.building.splitting import Splitter
+from rec_pipeline.data.building.spool import Spool
+from rec_pipeline.data.building.windows import EPOCH, as_date, choose_windows
+from rec_pipeline.data.events import Events
+from rec_pipeline.data.id_list import read_ids
+from rec_pipeline.data.sequences import DAY
+from rec_pipeline.errors import InputError
+from rec_pipeline.progress import report
+from rec_pipeline.storage.artifact import Artifact, Recipe, fingerprint
+from rec_pipeline.storage.draft import Draft
+from rec_pipeline.storage.store import Store
+
+CODE_VERSION = 1
+
+_CONTENT_SETTINGS = {"lookback_days", "min_user_events", "min_item_events", "drop_duplicates", "recent_days"}
+
+
+def build_dataset(store: Store, events: Events, as_of: date, data: DataSettings, split: Split) -> Artifact:
+    """The dataset of the events before the end of the UTC day `as_of`; built unless it exists.
+
+    Its version and its bytes follow from those events, the excluded users and the settings that shape
+    it. The date itself, the place of the files and the memory limit play no part.
+    """
+    if not events.timed and isinstance(split, TimeSplit):
+        raise InputError("The log has no times, so it cannot be split by time. Set split.kind=leave_one_out.")
+    if not events.timed and data.lookback_days:
+        raise InputError("The log has no times, so data.lookback_days cannot apply. Remove that setting.")
+    excluded = sorted(set(read_ids(data.exclude_users))) if data.exclude_users else []
+    recipe = Recipe(
+        kind="dataset",
+        code_version=CODE_VERSION,
+        inputs={"events": events.digest(as_of), "excluded_users": fingerprint(excluded)},
+        settings={
+            "data": data.model_dump(mode="json", include=_CONTENT_SETTINGS),
+            "split": split.model_dump(mode="json"),
+        },
+    )
+
+    def make(draft: Draft) -> dict[str, Any]:
+        with tempfile.TemporaryDirectory(prefix="rec-pipeline-") as scratch:
+            log = _encode(draft, events, as_of, excluded, data, Path(scratch))
+            return _split_and_write(draft, log, data, split, Path(scratch))
+
+    return store.produce(recipe, make)
+
+
+@dataclass(frozen=True)
+class _EncodedLog:
+    spool: Spool
+    item_ids: pa.Array
+    last_day: int
+    timed: bool
+
+
+def _encode(
+    draft: Draft, events: Events, as_of: date, excluded: list[str], data: DataSettings, scratch: Path
+) -> _EncodedLog:
+    parts = events.parts(as_of)
+    end = ((as_of - EPOCH).days + 1) * DAY if events.timed else None
+    if not parts:
+        raise _no_events(events, as_of)
+    with open_encoder(parts, end, excluded, data.memory_limit, scratch) as encoder:
+        count, last = encoder.extent()
+        if not count:
+            raise _no_events(events, as_of)
+        last_day = last // DAY
+        report("Sorting events", 0, 3)
+        encoder.index("user")
+        _write_table(draft, "users.parquet", pa.table({"user_id": encoder.ids("user")}))
+        report("Sorting events", 1, 3)
+        spool = Spool(scratch, encoder.index("item"))
+        report("Sorting events", 2, 3)
+        since = (last_day + 1 - data.lookback_days) * DAY if data.lookback_days else None
+        for rows in encoder.sequences(since):
+            spool.append(without_duplicates(rows) if data.drop_duplicates else rows)
+        report("Sorting events", 3, 3)
+        return _EncodedLog(spool, encoder.ids("item"), last_day, events.timed)
+
+
+def _split_and_write(
+    draft: Draft, log: _EncodedLog, data: DataSettings, split: Split, scratch: Path
+) -> dict[str, Any]:
+    spool = log.spool
+    keep_core(spool, data.min_user_events, data.min_item_events)
+    if not len(spool):
+        raise InputError(
+            f"No events are left after the core filter. Lower data.min_user_events ({data.min_user_events}) "
+            f"or data.min_item_events ({data.min_item_events})."
+        )
+    windows = choose_windows(spool, split, log.last_day) if isinstance(split, TimeSplit) else None
+    splitter = Splitter(spool, split, windows)
+    counts = count_items(spool, splitter, data.recent_days)
+    items = int(np.count_nonzero(counts.pop("events")))
+    _write_table(draft, "items.parquet", pa.table({"item_id": log.item_ids, **counts}))
+    return {
+        **write_parts(draft, spool, splitter, scratch),
+        "items": items,
+        "item_rows": spool.item_rows,
+        "last_day": as_date(log.last_day) if log.timed else None,
+        "windows": windows.facts() if windows else None,
+    }
+
+
+def _no_events(events: Events, as_of: date) -> InputError:
+    if events.first_day and as_of < events.first_day:
+        return InputError(
+            f"There are no events up to {as_of}: the first is on {events.first_day}. Set a later --as-of."
+        )
+    if not events.artifact.facts["events"]:
+        return InputError("The log has no usable events. Check data.events and its filters.")
+    return InputError(f"Every event up to {as_of} is of a user listed in data.exclude_users.")
+
+
+def _write_table(draft: Draft, name: str, table: pa.Table) -> None:
+    with draft.writing(name) as path:
+        pq.write_table(table, path, compression="zstd", use_dictionary=False)

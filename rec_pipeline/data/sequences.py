@@ -1,0 +1,114 @@
+"""The events of several users, in flat arrays without padding."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+DAY = 86_400_000_000
+"""One day in the unit of event times, which is microseconds."""
+
+
+@dataclass(frozen=True, eq=False)
+class Sequences:
+    """One row for each user. Row `r` holds the events `offsets[r]:offsets[r + 1]`, oldest first.
+
+    A row can be empty. The arrays can be views of others, so nobody writes to them.
+    """
+
+    users: np.ndarray
+    """User indices: int32, `[rows]`."""
+    offsets: np.ndarray
+    """int64, `[rows + 1]`, from 0 to the number of events."""
+    items: np.ndarray
+    """Item indices: int32, `[events]`."""
+    times: np.ndarray
+    """Microseconds since the epoch, or zeros for a log without times: int64, `[events]`."""
+
+    @classmethod
+    def from_arrow(cls, table: pa.Table) -> "Sequences":
+        """Reads the columns `user`, `items` and `times` of a shard."""
+        items, times = table["items"].combine_chunks(), table["times"].combine_chunks()
+        return cls(
+            table["user"].to_numpy(),
+            _offsets(items.value_lengths().to_numpy()),
+            items.flatten().to_numpy(),
+            times.flatten().to_numpy(),
+        )
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Sequences"]) -> "Sequences":
+        if len(parts) == 1:
+            return parts[0]
+        parts = parts or [_EMPTY]
+        return cls(
+            np.concatenate([part.users for part in parts]),
+            _offsets(np.concatenate([part.lengths for part in parts])),
+            np.concatenate([part.items for part in parts]),
+            np.concatenate([part.times for part in parts]),
+        )
+
+    def to_arrow(self) -> pa.Table:
+        offsets = pa.array(self.offsets, pa.int32())
+        return pa.table(
+            {
+                "user": self.users,
+                "items": pa.ListArray.from_arrays(offsets, self.items),
+                "times": pa.ListArray.from_arrays(offsets, self.times),
+            }
+        )
+
+    def __len__(self) -> int:
+        return len(self.users)
+
+    @property
+    def lengths(self) -> np.ndarray:
+        """Events in each row: int64, `[rows]`."""
+        return self.offsets[1:] - self.offsets[:-1]
+
+    def slice(self, start: int, stop: int) -> "Sequences":
+        """The rows `start:stop`, without a copy of their events. `stop` may lie past the end."""
+        offsets = self.offsets[min(start, len(self)) : stop + 1]
+        first, end = offsets[0], offsets[-1]
+        return Sequences(
+            self.users[start:stop], offsets - first, self.items[first:end], self.times[first:end]
+        )
+
+    def take(self, indices: np.ndarray | Sequence[int]) -> "Sequences":
+        """The rows with these numbers, in this order."""
+        rows = np.asarray(indices, dtype=np.int64)
+        return self._gather(self.users[rows], self.offsets[:-1][rows], self.lengths[rows])
+
+    def first(self, n: int | np.ndarray) -> "Sequences":
+        """The oldest `n` events of each row, at most. `n` is one number, or one for each row."""
+        return self._gather(self.users, self.offsets[:-1], np.minimum(self.lengths, n))
+
+    def last(self, n: int | np.ndarray) -> "Sequences":
+        """The latest `n` events of each row, at most. `n` is one number, or one for each row."""
+        lengths = np.minimum(self.lengths, n)
+        return self._gather(self.users, self.offsets[1:] - lengths, lengths)
+
+    def where(self, keep: np.ndarray) -> "Sequences":
+        """The events marked in `keep` (bool, `[events]`). Every row stays, even if it is left empty."""
+        kept = np.flatnonzero(keep)
+        return Sequences(self.users, kept.searchsorted(self.offsets), self.items[kept], self.times[kept])
+
+    def count(self, marked: np.ndarray) -> np.ndarray:
+        """How many events of each row are `marked` (bool, `[events]`): int64, `[rows]`."""
+        return np.diff(np.flatnonzero(marked).searchsorted(self.offsets))
+
+    def _gather(self, users: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> "Sequences":
+        offsets = _offsets(lengths)
+        events = np.repeat(starts - offsets[:-1], lengths)
+        events += np.arange(len(events))
+        return Sequences(users, offsets, self.items.take(events), self.times.take(events))
+
+
+def _offsets(lengths: np.ndarray) -> np.ndarray:
+    offsets = np.zeros(len(lengths) + 1, dtype=np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+_EMPTY = Sequences(np.zeros(0, np.int32), np.zeros(1, np.int64), np.zeros(0, np.int32), np.zeros(0, np.int64))
