@@ -1,13 +1,53 @@
 import os
+import socket
 from pathlib import Path
 
 import pytest
+
+from tests.gcs import running_proxy
 
 os.environ.update(
     NO_GCE_CHECK="true",
     GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false",
     DAGSTER_DISABLE_TELEMETRY="1",
 )
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _never_google():
+    """A gs:// URI in a test that asked for no bucket goes to a port of ours that accepts nothing."""
+    with socket.socket() as closed, pytest.MonkeyPatch.context() as patch:
+        closed.bind(("127.0.0.1", 0))
+        patch.setenv("STORAGE_EMULATOR_HOST", f"http://127.0.0.1:{closed.getsockname()[1]}")
+        yield
+
+
+@pytest.fixture(scope="session")
+def _shared_proxy():
+    with running_proxy() as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def gcs_proxy(_shared_proxy, monkeypatch):
+    """The fault proxy in front of the emulator. This process and those it starts use it for gs://."""
+    for name, value in _shared_proxy.environment.items():
+        monkeypatch.setenv(name, value)
+    yield _shared_proxy
+    _shared_proxy.reset()
+
+
+@pytest.fixture
+def bucket(gcs_proxy):
+    """The gs:// URI of a new, empty bucket."""
+    return gcs_proxy.new_bucket()
+
+
+@pytest.fixture(params=["disk", "gcs"])
+def anywhere(request, tmp_path):
+    """The URI of a folder that does not exist yet: once on the disk, once in a bucket."""
+    root = tmp_path if request.param == "disk" else request.getfixturevalue("bucket")
+    return f"{root}/folder"
 
 
 @pytest.fixture(scope="session")

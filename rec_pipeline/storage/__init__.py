@@ -1,1 +1,1 @@
-"""Files on any fsspec file system, and the versioned artifacts made of them."""
+"""Files on a disk or in a bucket, and the versioned artifacts made of them."""

@@ -74,7 +74,7 @@ class Artifact:
         location = files.join(uri, MANIFEST)
         try:
             content = files.read_bytes(location)
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError:
             return None
         return cls(files.normalize(uri), parse_stored(Manifest, content, location))
 
@@ -100,12 +100,17 @@ class Artifact:
     def settings(self) -> dict[str, Any]:
         return self.manifest.recipe.settings
 
+    @property
+    def folder(self) -> str:
+        """The URI of the folder with the files."""
+        return files.join(self.uri, self.manifest.folder)
+
     def names(self, prefix: str = "") -> list[str]:
         return sorted(name for name in self.manifest.files if name.startswith(prefix))
 
     def file(self, name: str) -> str:
         """The URI of one of the files."""
-        return files.join(self.uri, self.manifest.folder, name)
+        return files.join(self.folder, name)
 
     def read(self, name: str) -> bytes:
         """A whole file, checked against its checksum."""

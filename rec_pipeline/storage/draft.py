@@ -1,7 +1,6 @@
 """An artifact that is being written."""
 
 import hashlib
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -32,8 +31,8 @@ class Draft:
     @contextmanager
     def writing(self, name: str) -> Iterator[Path]:
         """A path on this machine to write to. The file joins the draft if the block ends well."""
-        with tempfile.TemporaryDirectory(prefix="rec-pipeline-") as folder:
-            path = Path(folder, Path(name).name)
+        with files.scratch_folder(near=self.uri) as folder:
+            path = folder / Path(name).name
             yield path
             self.add(name, path)
 

@@ -1,88 +1,126 @@
-"""Reading and writing files by URI. Every byte that the product moves goes through here."""
+"""Reading and writing files by URI: a path on this machine, or `gs://BUCKET/KEY`.
+
+Every byte that the product moves goes through here. A missing file raises `FileNotFoundError`; every
+other failure is a `PipelineError` that names the URI.
+"""
 
 import os
+import re
 import shutil
 import tempfile
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-import fsspec
+from rec_pipeline.errors import InputError
+from rec_pipeline.storage import disk
+from rec_pipeline.storage.backend import Backend, FileInfo
 
-
-@dataclass(frozen=True)
-class FileInfo:
-    uri: str
-    size: int
-    generation: str
-    """Changes whenever the content does: the object's generation, or the modification time on a disk."""
+_SCHEME = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]*)://")
+_GCS_URI = re.compile(r"(?:gs|gcs)://([a-z0-9][a-z0-9._-]*(?:/.*)?)")
+_WILDCARD = re.compile(r"[*?\[]")
 
 
 def is_local(uri: str) -> bool:
-    return "://" not in uri or uri.startswith("file://")
+    return uri.startswith("file://") or not _SCHEME.match(uri)
 
 
 def normalize(uri: str) -> str:
-    """An absolute path, or a remote URI without a closing slash."""
-    if is_local(uri):
-        return os.path.abspath(Path(uri.removeprefix("file://")).expanduser())  # noqa: PTH100 (keeps links)
-    return uri.rstrip("/")
+    """An absolute path, or a `gs://` URI without a closing slash."""
+    if remote := _GCS_URI.fullmatch(uri):
+        return f"gs://{remote[1]}".rstrip("/")
+    if uri.startswith(("gs:/", "gcs:/")):
+        raise InputError(f"{uri} is not of the form gs://BUCKET/PATH, with the bucket's name in lower case.")
+    if not is_local(uri):
+        # Only the scheme is quoted: the rest of such a URI can hold a password or a signature.
+        raise InputError(f"{uri.partition('://')[0]}:// is not supported. Use a path or a gs:// URI.")
+    return os.path.abspath(os.path.expanduser(uri.removeprefix("file://")))  # noqa: PTH100, PTH111 (keeps links)
 
 
 def join(uri: str, *parts: str) -> str:
     return "/".join([uri.rstrip("/"), *parts])
 
 
-def _resolve(uri: str) -> tuple[fsspec.AbstractFileSystem, str]:
-    return fsspec.core.url_to_fs(normalize(uri))
+def _backend(uri: str) -> Backend:
+    if is_local(uri):
+        return disk
+    from rec_pipeline.storage import gcs  # Takes a second to import, which local runs should not pay.
+
+    return gcs
 
 
 def exists(uri: str) -> bool:
-    fs, path = _resolve(uri)
-    return fs.exists(path)
+    uri = normalize(uri)
+    return _backend(uri).exists(uri)
 
 
 def list_files(uri: str) -> list[FileInfo]:
-    """The file at `uri`, all files below that folder, or all that match that glob; sorted by URI."""
-    fs, path = _resolve(uri)
-    found = fs.find(path, detail=True) if fs.exists(path) else fs.glob(path, detail=True)
-    return [
-        FileInfo(name, info["size"], str(info["mtime"]))
-        for name, info in sorted(found.items())
-        if info["type"] == "file"
-    ]
+    """The file at `uri`, all files below that folder, or all that match that glob; sorted by URI.
+
+    A name that exists is taken literally, whatever characters it has. A folder that matches the glob
+    stands for the files below it.
+    """
+    uri = normalize(uri)
+    backend = _backend(uri)
+    found = backend.walk(uri)
+    if not found and (glob := _split_glob(uri)):
+        found = backend.match(*glob)
+    return sorted(found, key=lambda file: file.uri)
+
+
+def _split_glob(uri: str) -> tuple[str, str] | None:
+    """The folder before the first name that has a wildcard and does not exist, and the pattern from there."""
+    parts = uri.split("/")
+    for index, part in enumerate(parts):
+        if _WILDCARD.search(part) and not exists("/".join(parts[: index + 1])):
+            # gsutil's **.csv is **/*.csv to everyone else.
+            pattern = re.sub(r"(^|/)\*\*+(?=[^/*])", r"\1**/*", "/".join(parts[index:]))
+            names = (name if name == "**" else re.sub(r"\*+", "*", name) for name in pattern.split("/"))
+            return "/".join(parts[:index]) or "/", "/".join(names)
+    return None
 
 
 def list_names(uri: str) -> list[str]:
     """The sorted names of the files and folders directly in a folder; none if it does not exist."""
-    fs, path = _resolve(uri)
-    try:
-        return sorted(name.rstrip("/").rsplit("/", 1)[-1] for name in fs.ls(path, detail=False))
-    except FileNotFoundError:
-        return []
+    uri = normalize(uri)
+    return _backend(uri).list_names(uri)
 
 
 @contextmanager
 def open_read(uri: str) -> Iterator[BinaryIO]:
-    """A seekable binary file. Raises `FileNotFoundError` if there is none."""
-    fs, path = _resolve(uri)
-    with fs.open(path, "rb") as file:
+    """A buffered, seekable binary file."""
+    uri = normalize(uri)
+    with _backend(uri).open_read(uri) as file:
         yield file
 
 
 def read_bytes(uri: str) -> bytes:
-    """The whole file. Raises `FileNotFoundError` if there is none."""
-    fs, path = _resolve(uri)
-    return fs.cat_file(path)
+    uri = normalize(uri)
+    return _backend(uri).read_bytes(uri)
 
 
 def read_range(uri: str, start: int, end: int) -> bytes:
     """The bytes from `start` up to, not including, `end`; fewer if the file ends before."""
-    fs, path = _resolve(uri)
-    return fs.cat_file(path, start=start, end=end)
+    uri = normalize(uri)
+    return _backend(uri).read_range(uri, start, end)
+
+
+@contextmanager
+def scratch_folder(near: str | None = None) -> Iterator[Path]:
+    """A temporary folder on this machine: inside the folder `near` if that is local, else in TMPDIR.
+
+    If its disk fills up inside the block, the error says so.
+    """
+    parent = Path(normalize(near) if near and is_local(near) else tempfile.gettempdir())
+    disk.make_folder(parent)
+    try:
+        with tempfile.TemporaryDirectory(prefix=".rec-pipeline-", dir=parent) as folder:
+            yield Path(folder)
+    except OSError as error:
+        if error.errno in disk.FULL:
+            raise disk.explain(error, "write to", str(parent)) from None
+        raise
 
 
 @contextmanager
@@ -91,46 +129,26 @@ def local_copy(uri: str) -> Iterator[Path]:
     if is_local(uri):
         yield Path(normalize(uri))
         return
-    fs, path = _resolve(uri)
-    with tempfile.TemporaryDirectory(prefix="rec-pipeline-") as folder:
-        copy = Path(folder, path.rsplit("/", 1)[-1])
-        fs.get_file(path, str(copy))
+    with scratch_folder() as folder:
+        copy = folder / uri.rsplit("/", 1)[-1]
+        with open_read(uri) as source, copy.open("wb") as target:
+            shutil.copyfileobj(source, target, 32 << 20)
         yield copy
 
 
 def move_in(source: Path, uri: str) -> None:
-    """Moves a finished file from this machine to `uri`."""
-    fs, path = _resolve(uri)
-    if is_local(uri):
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
-        shutil.move(source, path)
-    else:
-        fs.put_file(str(source), path)
-        source.unlink()
+    """Moves a finished file from this machine to `uri`, where it appears whole or not at all."""
+    uri = normalize(uri)
+    _backend(uri).move_in(source, uri)
 
 
 def create(uri: str, content: bytes) -> bool:
     """Writes a small file whole, unless it exists. Of several writers exactly one gets `True`."""
-    fs, path = _resolve(uri)
-    try:
-        if is_local(uri):
-            target = Path(path)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            draft = target.with_name(f".{uuid.uuid4().hex}")
-            try:
-                draft.write_bytes(content)
-                os.link(draft, target)
-            finally:
-                draft.unlink(missing_ok=True)
-        else:
-            fs.pipe_file(path, content, mode="create")
-    except FileExistsError:
-        return False
-    return True
+    uri = normalize(uri)
+    return _backend(uri).create(uri, content)
 
 
 def remove(uri: str) -> None:
     """Removes a file, or a folder with all that is in it, if it exists."""
-    fs, path = _resolve(uri)
-    if fs.exists(path):
-        fs.rm(path, recursive=True)
+    uri = normalize(uri)
+    _backend(uri).remove(uri)

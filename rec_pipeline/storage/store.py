@@ -4,12 +4,13 @@ import uuid
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
 from rec_pipeline.errors import PipelineError
-from rec_pipeline.storage import files
+from rec_pipeline.storage import disk, files
 from rec_pipeline.storage.artifact import MANIFEST, Artifact, Manifest, Recipe
 from rec_pipeline.storage.draft import Draft
 
@@ -19,6 +20,8 @@ class Store:
         self.uri = files.normalize(uri)
         self.published: list[Artifact] = []
         """What was made through this object, as opposed to reused."""
+        self._found_folder = disk.nearest_existing(Path(self.uri)) if files.is_local(self.uri) else None
+        """On a disk, the store's folder or the closest above it that was there before we wrote anything."""
 
     def location(self, kind: str, version: str) -> str:
         return files.join(self.uri, kind, version)
@@ -41,10 +44,13 @@ class Store:
         uri, folder = self.location(recipe.kind, recipe.version), uuid.uuid4().hex[:8]
         draft = Draft(files.join(uri, folder))
         try:
+            if self._found_folder:
+                disk.make_folder(Path(draft.uri))  # A store that cannot be written fails before the work.
             facts = to_jsonable_python(make(draft))
-        except BaseException:
-            with suppress(OSError, PipelineError):  # The first failure is the one to report.
-                files.remove(draft.uri)
+        except BaseException as error:
+            self._discard(draft.uri)
+            if isinstance(error, OSError) and error.errno in disk.FULL:
+                raise disk.explain(error, "write", error.filename or uri) from None
             raise
         manifest = Manifest(
             version=recipe.version,
@@ -54,15 +60,34 @@ class Store:
             files=dict(sorted(draft.checksums.items())),
             facts=facts,
         )
-        if files.create(files.join(uri, MANIFEST), manifest.model_dump_json(indent=1).encode()):
-            self.published.append(Artifact(uri, manifest))
-            return self.published[-1]
-        files.remove(draft.uri)
-        return Artifact.open(uri)
+        return self._publish(Artifact(uri, manifest))
+
+    def _publish(self, artifact: Artifact) -> Artifact:
+        """Writes the manifest. If another writer was first, theirs is the artifact."""
+        location = files.join(artifact.uri, MANIFEST)
+        try:
+            first = files.create(location, artifact.manifest.model_dump_json(indent=1).encode())
+        except PipelineError:
+            # In a bucket the manifest may have arrived unanswered, or still arrive, so its files stay.
+            if files.is_local(location) and not files.exists(location):
+                self._discard(artifact.folder)
+            raise
+        if not first:
+            self._discard(artifact.folder)
+            return Artifact.open(artifact.uri)
+        self.published.append(artifact)
+        return artifact
 
     def withdraw_published(self) -> None:
         """Removes what was made through this object, each manifest before its files."""
         while self.published:
             artifact = self.published.pop()
             files.remove(files.join(artifact.uri, MANIFEST))
-            files.remove(artifact.uri)
+            self._discard(artifact.folder)
+
+    def _discard(self, attempt: str) -> None:
+        """Removes an attempt's files, and the folders that were made for them alone."""
+        with suppress(PipelineError):  # No manifest lists them, and the caller has a failure of its own.
+            files.remove(attempt)
+        if self._found_folder:
+            disk.prune(Path(attempt), keep=self._found_folder)

@@ -1,0 +1,39 @@
+"""What a place that holds files must offer. The modules `disk` and `gcs` do."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO, Protocol
+
+
+@dataclass(frozen=True)
+class FileInfo:
+    uri: str
+    size: int
+    generation: str
+    """Changes whenever the content does: the object's generation, or the modification time on a disk."""
+
+
+class Backend(Protocol):
+    """The functions of `files`, for normalized URIs. No URI is read as a pattern."""
+
+    def exists(self, uri: str) -> bool: ...
+
+    def walk(self, uri: str) -> list[FileInfo]:
+        """The file at `uri` or all files below it, in any order."""
+
+    def match(self, folder: str, pattern: str) -> list[FileInfo]:
+        """The files in `folder` that match the glob or lie below a match, in any order."""
+
+    def list_names(self, uri: str) -> list[str]: ...
+
+    def open_read(self, uri: str) -> BinaryIO: ...
+
+    def read_bytes(self, uri: str) -> bytes: ...
+
+    def read_range(self, uri: str, start: int, end: int) -> bytes: ...
+
+    def move_in(self, source: Path, uri: str) -> None: ...
+
+    def create(self, uri: str, content: bytes) -> bool: ...
+
+    def remove(self, uri: str) -> None: ...
