@@ -1,0 +1,56 @@
+# See docs/install.md.
+PYTHON ?= $(shell command -v python3.11 || echo python3)
+# An index to take torch from, such as PyTorch's own for CPU builds.
+TORCH_INDEX ?=
+
+# cpu or gpu: the one that .venv has, else gpu if this machine has an NVIDIA GPU.
+INSTALLED := $(shell cat .venv/stack 2>/dev/null)
+STACK := $(or $(INSTALLED),$(shell nvidia-smi -L >/dev/null 2>&1 && echo gpu || echo cpu))
+ifeq ($(filter cpu gpu,$(STACK)),)
+$(error STACK must be cpu or gpu, not "$(STACK)")
+endif
+
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --constraint constraints.txt --no-warn-conflicts
+# Named after what decides the installation, since a checkout changes the times of files.
+STAMP := .venv/setup-$(STACK)-$(firstword $(shell cat pyproject.toml constraints.txt | cksum))
+
+.PHONY: setup demo test peers constraints
+
+setup: $(STAMP)
+
+# The two builds of fbgemm write the same folder, so a change of stack starts afresh.
+$(STAMP):
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 is needed: make PYTHON=...")'
+	$(if $(filter-out $(STACK),$(INSTALLED)),rm -rf .venv)
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	@rm -f .venv/setup-* && echo $(STACK) > .venv/stack
+	$(if $(TORCH_INDEX),@$(INSTALL) --no-deps --index-url '$(TORCH_INDEX)' torch)
+	$(INSTALL) --editable '.[$(STACK),dev]'
+	$(INSTALL) --no-deps torchrec
+	@touch $@
+
+demo: setup
+	$(BIN)/rec-pipeline demo
+
+test: setup
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest
+
+# The environments of the libraries that benchmarks/ compares with.
+peers: .peers/rectools/installed
+
+.peers/%/installed: benchmarks/peers/%.txt
+	$(PYTHON) -m venv --clear $(@D)
+	$(if $(TORCH_INDEX),@$(@D)/bin/pip install --no-deps --constraint $< --index-url '$(TORCH_INDEX)' torch)
+	$(@D)/bin/pip install --requirement $<
+	@touch $@
+
+# Pins what .venv holds, without the marks of one build or one machine.
+constraints:
+	{ echo '# The versions that the tests ran with. Written by `make constraints`.'; \
+	  $(BIN)/python -m pip list --format=freeze --exclude-editable --exclude pip \
+	  | sed -E -e 's/\+.*//' -e '/^(nvidia|cuda|triton)/d'; } > constraints.txt
