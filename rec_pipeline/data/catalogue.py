@@ -1,18 +1,105 @@
-"""The item catalogue."""
+"""The item catalogue, which gives items their titles."""
 
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from rec_pipeline.data.event_file import read_frame
-from rec_pipeline.storage.artifact import fingerprint
+from rec_pipeline.config.data import DataSettings
+from rec_pipeline.config.source import CatalogueSource
+from rec_pipeline.data.reading.columns import recognizer, require_column, require_single
+from rec_pipeline.data.reading.ids import IdColumn
+from rec_pipeline.data.reading.listing import list_tables
+from rec_pipeline.data.reading.opening import open_table
+from rec_pipeline.data.reading.table import REJECTS, Table, content, matches
+from rec_pipeline.data.reading.values import as_text
+from rec_pipeline.data.roles import CATALOGUE_ITEM, TITLE
+from rec_pipeline.data.summary import BadRow
+from rec_pipeline.errors import InputError
+
+_TITLES = pa.schema({"item_id": pa.string(), "title": pa.string()})
 
 
-def read_titles(data):
-    schema = pa.schema({"item_id": pa.string(), "title": pa.string()})
+@dataclass(frozen=True)
+class Catalogue:
+    titles: pa.Table
+    """`item_id` and `title`, each item once, in file order. A missing title is empty text."""
+    rejects: pa.Table
+    warnings: list[str]
+    detected: dict[str, object]
+    """The values of `data.catalogue` that the last file was read with."""
+
+
+def read_titles(data: DataSettings) -> pa.Table:
+    """`item_id` and `title`; no rows without `data.items`."""
+    return read_catalogue(data).titles
+
+
+def catalogue_digest(data: DataSettings) -> str:
+    """A hash of the ids and titles alone, wherever and however they are stored."""
+    digest = hashlib.sha256()
+    for column in read_titles(data).sort_by("item_id").columns:
+        texts = column.combine_chunks()
+        digest.update(pc.binary_length(texts).to_numpy().astype("<i4").tobytes())
+        digest.update(content(texts))
+    return digest.hexdigest()[:16]
+
+
+def read_catalogue(data: DataSettings) -> Catalogue:
+    """Of an item that is listed more than once, the last row counts: later files bring corrections."""
+    titles, rejects = [_TITLES.empty_table()], [REJECTS.empty_table()]
     if data.items is None:
-        return schema.empty_table()
-    frame = read_frame(data.items, ["item_id", "title", "genres"])
-    return pa.table({name: frame[name].astype(str).tolist() for name in schema.names}, schema)
+        return Catalogue(titles[0], rejects[0], [], {})
+    settings = data.catalogue
+    listing = list_tables(
+        data.items, "data.items", recbole_suffix=".item", others=[data.events] if data.events else []
+    )
+    warnings, detected = list(listing.warnings), {}
+    known = recognizer({CATALOGUE_ITEM: settings.item_column, TITLE: settings.title_column})
+    for file in listing.files:
+        with open_table(file.uri, settings, "data.catalogue", known) as table:
+            for good, bad in _read(table, settings) if table.names else ():
+                titles.append(good)
+                rejects.append(bad)
+            warnings += table.warnings
+            detected = table.detected
+    rows, bad = pa.concat_tables(titles), pa.concat_tables(rejects)
+    if len(bad):
+        note = (
+            f"{len(bad):,} rows of the catalogue were rejected. The first: {BadRow(**bad[:1].to_pylist()[0])}"
+        )
+        if len(bad) > data.checks.max_reject_share * (len(rows) + len(bad)):
+            raise InputError(f"{note}. That is more than data.checks.max_reject_share allows.")
+        warnings.append(note)
+    if not len(rows):
+        raise InputError(f"{data.items} (data.items) lists no items.")
+    numbered = rows.append_column("row", pa.array(np.arange(len(rows))))
+    last = np.sort(numbered.group_by("item_id").aggregate([("row", "max")])["row_max"].to_numpy())
+    if repeats := len(rows) - len(last):
+        warnings.append(f"{repeats:,} rows of the catalogue repeat an item; the last title counts.")
+    return Catalogue(rows.take(last), bad, warnings, detected)
 
 
-def catalogue_digest(data):
-    return fingerprint(read_titles(data).to_pydict())
+def _read(table: Table, settings: CatalogueSource) -> Iterator[tuple[pa.Table, pa.Table]]:
+    item, title = settings.item_column, settings.title_column
+    # MovieLens has no header, and the title second.
+    by_position = not table.named and item is None and title is None and len(table.own_names) > 1
+    if by_position and matches(table.sample("2"), r"\pL").mean() > 0.5:
+        item, title = "1", "2"
+    title = require_column(table, TITLE, title)
+    item = require_column(table, CATALOGUE_ITEM, item)
+    require_single(table, CATALOGUE_ITEM, item)
+    require_single(table, TITLE, title)
+    table.detected |= {"item_column": item, "title_column": title}
+    column = IdColumn(table, item)
+    for batch in table.batches([item, title]):
+        ids, faults = column.read(batch.columns[item])
+        good, rejects = table.sort_out(batch, [(ids, faults)])
+        yield (
+            pa.table([ids, as_text(batch.columns[title]).fill_null("")], schema=_TITLES).filter(good),
+            rejects,
+        )
+    column.warn()

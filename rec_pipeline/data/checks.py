@@ -45,7 +45,9 @@ def _check_schema(summary: Summary) -> Finding:
         if setting.endswith("_column")
     }
     roles = ", ".join(f"{setting.removesuffix('_column')} from {name}" for setting, name in columns.items())
-    return Finding("schema", True, True, f"Every file has its columns: {roles}.", {"files": summary.files} | columns)
+    return Finding(
+        "schema", True, True, f"Every file has its columns: {roles}.", {"files": summary.files} | columns
+    )
 
 
 def check_reject_share(summary: Summary, settings: CheckSettings) -> Finding:
@@ -86,7 +88,9 @@ def _check_volume(counts: dict[date, int], today: date, settings: CheckSettings)
 def _check_future_times(events: Events, now: datetime, settings: CheckSettings) -> Finding:
     last = events.summary.last
     if last is None or last <= now + _CLOCK_SKEW:
-        return Finding("future_times", True, settings.block_on_future_times, "No event lies in the future.", {})
+        return Finding(
+            "future_times", True, settings.block_on_future_times, "No event lies in the future.", {}
+        )
     later = sum(count for day, count in events.daily_counts().items() if day > now.date())
     message = (
         f"Events lie in the future, up to {spell_time(last)}; {later:,} are dated after today. "

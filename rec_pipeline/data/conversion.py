@@ -39,7 +39,9 @@ def convert(store: Store, file: FileInfo, data: DataSettings, done: int, total: 
                 if name not in writers:
                     path = stack.enter_context(draft.writing(name))
                     # Dictionaries of a million ids cost more time than they save space.
-                    writer = pq.ParquetWriter(path, rows.schema, use_dictionary=False, write_statistics=["time"])
+                    writer = pq.ParquetWriter(
+                        path, rows.schema, use_dictionary=False, write_statistics=["time"]
+                    )
                     writers[name] = stack.enter_context(writer)
                 writers[name].write(rows)
 

@@ -1,33 +1,126 @@
-"""The events of one source file."""
+"""The events of one source file. Every row becomes an event, is filtered out or is rejected with a reason."""
 
-from types import SimpleNamespace
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
 
-import pandas as pd
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from rec_pipeline.config.data import DataSettings
+from rec_pipeline.data.event_columns import event_names, find_event_columns
+from rec_pipeline.data.reading.ids import IdColumn
+from rec_pipeline.data.reading.opening import open_table
+from rec_pipeline.data.reading.table import Batch, Table, flags, is_list
+from rec_pipeline.data.reading.times import TimeColumn
+from rec_pipeline.data.reading.values import as_numbers, as_text, is_blank
 from rec_pipeline.data.summary import Summary
-from rec_pipeline.storage import files
+
+SECTION = "data.source"
 
 
-def read_frame(uri, names):
-    with files.local_copy(uri) as path:
-        if uri.endswith(".parquet"):
-            return pd.read_parquet(path)
-        if uri.endswith(".dat"):
-            return pd.read_csv(path, sep="::", names=names, dtype=str, engine="python", encoding="latin-1")
-        return pd.read_csv(path, dtype=str, keep_default_na=False)
+@dataclass(frozen=True)
+class EventBatch:
+    events: pa.RecordBatch
+    """`user_id`, `item_id` and `time` (microseconds since 1970, UTC; 0 in an untimed log), in file order."""
+    rejects: pa.Table
+    share_read: float
 
 
 class EventFile:
-    def __init__(self, uri, data):
-        self.uri, self.timed, self.summary = uri, data.source.order == "time", Summary()
+    def __init__(self, uri: str, data: DataSettings) -> None:
+        self._uri, self._data = uri, data
+        self.summary = Summary()
+        """Complete once `read` has come to its end."""
 
-    def read(self):
-        frame = read_frame(self.uri, ["user_id", "item_id", "rating", "timestamp"])
-        time = frame["timestamp"] if self.timed else pd.Series(0, frame.index)
-        if time.dtype.kind != "M":
-            time = pd.to_datetime(time.astype("int64"), unit="s")
-        columns = {name: pa.array(frame[name].astype(str).tolist(), pa.string()) for name in ("user_id", "item_id")}
-        events = pa.record_batch(columns | {"time": pa.array(time.dt.as_unit("us").astype("int64"))})
-        self.summary.add_events(events, self.timed)
-        yield SimpleNamespace(events=events, rejects=[], share_read=1.0)
+    def read(self) -> Iterator[EventBatch]:
+        source = self._data.source
+        with open_table(self._uri, source, SECTION, event_names(source)) as table:
+            if not table.names:
+                table.warn("the file is empty.")
+            else:
+                yield from _Converter(table, self._data, self.summary).batches()
+            self.summary.warnings = table.warnings
+
+
+class _Converter:
+    def __init__(self, table: Table, data: DataSettings, summary: Summary) -> None:
+        self._table, self._data, self._summary = table, data, summary
+        self._columns = columns = find_event_columns(table, data)
+        source = data.source
+        self._users = IdColumn(table, columns.user, source.missing_ids)
+        self._items = IdColumn(table, columns.item, source.missing_ids)
+        self._times = None
+        if columns.timestamp:
+            self._times = TimeColumn(
+                table, columns.timestamp, columns.clock, source.timestamp_format, source.timezone
+            )
+
+    def batches(self) -> Iterator[EventBatch]:
+        for batch in self._table.batches(self._columns.names):
+            converted = self._convert(self._filter(_one_item_a_row(batch, self._columns.item)))
+            self._summary.add_events(converted.events, timed=self._times is not None)
+            self._summary.add_rejects(converted.rejects)
+            yield converted
+        self._users.warn()
+        self._items.warn()
+        detected = self._table.detected | {
+            f"{role}_column": name for role, name in asdict(self._columns).items()
+        }
+        detected["timestamp_format"] = self._times and self._times.format
+        self._summary.detected = {
+            setting: [value] for setting, value in detected.items() if value is not None
+        }
+        self._summary.columns = self._table.names
+
+    def _filter(self, batch: Batch) -> Batch:
+        """Comes first, because rows of other types often have no item, and are not bad for that."""
+        wanted = np.ones(len(batch.lines), bool)
+        if self._columns.type:
+            types = as_text(batch.columns[self._columns.type]).fill_null("").dictionary_encode()
+            names, codes = pc.utf8_lower(pc.utf8_trim_whitespace(types.dictionary)), types.indices.to_numpy()
+            asked = [name.lower() for name in self._data.event_types or ()]
+            self._summary.add_types(names, np.bincount(codes, minlength=len(names)), asked)
+            if asked:
+                wanted &= flags(pc.is_in(names, pa.array(asked)))[codes]
+        if self._columns.rating:
+            values = batch.columns[self._columns.rating]
+            ratings = as_numbers(values)
+            # No rating is too low a rating. One that cannot be read stays in, to be rejected.
+            wanted &= (ratings >= self._data.min_rating) | _is_unreadable(values, ratings)
+        self._summary.filtered += int((~wanted).sum())
+        return batch if wanted.all() else batch.take(np.flatnonzero(wanted))
+
+    def _convert(self, batch: Batch) -> EventBatch:
+        users, user_faults = self._users.read(batch.columns[self._columns.user])
+        items, item_faults = self._items.read(batch.columns[self._columns.item])
+        checked = [(users, user_faults), (items, item_faults)]
+        times = np.zeros(len(batch.lines), np.int64)
+        if self._times:
+            values = self._times.values(batch)
+            times, time_faults = self._times.read(values)
+            checked.append((values, time_faults))
+        if name := self._columns.rating:
+            values = batch.columns[name]
+            checked.append((values, {f"{name} is no number": _is_unreadable(values, as_numbers(values))}))
+        good, rejects = self._table.sort_out(batch, checked)
+        events = pa.record_batch({"user_id": users, "item_id": items, "time": times})
+        return EventBatch(events if good.all() else events.filter(good), rejects, batch.share_read)
+
+
+def _is_unreadable(values: pa.Array, numbers: np.ndarray) -> np.ndarray:
+    missing = np.isnan(numbers)
+    return missing & ~is_blank(as_text(values)) if missing.any() else missing
+
+
+def _one_item_a_row(batch: Batch, item: str) -> Batch:
+    """A row with a list of items, such as a basket, is an event for each. An empty list is a missing item."""
+    lists = batch.columns[item]
+    if not is_list(lists.type):
+        return batch
+    lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
+    rows = np.repeat(np.arange(len(lists)), np.maximum(lengths, 1))
+    filled = lengths[rows] > 0
+    items = lists.flatten().take(pa.array(np.cumsum(filled) - 1, mask=~filled))
+    others = {name: column.take(rows) for name, column in batch.columns.items() if name != item}
+    return Batch(others | {item: items}, batch.lines[rows], batch.share_read, batch.rejects)

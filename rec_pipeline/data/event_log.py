@@ -1,6 +1,9 @@
 """The files that make up the event log."""
 
+from collections.abc import Iterable
+
 from rec_pipeline.config.data import DataSettings
+from rec_pipeline.data.reading.columns import plain
 from rec_pipeline.data.reading.listing import Listing, list_tables
 from rec_pipeline.data.summary import Summary
 from rec_pipeline.errors import InputError
@@ -14,14 +17,28 @@ def find_log(data: DataSettings, store_uri: str | None = None) -> Listing:
     return list_tables(data.events, "data.events", recbole_suffix=".inter", others=others)
 
 
-def require_rows(total: Summary, data: DataSettings) -> None:
+def summarize_log(parts: Iterable[Summary], listing: Listing, data: DataSettings) -> Summary:
     """Refuses a log that gives nothing. One that gives only rejects is left to the check on their share."""
-    if total.events or total.rejected:
-        return
-    if not total.filtered:
-        raise InputError(f"{data.events} holds no events: it is empty, or has only a header.")
-    filters = [f"data.{name}" for name in ("event_types", "min_rating") if getattr(data, name) is not None]
-    raise InputError(
-        f"All {total.filtered:,} events of {data.events} are filtered out by {' and '.join(filters)}. "
-        + " ".join(total.warnings[:3])
-    )
+    total = Summary.of_all(parts, listing.warnings)
+    types = f"The commonest types are {', '.join(map(repr, list(total.types)[:10]))}."
+    if not total.events and not total.rejected:
+        if not total.filtered:
+            raise InputError(f"{data.events} holds no events: it is empty, or has only a header.")
+        filters = [
+            f"data.{name}" for name in ("event_types", "min_rating") if getattr(data, name) is not None
+        ]
+        raise InputError(
+            f"All {total.filtered:,} events of {data.events} are filtered out by {' and '.join(filters)}."
+            + (f" {types}" if data.event_types else "")
+        )
+    if absent := [name for name in data.event_types or () if name.lower() not in total.types]:
+        total.warnings.append(
+            f"No event has the type {' or '.join(map(repr, absent))} (data.event_types). {types}"
+        )
+    for role in ("user", "item"):
+        if len({plain(name) for name in total.detected.get(f"{role}_column", [])}) > 1:
+            names = " and ".join(map(repr, total.detected[f"{role}_column"]))
+            total.warnings.append(
+                f"The files differ in their {role} column: {names} were taken to hold the same ids."
+            )
+    return total

@@ -9,7 +9,7 @@ from typing import Any
 from rec_pipeline import progress
 from rec_pipeline.config.data import DataSettings
 from rec_pipeline.data.conversion import EVENTS_FILE, REJECTS_FILE, convert, source_recipe
-from rec_pipeline.data.event_log import find_log, require_rows
+from rec_pipeline.data.event_log import find_log, summarize_log
 from rec_pipeline.data.reading.columns import SchemaError
 from rec_pipeline.data.reading.listing import Listing
 from rec_pipeline.data.summary import EPOCH, Summary
@@ -121,8 +121,7 @@ def _convert_all(store: Store, listing: Listing, recipes: list[Recipe], data: Da
 
 def _describe(store: Store, sources: list[Artifact], listing: Listing, data: DataSettings) -> dict[str, Any]:
     summaries = [Summary.model_validate(source.facts) for source in sources]
-    total = Summary.of_all(summaries, listing.warnings)
-    require_rows(total, data)
+    total = summarize_log(summaries, listing, data)
     pairs = list(zip(sources, summaries, strict=True))
 
     def path(source: Artifact, name: str) -> str:

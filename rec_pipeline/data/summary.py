@@ -1,9 +1,11 @@
 """What reading one source file, or several, has found."""
 
+from collections import Counter
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BaseModel, Field
@@ -13,6 +15,7 @@ from rec_pipeline.data.day_hashes import DayHashes
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _EXAMPLES = 5
 _WARNINGS = 20
+_TYPES = 20
 
 
 class BadRow(BaseModel):
@@ -39,6 +42,10 @@ class Summary(BaseModel):
     """The first few rejects."""
     detected: dict[str, list[Any]] = {}
     """For each setting of `data.source`, the values that the files were read with."""
+    columns: list[str] = []
+    """The names of all columns, used or not."""
+    types: dict[str, int] = {}
+    """Rows by type of event, before any filter: the commonest types, and those asked for."""
     hashes: DayHashes = Field(default_factory=DayHashes)
 
     def add_events(self, events: pa.RecordBatch, timed: bool) -> None:
@@ -52,6 +59,14 @@ class Summary(BaseModel):
         self.rejected += len(rejects)
         self.bad_rows += [BadRow(**row) for row in rejects[: _EXAMPLES - len(self.bad_rows)].to_pylist()]
 
+    def add_types(self, names: pa.StringArray, counts: np.ndarray, asked: list[str]) -> None:
+        rows = np.union1d(
+            np.argsort(-counts)[:_TYPES], np.flatnonzero(pc.is_in(names, pa.array(asked, pa.string())))
+        )
+        for name, count in zip(names.take(rows).to_pylist(), counts[rows].tolist(), strict=True):
+            if name in self.types or name in asked or len(self.types) < _TYPES:
+                self.types[name] = self.types.get(name, 0) + count
+
     def _cover(self, *times: datetime | None) -> None:
         known = [time for time in (self.first, self.last, *times) if time]
         self.first, self.last = min(known, default=None), max(known, default=None)
@@ -59,7 +74,7 @@ class Summary(BaseModel):
     @classmethod
     def of_all(cls, parts: Iterable["Summary"], warnings: list[str]) -> "Summary":
         """The summary of files that follow one another."""
-        total = cls(files=0, warnings=warnings)
+        total = cls(files=0, warnings=list(warnings))
         for part in parts:
             total.files += part.files
             total.events += part.events
@@ -68,6 +83,8 @@ class Summary(BaseModel):
             total._cover(part.first, part.last)
             total.warnings += part.warnings
             total.bad_rows = (total.bad_rows + part.bad_rows)[:_EXAMPLES]
+            total.columns = list(dict.fromkeys(total.columns + part.columns))
+            total.types = dict((Counter(total.types) + Counter(part.types)).most_common())
             total.hashes.extend(part.hashes)
             for setting, values in part.detected.items():
                 total.detected[setting] = list(dict.fromkeys(total.detected.get(setting, []) + values))

@@ -38,7 +38,9 @@ def list_tables(uri: str, setting: str, recbole_suffix: str = "", others: Sequen
     if [file.uri for file in found] == [root]:
         return Listing(found, [])
     base = root if found[0].uri.startswith(f"{root}/") else re.split(r"[*?\[]", root)[0].rpartition("/")[0]
-    elsewhere = tuple(f"{other}/" for other in map(files.normalize, others) if not f"{base}/".startswith(f"{other}/"))
+    elsewhere = tuple(
+        f"{other}/" for other in map(files.normalize, others) if not f"{base}/".startswith(f"{other}/")
+    )
     tables, skipped = [], []
     for file in found:
         name = file.uri.removeprefix(f"{base}/")
@@ -56,7 +58,9 @@ def list_tables(uri: str, setting: str, recbole_suffix: str = "", others: Sequen
             tables.append(file)
     note = f"{', '.join(skipped[:5])}{f' and {len(skipped) - 5:,} more' if len(skipped) > 5 else ''}"
     if not tables:
-        raise InputError(f"{uri} ({setting}) holds no table, only hidden, empty or other files. {note}".strip())
+        raise InputError(
+            f"{uri} ({setting}) holds no table, only hidden, empty or other files. {note}".strip()
+        )
     warnings = [f"Passed over as empty or not data: {note}."] if skipped else []
     return Listing(sorted(tables, key=_natural_order), warnings)
 

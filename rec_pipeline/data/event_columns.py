@@ -1,0 +1,149 @@
+"""Which columns of a table hold the user, the item, the time, the type and the rating."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import astuple, dataclass
+
+import numpy as np
+
+from rec_pipeline.config.data import DataSettings
+from rec_pipeline.config.source import EventSource
+from rec_pipeline.data.reading.columns import (
+    Role,
+    SchemaError,
+    find_column,
+    recognizer,
+    require_column,
+    require_single,
+)
+from rec_pipeline.data.reading.table import Table, is_list, matches
+from rec_pipeline.data.reading.values import as_numbers, as_text, is_blank
+from rec_pipeline.data.roles import CLOCK, ITEM, RATING, TIMESTAMP, TYPE, USER
+
+_TIME_OF_DAY = r"(?i)^\s*\d\d?:\d\d(:\d\d([.,]\d+)?)? ?([ap]m)?\s*$"
+_POINT_IN_TIME = (
+    r"^([3-9]\d{8}|1\d{9}(\d{3}){0,3}|20\d{6}(\d{6})?)([.,]\d+)?$|^\d{1,4}[-/.]\w{1,3}[-/.]\d{1,4}"
+)
+
+
+@dataclass(frozen=True)
+class EventColumns:
+    user: str
+    item: str
+    timestamp: str | None
+    clock: str | None
+    type: str | None
+    rating: str | None
+
+    @property
+    def names(self) -> list[str]:
+        return [name for name in astuple(self) if name]
+
+
+def _chosen(source: EventSource) -> dict[Role, str | None]:
+    roles = (USER, ITEM, TIMESTAMP, CLOCK, TYPE, RATING)
+    return {role: getattr(source, f"{role.name}_column") for role in roles}
+
+
+def event_names(source: EventSource) -> Callable[[str], bool]:
+    """Whether a word could stand in the header of an event log."""
+    return recognizer(_chosen(source))
+
+
+def find_event_columns(table: Table, data: DataSettings) -> EventColumns:
+    chosen = _chosen(data.source)
+    if not table.named:
+        chosen = _by_position(table, chosen)
+    user, item = (_find_id(table, role, chosen[role]) for role in (USER, ITEM))
+    timestamp, clock = _find_time(table, chosen) if data.source.order == "time" else (None, None)
+    rating = require_column(table, RATING, chosen[RATING]) if data.min_rating is not None else None
+    kind = None
+    if data.event_types or chosen[TYPE]:
+        kind = require_column(table, TYPE, chosen[TYPE])
+    else:
+        with suppress(SchemaError):  # Without a filter, the types are only counted.
+            kind = find_column(table, TYPE, None)
+            kind = None if kind and table.holds_lists(kind) else kind
+    columns = EventColumns(user, item, timestamp, clock, kind, rating)
+    if user == item:
+        raise SchemaError(
+            f"In {table.uri}, {user!r} would be both user and item. Set {table.section}.user_column and .item_column."
+        )
+    for role in (USER, TIMESTAMP, CLOCK, TYPE, RATING):
+        if name := getattr(columns, role.name):
+            require_single(table, role, name)
+    return columns
+
+
+def _by_position(table: Table, chosen: dict[Role, str | None]) -> dict[Role, str | None]:
+    """MovieLens' order, for a file without a header that has its shape: user, item, maybe a rating, time."""
+    names = table.own_names
+    if len(names) not in (3, 4) or not _mostly(matches(as_text(table.sample(names[-1])), _POINT_IN_TIME)):
+        return chosen
+    usual = {TIMESTAMP: names[-1]}
+    if len(names) == 4 and _mostly(np.abs(as_numbers(table.sample(names[2]))) <= 100):
+        usual[RATING] = names[2]
+    is_movielens = table.detected["separator"] == "::"
+    if chosen[USER] is None and chosen[ITEM] is None and (is_movielens or len(usual) == len(names) - 2):
+        usual |= {USER: names[0], ITEM: names[1]}
+        if not is_movielens:
+            table.warn(
+                "there is no header, so the first column was read as the user, the second as the item and the "
+                f"last as the time. Set {table.section}.user_column and .item_column to confirm or change that."
+            )
+    free = {role: name for role, name in usual.items() if name not in chosen.values()}
+    return {role: name or free.get(role) for role, name in chosen.items()}
+
+
+def _mostly(mask: np.ndarray) -> bool:
+    return 2 * mask.sum() > len(mask)
+
+
+def _find_id(table: Table, role: Role, chosen: str | None) -> str:
+    name = require_column(table, role, chosen)
+    rivals = [] if chosen else [other for other in role.candidates(table) if other != name]
+    if not rivals:
+        return name
+    setting = f"{table.section}.{role.name}_column"
+    gaps = _share_blank(table, name)
+    # Analytics exports have a user_id for those who logged in, and another id for everyone.
+    if gaps > 0.2 and (
+        fuller := next((other for other in rivals if _share_blank(table, other) < gaps / 2), None)
+    ):
+        if gaps < 1:
+            raise SchemaError(
+                f"In {table.uri}, the {role.name} could be {name!r}, which is often empty, or {fuller!r}. "
+                f"Set {setting} to one of them."
+            )
+        table.warn(
+            f"{name!r} is empty, so the {role.name} was read from {fuller!r}. Set {setting} to confirm that."
+        )
+        return fuller
+    if (role.rank(rivals[0]) or ()) < (2,):
+        table.warn(f"the {role.name} was read from {name!r} and not from {rivals[0]!r}. {setting} decides.")
+    return name
+
+
+def _share_blank(table: Table, name: str) -> float:
+    values = table.sample(name)
+    blank = is_blank(as_text(values.flatten() if is_list(values.type) else values))
+    return float(blank.mean()) if len(blank) else 1.0
+
+
+def _find_time(table: Table, chosen: dict[Role, str | None]) -> tuple[str, str | None]:
+    """The column with the time or the date, and the one with the time of day if that stands apart."""
+    clock = find_column(table, CLOCK, chosen[CLOCK]) if chosen[CLOCK] else None
+    if clock is None:
+        plain = (name for name in CLOCK.candidates(table) if not table.holds_lists(name))
+        clock = next(
+            (name for name in plain if _mostly(matches(as_text(table.sample(name)), _TIME_OF_DAY))), None
+        )
+    otherwise = f", or {table.section}.order=file to take the rows in the order of the file"
+    timestamp = require_column(table, TIMESTAMP, chosen[TIMESTAMP], otherwise, taken=clock)
+    if clock and not chosen[CLOCK] and not table.holds_lists(timestamp):
+        # A full time needs no clock, and a column called "time" may as well be a duration.
+        is_date = matches(
+            as_text(table.sample(timestamp)), r"^[^:]*[-/. ][^:]*[-/. ][^:]*$|^\d{8}$|00:00:00(\.0+)?$"
+        )
+        clock = clock if _mostly(is_date) else None
+    return timestamp, clock

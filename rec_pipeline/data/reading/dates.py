@@ -1,0 +1,158 @@
+"""Dates and times as they are spelled in text. Times are microseconds since 1970; `NO_TIME` is unreadable."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rec_pipeline.data.reading.table import flags
+
+NO_TIME = np.iinfo(np.int64).min
+SECOND = 1_000_000
+DAY = 86_400 * SECOND
+EARLIEST, LATEST = np.array(["1900-01-02", "9999-01-01"], "datetime64[us]").astype(np.int64).tolist()
+"""Beyond these lie the placeholders that databases write for no time."""
+
+_MONTHS = [
+    *("jan january", "feb february", "mar march", "apr april", "may", "jun june", "jul july", "aug august"),
+    *("sep sept september", "oct october", "nov november", "dec december"),
+]
+_MONTH_NUMBERS = {
+    word: number
+    for number, names in enumerate(_MONTHS, 1)
+    for word in (*names.split(), str(number), f"{number:02}")
+}
+# IST, CST and BST each stand for several zones, so they are left out.
+_ZONE_HOURS = {
+    "": 0,
+    "z": 0,
+    "utc": 0,
+    "gmt": 0,
+    "cet": 1,
+    "cest": 2,
+    "eet": 2,
+    "eest": 3,
+    "jst": 9,
+    "kst": 9,
+}
+_ZONE_HOURS |= {"edt": -4, "est": -5, "mdt": -6, "mst": -7, "pdt": -7, "pst": -8}
+
+_FRACTION = r"(?:[.,](?P<fraction>\d{1,6})\d*)?"
+_CLOCK = rf"(?P<hour>\d\d?)(?:[:.](?P<minute>\d\d)(?:[:.](?P<second>\d\d){_FRACTION})?)?(?: ?(?P<half>[ap])\.?m\.?)?"
+_ZONE = (
+    r" ?(?P<zone>[a-z]{1,4})? ?"
+    r"(?:(?P<sign>[+-])(?P<zone_hour>\d\d?)(?::?(?P<zone_minute>\d\d))?(?: [a-z]+| ?[(\[].*[)\]])?)?"
+)
+_TIME = rf"(?:(?:t|,? at |[ ,_:]+){_CLOCK}{_ZONE})?"
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]* +)?"
+_DAY, _NAME, _YEAR = r"(?P<day>\d\d?)(?:st|nd|rd|th)?", r"(?P<month>[a-z]{3,9})\.?", r"(?P<year>\d{4}|\d\d)"
+_UNAMBIGUOUS = (
+    rf"(?P<year>\d{{4}})[-/.年] ?(?P<month>\d\d?|[a-z]{{3}})[-/.月] ?(?P<day>\d\d?)[.日]?{_TIME}",
+    rf"{_WEEKDAY}{_DAY}[ ./-]*{_NAME}[ ,/-]*{_YEAR}{_TIME}",
+    rf"{_WEEKDAY}{_NAME}[ /-]+{_DAY}[ ,/-]+{_YEAR}{_TIME}",
+    rf"{_WEEKDAY}{_NAME} +{_DAY} {_CLOCK}{_ZONE} (?P<year>\d{{4}})",
+    r"(?P<year>(?:19|20)\d\d)(?P<month>\d\d)(?P<day>\d\d)"
+    rf"(?:[t _]?(?P<hour>\d\d)(?::?(?P<minute>\d\d)(?::?(?P<second>\d\d){_FRACTION})?)?{_ZONE})?",
+)
+_BY_ORDER = {
+    "iso": (),
+    "day_first": (rf"{_WEEKDAY}(?P<day>\d\d?)[-/. ] ?(?P<month>\d\d?)(?:[-/. ]|[.,] ){_YEAR}{_TIME}",),
+    "month_first": (rf"{_WEEKDAY}(?P<month>\d\d?)[-/. ] ?(?P<day>\d\d?)(?:[-/. ]|[.,] ){_YEAR}{_TIME}",),
+}
+
+
+def parse_dates(texts: pa.StringArray, order: str, zone: str) -> np.ndarray:
+    """`order` says how to read 01/02/2024: `day_first`, `month_first`, or `iso` for not at all."""
+    if (times := _parse_strict_iso(texts, zone)) is not None:
+        return times
+    encoded = texts.fill_null("").dictionary_encode()
+    distinct = pc.replace_substring(pc.utf8_lower(encoded.dictionary), "\u202f", " ")
+    times = np.full(len(distinct), NO_TIME)
+    left = np.arange(len(distinct))
+    for pattern in (*_BY_ORDER[order], *_UNAMBIGUOUS):
+        if not len(left):
+            break
+        parts = pc.extract_regex(distinct.take(left), f"^{pattern}$")
+        found = flags(parts.is_valid())
+        if found.any():
+            times[left[found]] = _assemble(parts.filter(found), zone)
+        left = left[~found]
+    return times[encoded.indices.to_numpy()]
+
+
+def parse_pattern(texts: pa.StringArray, pattern: str, zone: str) -> np.ndarray:
+    """By a pattern of `datetime.strptime`. Raises `ValueError` if the pattern is none."""
+    import pandas as pd  # Slow to import, and needed only here.
+
+    encoded = texts.fill_null("").dictionary_encode()
+    parsed = pd.to_datetime(encoded.dictionary.to_pandas(), format=pattern, errors="coerce", utc=True)
+    times = parsed.dt.tz_localize(None).to_numpy("datetime64[us]").astype(np.int64)
+    return (times if "%z" in pattern.lower() else to_utc(times, zone))[encoded.indices.to_numpy()]
+
+
+def to_utc(times: np.ndarray, zone: str) -> np.ndarray:
+    """From wall-clock times in a zone. An hour that daylight saving repeats is taken as the earlier one."""
+    if zone == "UTC":
+        return times
+    local = pa.array(times, pa.timestamp("us"), mask=(times < EARLIEST) | (times >= LATEST))
+    return as_microseconds(pc.assume_timezone(local, zone, ambiguous="earliest", nonexistent="latest"))
+
+
+def as_microseconds(stamps: pa.TimestampArray) -> np.ndarray:
+    stamps = stamps.cast(pa.timestamp("us", stamps.type.tz), safe=False)
+    return stamps.cast(pa.int64()).fill_null(NO_TIME).to_numpy()
+
+
+def _parse_strict_iso(texts: pa.StringArray, zone: str) -> np.ndarray | None:
+    """The fast path, for batches without a single exception."""
+    if len(texts) and (texts[0].as_py() or "").endswith(" UTC"):  # As BigQuery writes them.
+        texts = pc.replace_substring(texts, " UTC", "Z")
+    for kind in (pa.timestamp("us"), pa.timestamp("us", "UTC")):
+        try:
+            texts[:1].cast(kind)  # A cast that fails goes on to the end, and slowly.
+            times = as_microseconds(texts.cast(kind))
+        except pa.ArrowInvalid:
+            continue
+        return times if kind.tz else to_utc(times, zone)
+    return None
+
+
+def _assemble(parts: pa.StructArray, zone: str) -> np.ndarray:
+    """Times from the groups of a pattern; impossible ones, such as 30 February, are unreadable."""
+    fields = dict(zip(parts.type.names, parts.flatten(), strict=True))
+
+    def number(name: str) -> np.ndarray:
+        return pc.utf8_lpad(fields[name], 1, "0").cast(pa.int64()).to_numpy()
+
+    def says(name: str, word: str) -> np.ndarray:
+        return flags(pc.equal(fields[name], word)) if name in fields else np.zeros(len(parts), bool)
+
+    def look_up(name: str, table: dict[str, int]) -> tuple[np.ndarray, np.ndarray]:
+        index = pc.index_in(fields[name], pa.array(table.keys()))
+        return np.array(list(table.values()))[index.fill_null(0).to_numpy()], flags(index.is_valid())
+
+    year, day, hour, minute, second = map(number, ("year", "day", "hour", "minute", "second"))
+    short = pc.binary_length(fields["year"]).to_numpy() == 2
+    year = year + short * np.where(year < 69, 2000, 1900)
+    month, valid = look_up("month", _MONTH_NUMBERS)
+    months = (year - 1970) * 12 + month - 1
+    start, end = (
+        np.asarray(m, "datetime64[M]").astype("datetime64[D]").astype(np.int64) for m in (months, months + 1)
+    )
+    twelve_hours = says("half", "a") | says("half", "p")
+    valid &= (
+        (day >= 1)
+        & (start + day <= end)
+        & (hour < np.where(twelve_hours, 13, 24))
+        & (minute < 60)
+        & (second <= 60)
+    )
+    hour = np.where(twelve_hours, hour % 12 + 12 * says("half", "p"), hour)
+    fraction = pc.utf8_rpad(fields["fraction"], 6, "0").cast(pa.int64()).to_numpy()
+    local = (start + day - 1) * DAY + (hour * 3600 + minute * 60 + second) * SECOND + fraction
+
+    named_hours, known_zone = look_up("zone", _ZONE_HOURS)
+    offset = number("zone_hour") * 60 + number("zone_minute")
+    valid &= known_zone & (offset < 24 * 60)
+    offset = named_hours * 60 + np.where(says("sign", "-"), -offset, offset)
+    times = np.where(says("zone", "") & says("sign", ""), to_utc(local, zone), local - offset * 60 * SECOND)
+    return np.where(valid, times, NO_TIME)

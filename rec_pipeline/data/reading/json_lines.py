@@ -1,0 +1,160 @@
+"""JSON Lines: one object a line, with nested fields named by their path."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rec_pipeline.config.source import TableSettings
+from rec_pipeline.data.reading.table import MAX_NESTING, Batch, flags, matches
+from rec_pipeline.data.reading.text import TextFile
+from rec_pipeline.data.reading.text_table import TextTable
+from rec_pipeline.errors import InputError
+
+_SAMPLE_RECORDS = 500
+_STRINGS_AND_ALL_BUT_BRACKETS = r'"(?:[^"\\]|\\.)*"|[^][{}"]+'
+
+# A value as text: strings unescaped, 7.0 as 7, and integers of any size with all their digits.
+_AS_TEXT = r"""
+CREATE MACRO as_text(value) AS CASE
+    WHEN starts_with(value, '"') THEN json_extract_string(value, '$')
+    WHEN (value::VARCHAR)[1] IN ('{', '[', 'n', 'N') THEN NULL
+    WHEN ends_with(value, '.0') AND strlen(value) <= 17 THEN (value::VARCHAR)[:-3]
+    ELSE value::VARCHAR
+END
+"""
+
+
+@dataclass(frozen=True)
+class _Path:
+    keys: tuple[str, ...]
+    in_list: tuple[str, ...] | None = None
+    """If `keys` lead to a list: the keys that go on inside each of its elements."""
+
+    @property
+    def name(self) -> str:
+        return ".".join(self.keys + (self.in_list or ()))
+
+
+class JsonTable(TextTable):
+    """The columns are the fields of the first records. Every value is text, or a list of texts."""
+
+    def __init__(self, text: TextFile, uri: str, section: str, settings: TableSettings) -> None:
+        super().__init__(text, uri, section, "jsonl")
+        self._skip = settings.skip_rows or 0
+        self._paths: dict[str, _Path] = {}
+        lines = text.head[self._skip : self._skip + _SAMPLE_RECORDS]
+        self._refuse_deep(pa.array(lines, pa.string()), self._skip + 1)
+        self._learn(lines)
+        if not self._paths and any(line.strip("[] \t\n") for line in lines):
+            raise InputError(
+                f"{uri} is not JSON Lines: its first lines hold no whole JSON object. "
+                "If it is one JSON array, `jq -c '.[]'` writes each element on a line of its own."
+            )
+
+    def _learn(self, lines: list[str]) -> None:
+        for line in lines:
+            try:
+                record = json.loads(line.strip("\ufeff[], \t\n"), parse_int=str)
+            except ValueError:
+                continue
+            if isinstance(record, dict):
+                for path in _leaves(record, _Path(())):
+                    # A field that is null in one record may be a list in the next.
+                    if path.in_list is not None or path.name not in self._paths:
+                        self._paths[path.name] = path
+        self.own_names = list(self._paths)
+
+    def holds_lists(self, name: str) -> bool:
+        return name in self._paths and self._paths[name].in_list is not None
+
+    def discover(self, name: str) -> bool:
+        key = json.dumps(name.rpartition(".")[2], ensure_ascii=False)
+        for block in self._blocks(self._skip):
+            self._refuse_deep(block.lines, block.first_line)
+            self._learn(
+                block.lines.filter(pc.match_substring(block.lines, key))[:_SAMPLE_RECORDS].to_pylist()
+            )
+            if name in self._paths:
+                return True
+        return False
+
+    def _read(self, names: list[str]) -> Iterator[Batch]:
+        with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
+            connection.execute(_AS_TEXT)
+            query = _query([self._paths[name] for name in names])
+            for block in self._blocks(self._skip):
+                self._refuse_deep(block.lines, block.first_line)
+                # An array that has one object on each line differs only by these characters.
+                lines = pc.utf8_trim(block.lines, "\ufeff[], \t\n\0")
+                filled = flags(pc.not_equal(lines, ""))
+                lines, numbers = lines.filter(filled), block.numbers[filled]
+                connection.register("block", pa.table({"line": lines}))
+                valid, *values = (c.combine_chunks() for c in pa.table(connection.sql(query).arrow()).columns)
+                good = flags(valid)
+                columns = {name: column.filter(valid) for name, column in zip(names, values, strict=True)}
+                rejects = self.reject(numbers[~good], "not a JSON object", lines.filter(~good))
+                yield Batch(columns, numbers[good], block.share_read, rejects)
+
+    def _refuse_deep(self, lines: pa.StringArray, first_line: int) -> None:
+        suspects = np.flatnonzero(matches(lines, rf"(?:[\[{{][^\[{{]*){{{MAX_NESTING + 1}}}"))
+        brackets = pc.replace_substring_regex(lines.take(suspects), _STRINGS_AND_ALL_BUT_BRACKETS, "")
+        for index, text in zip(suspects, brackets.to_pylist(), strict=True):
+            codes = np.frombuffer(text.replace('"', "").encode(), np.uint8)
+            opening = (codes == ord("[")) | (codes == ord("{"))
+            if np.cumsum(np.where(opening, 1, -1)).max(initial=0) > MAX_NESTING:
+                raise InputError(
+                    f"{self.uri}, line {first_line + index}: nesting deeper than the limit of {MAX_NESTING} levels."
+                )
+
+
+def looks_like_json(head: list[str]) -> bool:
+    lines = [line for line in head[:20] if line.strip()]
+    objects = sum(bool(re.match(r"""\s*\[?\s*\{\s*["']""", line)) for line in lines)
+    return 2 * objects >= len(lines) > 0 or bool(
+        re.match(r'\s*\[?\s*\{\s*"|\s*\[[\s\[]*(\]|$)', "".join(lines))
+    )
+
+
+def _leaves(value: object, path: _Path) -> Iterator[_Path]:
+    """The paths to plain values. A list inside a list is not followed."""
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            deeper = (
+                _Path((*path.keys, key)) if path.in_list is None else _Path(path.keys, (*path.in_list, key))
+            )
+            yield from _leaves(inner, deeper)
+    elif not isinstance(value, list):
+        yield path
+    elif path.in_list is None:
+        for element in value:
+            yield from _leaves(element, _Path(path.keys, ()))
+
+
+def _pointer(keys: tuple[str, ...]) -> str:
+    """An SQL literal with the JSON pointer to a field."""
+    pointer = "".join("/" + key.replace("~", "~0").replace("/", "~1") for key in keys) or "$"
+    return "'" + pointer.replace("'", "''") + "'"
+
+
+def _query(paths: list[_Path]) -> str:
+    """Whether each line of the table `block` is an object, then its values."""
+    values = [
+        f"as_text(found[{number}])"
+        if path.in_list is None
+        else f"[as_text(json_extract(each, {_pointer(path.in_list)})) FOR each IN json_extract(found[{number}], '$[*]')]"
+        for number, path in enumerate(paths, 1)
+    ]
+    pointers = ", ".join(_pointer(path.keys) for path in paths)
+    return f"""
+        SELECT found IS NOT NULL, {", ".join(values)} FROM (
+            SELECT CASE WHEN starts_with(line, '{{') AND json_valid(line)
+                THEN json_extract(line, [{pointers}]) END AS found
+            FROM block
+        )
+    """
