@@ -1,6 +1,5 @@
 """The `dataset` step: the events up to a date, indexed, filtered, split and written as shards."""
 
-import tempfile
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
@@ -23,6 +22,7 @@ from rec_pipeline.data.id_list import read_ids
 from rec_pipeline.data.sequences import DAY
 from rec_pipeline.errors import InputError
 from rec_pipeline.progress import report
+from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import Artifact, Recipe, fingerprint
 from rec_pipeline.storage.draft import Draft
 from rec_pipeline.storage.store import Store
@@ -54,9 +54,9 @@ def build_dataset(store: Store, events: Events, as_of: date, data: DataSettings,
     )
 
     def make(draft: Draft) -> dict[str, Any]:
-        with tempfile.TemporaryDirectory(prefix="rec-pipeline-") as scratch:
-            log = _encode(draft, events, as_of, excluded, data, Path(scratch))
-            return _split_and_write(draft, log, data, split, Path(scratch))
+        with files.scratch_folder() as scratch:
+            log = _encode(draft, events, as_of, excluded, data, scratch)
+            return _split_and_write(draft, log, data, split, scratch)
 
     return store.produce(recipe, make)
 
@@ -67,37 +67,46 @@ class _EncodedLog:
     item_ids: pa.Array
     last_day: int
     timed: bool
+    dropped: dict[str, int]
+    """Events left out so far, by the setting that did it."""
 
 
 def _encode(
     draft: Draft, events: Events, as_of: date, excluded: list[str], data: DataSettings, scratch: Path
 ) -> _EncodedLog:
-    parts = events.parts(as_of)
+    """Writes `users.parquet`, and spools the events that pass all but the core filter."""
+    total = _count_until(events, as_of)
     end = ((as_of - EPOCH).days + 1) * DAY if events.timed else None
-    if not parts:
-        raise _no_events(events, as_of)
-    with open_encoder(parts, end, excluded, data.memory_limit, scratch) as encoder:
-        count, last = encoder.extent()
-        if not count:
-            raise _no_events(events, as_of)
+    _report(0, "indexing")
+    with open_encoder(events.parts(as_of), end, excluded, data.memory_limit, scratch) as encoder:
+        included, last = encoder.extent()
+        if not included:
+            raise InputError("Every event is of a user who is listed in data.exclude_users.")
         last_day = last // DAY
-        report("Sorting events", 0, 3)
         encoder.index("user")
         _write_table(draft, "users.parquet", pa.table({"user_id": encoder.ids("user")}))
-        report("Sorting events", 1, 3)
+        _report(15, "indexing")
         spool = Spool(scratch, encoder.index("item"))
-        report("Sorting events", 2, 3)
+        _report(25, "sorting")
         since = (last_day + 1 - data.lookback_days) * DAY if data.lookback_days else None
+        recent = 0
         for rows in encoder.sequences(since):
             spool.append(without_duplicates(rows) if data.drop_duplicates else rows)
-        report("Sorting events", 3, 3)
-        return _EncodedLog(spool, encoder.ids("item"), last_day, events.timed)
+            recent += len(rows.items)
+            _report(55 + 10 * recent / included, "sorting")
+        dropped = {
+            "exclude_users": total - included,
+            "lookback_days": included - recent,
+            "drop_duplicates": recent - spool.events,
+        }
+        return _EncodedLog(spool, encoder.ids("item"), last_day, events.timed, dropped)
 
 
 def _split_and_write(
     draft: Draft, log: _EncodedLog, data: DataSettings, split: Split, scratch: Path
 ) -> dict[str, Any]:
-    spool = log.spool
+    spool, unfiltered = log.spool, log.spool.events
+    _report(65, "splitting")
     keep_core(spool, data.min_user_events, data.min_item_events)
     if not len(spool):
         raise InputError(
@@ -109,23 +118,36 @@ def _split_and_write(
     counts = count_items(spool, splitter, data.recent_days)
     items = int(np.count_nonzero(counts.pop("events")))
     _write_table(draft, "items.parquet", pa.table({"item_id": log.item_ids, **counts}))
+    facts = write_parts(draft, spool, splitter, scratch, lambda share: _report(80 + 19 * share, "writing"))
+    _report(100, "")
     return {
-        **write_parts(draft, spool, splitter, scratch),
+        **facts,
         "items": items,
         "item_rows": spool.item_rows,
         "last_day": as_date(log.last_day) if log.timed else None,
         "windows": windows.facts() if windows else None,
+        "dropped": log.dropped | {"core_filter": unfiltered - spool.events},
     }
 
 
-def _no_events(events: Events, as_of: date) -> InputError:
-    if events.first_day and as_of < events.first_day:
-        return InputError(
-            f"There are no events up to {as_of}: the first is on {events.first_day}. Set a later --as-of."
-        )
+def _count_until(events: Events, as_of: date) -> int:
+    """How many events the date sees. Refuses one that sees none."""
     if not events.artifact.facts["events"]:
-        return InputError("The log has no usable events. Check data.events and its filters.")
-    return InputError(f"Every event up to {as_of} is of a user listed in data.exclude_users.")
+        raise InputError(
+            "Every row of the log was rejected or filtered out. `rec-pipeline inspect` shows why."
+        )
+    if not events.timed:
+        return events.artifact.facts["events"]
+    if total := sum(count for day, count in events.daily_counts().items() if day <= as_of):
+        return total
+    raise InputError(
+        f"There are no events up to {as_of}: the first is on {events.first_day}. Set a later --as-of."
+    )
+
+
+def _report(percent: float, note: str) -> None:
+    """The stages' percentages are roughly their shares of the time on a large log."""
+    report("Building the dataset", int(percent), 100, note)
 
 
 def _write_table(draft: Draft, name: str, table: pa.Table) -> None:

@@ -94,6 +94,13 @@ class Sequences:
         kept = np.flatnonzero(keep)
         return Sequences(self.users, kept.searchsorted(self.offsets), self.items[kept], self.times[kept])
 
+    def occupied(self) -> "Sequences":
+        """The rows that have events, without a copy of those."""
+        rows = np.flatnonzero(self.lengths)
+        return Sequences(
+            self.users[rows], np.append(self.offsets[rows], len(self.items)), self.items, self.times
+        )
+
     def count(self, marked: np.ndarray) -> np.ndarray:
         """How many events of each row are `marked` (bool, `[events]`): int64, `[rows]`."""
         return np.diff(np.flatnonzero(marked).searchsorted(self.offsets))

@@ -61,23 +61,28 @@ class BatchStream(IterableDataset, Generic[Batch]):
         self.batch_size = batch_size
         self.seed = seed
         self.collate = collate
-        self.start = start
         self.epochs = epochs
         self.batches_per_epoch = -(-shards.rows // batch_size)
+        if not 0 <= start.batch <= self.batches_per_epoch:
+            raise ValueError(f"{start} is not in an epoch of {self.batches_per_epoch} batches.")
+        self.start = self._after(start, 0)
 
     def __iter__(self) -> Iterator[tuple[Position, Batch]]:
         # A DataLoader asks its workers in turn, so dealing out the batches in turn keeps their order.
         worker = get_worker_info()
         share, shares = (worker.id, worker.num_workers) if worker else (0, 1)
-        first = self.start.epoch * self.batches_per_epoch + self.start.batch
         for count, rows in enumerate(self._batches()):
             if count % shares == share:
-                position = Position(*divmod(first + count, self.batches_per_epoch))
+                position = self._after(self.start, count)
                 yield position, self.collate(rows, position)
+
+    def _after(self, position: Position, batches: int) -> Position:
+        epochs, batch = divmod(position.batch + batches, self.batches_per_epoch)
+        return Position(position.epoch + epochs, batch)
 
     def _batches(self) -> Iterator[Sequences]:
         pieces: list[Sequences] = []  # More than one where a batch lies across windows.
-        row = self.start.batch * self.batch_size if self.start.batch < self.batches_per_epoch else 0
+        row = self.start.batch * self.batch_size
         for window in prefetched(self._load, self._windows(), ahead=1):
             taken = 0
             while taken < len(window):
@@ -89,7 +94,7 @@ class BatchStream(IterableDataset, Generic[Batch]):
                     pieces = []
 
     def _windows(self) -> Iterator[_Window]:
-        skip = min(self.start.batch * self.batch_size, self.shards.rows)
+        skip = self.start.batch * self.batch_size
         count = -(-len(self.shards.groups) // _WINDOW_GROUPS)
         for epoch in range(self.start.epoch, self.epochs):
             order = self._random(epoch).permutation(len(self.shards.groups))

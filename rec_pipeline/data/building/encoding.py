@@ -4,6 +4,7 @@ import glob
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any, Literal
 
 import duckdb
 import numpy as np
@@ -16,7 +17,7 @@ from rec_pipeline.storage import files
 
 _CHUNK_EVENTS = 1 << 19
 _DOWNLOADS = 8
-_BYTES_PER_THREAD = 128 * 1024**2
+_BYTES_PER_THREAD = 256 * 1024**2
 """DuckDB cannot spill what each thread has in hand, so a small memory limit allows only a few."""
 
 
@@ -26,8 +27,8 @@ class Encoder:
     def __init__(self, database: duckdb.DuckDBPyConnection) -> None:
         self._database = database
 
-    def index(self, side: str) -> int:
-        """Numbers the ids of `user` or `item` by first appearance, and returns how many there are."""
+    def index(self, side: Literal["user", "item"]) -> int:
+        """Numbers the ids by first appearance in time, then in the source. Returns how many there are."""
         self._database.execute(f"""
             CREATE TABLE {side}s AS
             SELECT {side}_id, (row_number() OVER (ORDER BY earliest) - 1)::INTEGER AS {side}_index
@@ -36,9 +37,9 @@ class Encoder:
                 FROM events GROUP BY {side}_id
             )
         """)
-        return self._value(f"SELECT count(*) FROM {side}s")
+        return len(self._database.table(f"{side}s"))
 
-    def ids(self, side: str) -> pa.Array:
+    def ids(self, side: Literal["user", "item"]) -> pa.Array:
         """The ids of an indexed side, in the order of their indices."""
         query = f"SELECT {side}_id FROM {side}s ORDER BY {side}_index"
         return self._database.sql(query).to_arrow_table().column(0).combine_chunks()
@@ -60,10 +61,10 @@ class Encoder:
             WHERE {"true" if since is None else f"time >= {since}"}
             ORDER BY (user_index::BIGINT * 2654435761 & 4294967295)::UINTEGER, time, position
         """
-        return _whole_users(self._database.sql(query).to_arrow_reader(_CHUNK_EVENTS))
-
-    def _value(self, query: str) -> int:
-        return self._database.execute(query).fetchall()[0][0]
+        try:
+            yield from _whole_users(self._database.sql(query).to_arrow_reader(_CHUNK_EVENTS))
+        except (OSError, pa.ArrowException) as error:  # Arrow's reader passes on only the text of a failure.
+            raise _explain(error) from None
 
 
 @contextmanager
@@ -71,7 +72,7 @@ def open_encoder(
     parts: list[str], end: int | None, excluded: list[str], memory_limit: int, scratch: Path
 ) -> Iterator[Encoder]:
     """An encoder of the events in `parts` that come before the time `end`, less those of `excluded` users."""
-    settings: dict = {
+    settings: dict[str, Any] = {
         "memory_limit": f"{memory_limit}B",
         "temp_directory": str(scratch / "spill"),
         "autoinstall_known_extensions": False,
@@ -86,13 +87,18 @@ def open_encoder(
         try:
             _declare_events(database, paths, end, excluded)
             yield Encoder(database)
-        except duckdb.OutOfMemoryException as error:
-            raise InputError(
-                "The events could not be sorted within data.memory_limit and the free space of the temporary "
-                f"folder. Raise the one, or point TMPDIR at a larger disk. ({str(error).splitlines()[0]})"
-            ) from None
         except duckdb.Error as error:
-            raise PipelineError(f"The converted events could not be read and sorted: {error}") from None
+            raise _explain(error) from None
+
+
+def _explain(error: Exception) -> PipelineError:
+    cause = str(error).partition("\n")[0]
+    if "Out of Memory" in cause:
+        return InputError(
+            "The events could not be sorted within data.memory_limit and the free space of the temporary "
+            f"folder. Raise that setting, or point TMPDIR at a larger disk. ({cause})"
+        )
+    return PipelineError(f"The converted events could not be read and sorted: {cause}")
 
 
 def _declare_events(
@@ -114,7 +120,7 @@ def _declare_events(
 def _whole_users(batches: Iterable[pa.RecordBatch]) -> Iterator[Sequences]:
     """Groups sorted events by user. A batch's last user waits for the next, where it may go on."""
     waiting: list[np.ndarray] = []
-    for batch in batches:
+    for batch in filter(len, batches):
         columns = [column.to_numpy() for column in batch.columns]
         if waiting:
             columns = [np.concatenate(pair) for pair in zip(waiting, columns, strict=True)]

@@ -9,7 +9,6 @@ from rec_pipeline.data.building.shard_writer import ShardWriter
 from rec_pipeline.data.building.splitting import HELD_OUT, Splitter
 from rec_pipeline.data.building.spool import Spool
 from rec_pipeline.data.sequences import DAY, Sequences
-from rec_pipeline.progress import report
 from rec_pipeline.storage.draft import Draft
 
 _MOST_HELD_OUT_ROWS = 2000
@@ -17,29 +16,26 @@ _FEWEST_HELD_OUT_GROUPS = 8
 """A row group is the unit that evaluation deals out to ranks, so a small part still needs several."""
 
 
-def write_parts(draft: Draft, spool: Spool, splitter: Splitter, scratch: Path) -> dict[str, int]:
-    """Returns the counts of users and events that are the dataset's facts."""
+def write_parts(
+    draft: Draft, spool: Spool, splitter: Splitter, scratch: Path, on_progress: Callable[[float], None]
+) -> dict[str, int]:
+    """Returns the parts' counts of users and events. `on_progress` is given the share that is written."""
     writers = {part: ShardWriter(draft, part, scratch) for part in ("train", "histories")}
     for part in HELD_OUT:
         group_rows = min(_MOST_HELD_OUT_ROWS, -(-len(splitter.users[part]) // _FEWEST_HELD_OUT_GROUPS))
         writers[part] = ShardWriter(draft, part, scratch, group_rows)
-    for done, rows in enumerate(spool):
-        report("Writing the dataset", done, len(spool))
+    for number, rows in enumerate(spool):
         division = splitter.divide(rows)
         writers["histories"].add(rows.to_arrow())
         writers["train"].add(division.training().to_arrow())
         for part in HELD_OUT:
-            histories, targets = splitter.held_out(division, part)
-            table = histories.to_arrow()
-            for name in targets.column_names:
-                table = table.append_column(name, targets[name])
-            writers[part].add(table)
+            writers[part].add(splitter.held_out(division, part))
+        on_progress((number + 1) / len(spool))
     facts = {}
     facts["users"], facts["events"] = writers["histories"].finish()
     facts["train_users"], facts["train_events"] = writers["train"].finish()
     for part in HELD_OUT:
         facts[f"{part}_users"], _ = writers[part].finish()
-    report("Writing the dataset", len(spool), len(spool))
     return facts
 
 

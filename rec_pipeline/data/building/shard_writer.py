@@ -12,7 +12,11 @@ from rec_pipeline.data.shards import RowGroup, ShardIndex, Span, index_name
 from rec_pipeline.storage.draft import Draft
 
 GROUP_EVENTS = 65_536
+"""A row group ends with the user who brings it to this many events."""
 FILE_GROUPS = 32
+
+# Without dictionaries, a row group starts at its first data page.
+_ENCODING = {"use_dictionary": False, "column_encoding": "DELTA_BINARY_PACKED", "write_statistics": False}
 
 
 class ShardWriter:
@@ -59,13 +63,7 @@ class ShardWriter:
 
     def _write_file(self) -> None:
         name = f"{self._part}/{len(self._index.footers):05}.parquet"
-        with pq.ParquetWriter(
-            self._path,
-            self._groups[0].schema,
-            compression="zstd",
-            use_dictionary=False,
-            write_statistics=False,
-        ) as writer:
+        with pq.ParquetWriter(self._path, self._groups[0].schema, **_ENCODING) as writer:
             for table in self._groups:
                 writer.write_table(table, row_group_size=len(table))
         content, metadata = memoryview(self._path.read_bytes()), pq.read_metadata(self._path)

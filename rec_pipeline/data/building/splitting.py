@@ -33,8 +33,7 @@ class Division:
 
     def training(self) -> Sequences:
         """The users with an event to predict and one to predict it from."""
-        users = np.flatnonzero(self.before_validation >= 2)
-        return self.rows.take(users).first(self.before_validation[users])
+        return self.rows.first(np.where(self.before_validation >= 2, self.before_validation, 0)).occupied()
 
     def candidates(self, part: str, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each row the events `start:stop` that can be its target: they follow one on a `known` item."""
@@ -67,16 +66,17 @@ class Splitter:
     def divide(self, rows: Sequences) -> Division:
         return Division.of(rows, self._windows)
 
-    def held_out(self, division: Division, part: str) -> tuple[Sequences, pa.Table]:
-        """The histories of the chunk's users in a held-out part, and their `target` and `target_time`."""
-        chosen = np.flatnonzero(np.isin(division.rows.users, self.users[part]))
+    def held_out(self, division: Division, part: str) -> pa.Table:
+        """The chunk's rows of a held-out part: each a history, with its `target` and `target_time`."""
+        users, sample = division.rows.users, self.users[part]
+        chosen = np.flatnonzero(sample.take(sample.searchsorted(users), mode="clip") == users)
         start, stop = (bound[chosen] for bound in division.candidates(part, self._known))
         rows = division.rows.take(chosen)
         lengths = start + self._draw(rows.users, part, "target") % (stop - start)
         targets = rows.offsets[:-1] + lengths
-        return rows.first(lengths), pa.table(
-            {"target": rows.items[targets], "target_time": rows.times[targets]}
-        )
+        table = rows.first(lengths).to_arrow()
+        table = table.append_column("target", pa.array(rows.items[targets]))
+        return table.append_column("target_time", pa.array(rows.times[targets]))
 
     def _sample_users(self, spool: Spool) -> dict[str, np.ndarray]:
         found: dict[str, list[np.ndarray]] = {part: [] for part in HELD_OUT}

@@ -13,6 +13,7 @@ class Spool:
 
     def __init__(self, folder: Path, item_rows: int) -> None:
         self.item_rows = item_rows
+        self.events = 0
         self._folder = folder
         self._chunks = 0
 
@@ -25,17 +26,16 @@ class Spool:
     def append(self, rows: Sequences) -> None:
         if not len(rows.items):
             return
-        # An empty row shares its offset with the next, so it can go without moving an event.
-        kept = np.flatnonzero(rows.lengths)
-        offsets = np.append(rows.offsets[kept], len(rows.items))
+        rows = rows.occupied()
         with self._path(self._chunks).open("wb") as file:
-            for array in (rows.users[kept], offsets, rows.items, rows.times):
+            for array in (rows.users, rows.offsets, rows.items, rows.times):
                 np.save(file, array)
         self._chunks += 1
+        self.events += len(rows.items)
 
     def rewrite(self, change: Callable[[Sequences], Sequences]) -> None:
         chunks = iter(self)
-        self._chunks = 0
+        self._chunks = self.events = 0  # No chunk is overwritten before it has been read.
         for rows in chunks:
             self.append(change(rows))
 

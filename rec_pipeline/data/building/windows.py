@@ -12,8 +12,8 @@ from rec_pipeline.errors import InputError
 
 EPOCH = date(1970, 1, 1)
 
-_MOST_OF_THE_EVENTS = 0.1
-"""The share at which a window of default length stops growing, so that enough is left to train on."""
+_LARGEST_SHARE = 0.1
+"""A window of default length stops growing at this share of the events, so that enough are left to train."""
 
 _NEVER = np.iinfo(np.int32).max
 
@@ -53,11 +53,16 @@ def choose_windows(spool: Spool, split: TimeSplit, last_day: int) -> Windows:
         validation_days = split.validation_days or calendar.shortest_window(end - needed, 0, split.min_users)
     windows = Windows(end - test_days - validation_days, end - test_days, end)
     if windows.validation <= calendar.first_day:
+        shorten = (
+            "Lower split.validation_days and split.test_days, take"
+            if end - windows.validation > 2
+            else "Take"
+        )
         raise InputError(
             f"The events span {end - calendar.first_day} day(s), from {as_date(calendar.first_day)} to "
             f"{as_date(last_day)}, which leaves none to train on before {validation_days} validation and "
-            f"{test_days} test day(s). Lower split.validation_days and split.test_days, take in more history "
-            "(data.lookback_days, --as-of), or set split.kind=leave_one_out."
+            f"{test_days} test day(s). {shorten} in more days (data.lookback_days, --as-of), or set "
+            "split.kind=leave_one_out."
         )
     return windows
 
@@ -87,11 +92,11 @@ class _Calendar:
         passes that share only to hold anybody at all.
         """
         days = end - self.first_day
-        if days < 1:
+        if days <= gap:  # Nothing is left to train on, which the caller refuses.
             return 1
         users = self._users_by_start(days, gap)[::-1]
         events = self._daily_events[:days][::-1].cumsum()
-        allowed = events <= _MOST_OF_THE_EVENTS * self._daily_events.sum()
+        allowed = events <= _LARGEST_SHARE * self._daily_events.sum()
         wanted = np.clip(users[allowed].max(initial=0), 1, min_users)
         return int(np.argmax(users >= wanted)) + 1
 
