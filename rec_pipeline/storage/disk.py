@@ -148,16 +148,19 @@ def remove(uri: str) -> None:
 
 
 def make_folder(folder: Path) -> None:
+    """Safe while other processes make the same folders, or prune them."""
     with _changing("write to", str(folder)):
-        while not folder.is_dir():
+        while True:
             existing = nearest_existing(folder)
-            if not existing.is_dir():
+            if not existing.is_dir() and os.path.lexists(existing):
                 raise InputError(f"Cannot write to {folder}: {existing} is not a folder.")
+            if existing == folder:
+                return
             try:
                 (existing / folder.relative_to(existing).parts[0]).mkdir(exist_ok=True)
                 _flush(existing)
             except FileNotFoundError:
-                if existing.is_dir():  # Otherwise another run has just pruned it, and we make it again.
+                if existing.is_dir():  # Otherwise it has just been pruned, and is made again.
                     raise
 
 

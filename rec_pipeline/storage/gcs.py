@@ -9,7 +9,7 @@ import io
 import os
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -38,20 +38,16 @@ def _inside(uri: str) -> str:
     return f"{key}/" if key else ""
 
 
-def _no_bucket(uri: str) -> InputError:
-    return InputError(f"Cannot use {uri}: the bucket {_split(uri)[0]} does not exist.")
-
-
 def _pages(uri: str, prefix: str, **query: Any) -> Iterator[dict[str, Any]]:
-    token = None
+    bucket, token = _split(uri)[0], None
     while True:
         try:
             with client("list", uri) as fs:
                 page = fs.call(
-                    "GET", "b/{}/o", _split(uri)[0], prefix=prefix, pageToken=token, json_out=True, **query
+                    "GET", "b/{}/o", bucket, prefix=prefix, pageToken=token, json_out=True, **query
                 )
         except FileNotFoundError:
-            raise _no_bucket(uri) from None
+            raise InputError(f"Cannot use {uri}: the bucket {bucket} does not exist.") from None
         yield page
         if not (token := page.get("nextPageToken")):
             return
@@ -71,13 +67,17 @@ def _describe(uri: str) -> dict[str, Any] | None:
     return None
 
 
-def _not_found(uri: str) -> FileNotFoundError:
-    """Status 404 does not say what is missing, but a listing only fails if the bucket is."""
+def _require_bucket(uri: str) -> None:
+    """Status 404 does not say what is missing, but a listing only gets it if the bucket is."""
     next(_pages(uri, _split(uri)[1], maxResults=1))
+
+
+def _not_found(uri: str) -> FileNotFoundError:
+    _require_bucket(uri)
     return FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), uri)
 
 
-def _files(uri: str, objects: Iterator[dict[str, Any]] | list[dict[str, Any]]) -> list[FileInfo]:
+def _files(uri: str, objects: Iterable[dict[str, Any]]) -> list[FileInfo]:
     """Leaves out the empty objects with which the console and Hadoop stand in for folders."""
     return [
         FileInfo(f"gs://{_split(uri)[0]}/{each['name']}", int(each["size"]), str(each["generation"]))
@@ -193,7 +193,7 @@ def _uploading(uri: str) -> Iterator[Any]:
         with client("write", uri) as fs:
             yield fs
     except FileNotFoundError:
-        _not_found(uri)
+        _require_bucket(uri)
         raise PipelineError(f"Cannot write {uri}: the service lost the upload. Run again.") from None
 
 

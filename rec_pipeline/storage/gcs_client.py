@@ -34,6 +34,7 @@ TIMEOUT = aiohttp.ClientTimeout(total=600, sock_connect=15, sock_read=30)
 """For one request, which moves a chunk of a large file at most."""
 
 _PASSING_STATUSES = (408, 429, 500, 503, 504)
+_SCOPE = "https://www.googleapis.com/auth/devstorage.read_write"
 _SIGN_IN = (
     "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS to the path of "
     "a credentials file."
@@ -111,9 +112,10 @@ def _passing_fault(error: Exception) -> str | None:
             return f"no connection can be made to {error.host}:{error.port}"
         case aiohttp.ClientError() | ConnectionError():
             return "the connection breaks"
-    if isinstance(error, TransportError) or getattr(error.__cause__, "retryable", False):
-        return "the credentials cannot be refreshed"
-    return None
+    cause: BaseException | None = error
+    while cause and not (isinstance(cause, TransportError) or getattr(cause, "retryable", False)):
+        cause = cause.__cause__
+    return "the credentials cannot be refreshed" if cause else None
 
 
 @functools.cache
@@ -131,9 +133,11 @@ def _connect(process: int, emulator: str) -> GCSFileSystem:
 
 
 def _default_credentials() -> Credentials:
-    with warnings.catch_warnings(action="ignore"):  # About quota projects, which storage does not need.
-        credentials, _ = google.auth.default(scopes=["https://www.googleapis.com/auth/devstorage.read_write"])
-    return credentials
+    try:
+        with warnings.catch_warnings(action="ignore"):  # About quota projects, which storage does not need.
+            return google.auth.default(scopes=[_SCOPE])[0]
+    except OSError as error:  # The credentials file is a folder, or cannot be read.
+        raise GoogleAuthError from error
 
 
 def _emulator() -> str:

@@ -205,6 +205,7 @@ def test_default_credentials_are_sent(bucket, gcs_proxy, as_in_production, defau
     "outcome",
     [
         DefaultCredentialsError('File {"private_key": "secret"} was not found.'),
+        PermissionError(13, "Permission denied", "secret.json"),
         [(FakeCredentials(RefreshError("invalid_grant: secret")), "project")],
     ],
 )
