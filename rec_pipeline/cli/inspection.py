@@ -4,8 +4,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import date
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import pyarrow as pa
@@ -94,7 +92,7 @@ class _Distinct:
 def inspect_source(data: DataSettings, rejects_to: str | None = None) -> Inspection:
     """Reads all of `data.events`. The rejects go to `rejects_to`: Parquet if it is named so, or else CSV.
 
-    Too many rejects are reported and not raised, since finding them is what this is for; unless no row is good.
+    Too many rejects are reported, not raised, as long as one row is good: finding them is what this is for.
     """
     listing = find_log(data)
     if rejects_to and files.normalize(rejects_to) in [file.uri for file in listing.files]:
@@ -129,8 +127,8 @@ def inspect_source(data: DataSettings, rejects_to: str | None = None) -> Inspect
 
 @contextmanager
 def _rejects_writer(uri: str) -> Iterator[Any]:
-    with TemporaryDirectory(prefix="rec-pipeline-") as folder:
-        path = Path(folder, "rejects")
+    with files.scratch_folder() as folder:
+        path = folder / "rejects"
         with (pq.ParquetWriter if uri.endswith(".parquet") else pyarrow.csv.CSVWriter)(
             path, REJECTS
         ) as writer:

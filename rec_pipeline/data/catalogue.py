@@ -87,8 +87,12 @@ def _read(table: Table, settings: CatalogueSource) -> Iterator[tuple[pa.Table, p
     item, title = settings.item_column, settings.title_column
     # MovieLens has no header, and the title second.
     by_position = not table.named and item is None and title is None and len(table.own_names) > 1
-    if by_position and matches(table.sample("2"), r"\pL").mean() > 0.5:
+    if by_position and matches(table.sample("2"), r"\pL").mean() >= 0.5:
         item, title = "1", "2"
+        if table.detected["separator"] not in ("::", "|"):
+            table.warn(
+                "no header was found, so the first column was read as the id and the second as the title."
+            )
     title = require_column(table, TITLE, title)
     item = require_column(table, CATALOGUE_ITEM, item)
     require_single(table, CATALOGUE_ITEM, item)

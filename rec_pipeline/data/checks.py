@@ -61,8 +61,8 @@ def check_reject_share(summary: Summary, settings: CheckSettings) -> Finding:
     else:
         examples = "".join(f"\n  {row}" for row in summary.bad_rows)
         message += (
-            f", and data.checks.max_reject_share allows {settings.max_reject_share:.2%}. The first are:{examples}"
-            "\n`rec-pipeline inspect URI --rejects FILE` writes them all to a file."
+            f", and data.checks.max_reject_share allows {settings.max_reject_share:.2%}. The first are:"
+            f"{examples}\n`rec-pipeline inspect URI --rejects FILE` writes them all to a file."
         )
     return Finding("reject_share", passed, True, message, {"rejected": summary.rejected, "share": share})
 
@@ -80,7 +80,7 @@ def _check_volume(counts: dict[date, int], today: date, settings: CheckSettings)
     passed = usual < _FEWEST_DAILY_EVENTS or counts[last] >= settings.min_volume_share * usual
     message = f"{last} has {counts[last]:,} events, where {usual:,.0f} are usual."
     if not passed:
-        message += f" That is below data.checks.min_volume_share ({settings.min_volume_share:.0%}). Is a file missing?"
+        message += f" That is below data.checks.min_volume_share ({settings.min_volume_share:.0%})."
     figures = {"day": last.isoformat(), "events": counts[last], "usual": usual}
     return Finding("volume", passed, settings.block_on_volume, message, figures)
 

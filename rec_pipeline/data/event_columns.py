@@ -67,7 +67,8 @@ def find_event_columns(table: Table, data: DataSettings) -> EventColumns:
     columns = EventColumns(user, item, timestamp, clock, kind, rating)
     if user == item:
         raise SchemaError(
-            f"In {table.uri}, {user!r} would be both user and item. Set {table.section}.user_column and .item_column."
+            f"In {table.uri}, {user!r} would be both user and item. "
+            f"Set {table.section}.user_column and .item_column."
         )
     for role in (USER, TIMESTAMP, CLOCK, TYPE, RATING):
         if name := getattr(columns, role.name):
@@ -88,8 +89,8 @@ def _by_position(table: Table, chosen: dict[Role, str | None]) -> dict[Role, str
         usual |= {USER: names[0], ITEM: names[1]}
         if not is_movielens:
             table.warn(
-                "there is no header, so the first column was read as the user, the second as the item and the "
-                f"last as the time. Set {table.section}.user_column and .item_column to confirm or change that."
+                "there is no header, so the first column was read as the user, the second as the item and "
+                f"the last as the time. Set {table.section}.user_column and .item_column to say for sure."
             )
     free = {role: name for role, name in usual.items() if name not in chosen.values()}
     return {role: name or free.get(role) for role, name in chosen.items()}

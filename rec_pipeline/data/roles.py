@@ -11,7 +11,10 @@ _THINGS = (
     "(item|product|prod|article|sku|movie|film|book|game|song|track|video|content|listing|business|recipe|course"
     "|anime|news|post|goods|artikel|produkt|produit|producto|articulo)s?"
 )
-_ACTS = "(event|action|interaction|activity|click|view|purchase|order|transaction|invoice|review|rating|visit|play|log)"
+_ACTS = (
+    "(event|action|interaction|activity|click|view|purchase|order|transaction|invoice|review|rating|visit"
+    "|play|log)"
+)
 _UNIT = "(utc|gmt|local|unix|epoch|s|sec|secs|seconds|ms|msec|millis|us|usec|micros|ns|nanos)?"
 _INSTANT = "(timestamp|datetime|ts|tstamp)"
 

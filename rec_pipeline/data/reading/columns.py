@@ -45,7 +45,7 @@ def plain(name: str) -> str:
     >>> plain("User ID"), plain("item_id:token"), plain("user.$oid")
     ('userid', 'itemid', 'user')
     """
-    name = re.sub(r":(token|float)(_seq)?$|\.\$\w+$", "", name)
+    name = re.sub(r"(?i):(token|float)(_seq)?$|\.\$\w+$", "", name)
     return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", name).casefold()))
 
 
@@ -63,7 +63,7 @@ def recognizer(chosen: Mapping[Role, str | None]) -> Callable[[str], bool]:
 
 
 def find_column(table: Table, role: Role, chosen: str | None, taken: str | None = None) -> str | None:
-    """The column named `chosen` or else the one, other than `taken`, that fits the role best; `None` if none fits."""
+    """The column named `chosen`, or else the best fit other than `taken`; `None` if none fits."""
     setting = f"{table.section}.{role.name}_column"
     if chosen is None:
         candidates = [name for name in role.candidates(table) if name != taken]

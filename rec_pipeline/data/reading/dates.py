@@ -37,7 +37,8 @@ _ZONE_HOURS = {
 _ZONE_HOURS |= {"edt": -4, "est": -5, "mdt": -6, "mst": -7, "pdt": -7, "pst": -8}
 
 _FRACTION = r"(?:[.,](?P<fraction>\d{1,6})\d*)?"
-_CLOCK = rf"(?P<hour>\d\d?)(?:[:.](?P<minute>\d\d)(?:[:.](?P<second>\d\d){_FRACTION})?)?(?: ?(?P<half>[ap])\.?m\.?)?"
+_HALF = r"(?: ?(?P<half>[ap])\.?m\.?)?"
+_CLOCK = rf"(?P<hour>\d\d?)(?:[:.](?P<minute>\d\d)(?:[:.](?P<second>\d\d){_FRACTION})?)?{_HALF}"
 _ZONE = (
     r" ?(?P<zone>[a-z]{1,4})? ?"
     r"(?:(?P<sign>[+-])(?P<zone_hour>\d\d?)(?::?(?P<zone_minute>\d\d))?(?: [a-z]+| ?[(\[].*[)\]])?)?"

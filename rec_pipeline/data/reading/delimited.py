@@ -16,7 +16,8 @@ from rec_pipeline.data.reading.text_table import TextTable
 from rec_pipeline.errors import InputError
 
 _PADDING = " \t\0\u00a0\ufeff"
-_BLANK = ' \t\n\0\x1a"'
+_BLANK = ' \t\n\0\x1a"`'
+"""What a row that holds nothing may consist of, besides separators: also DOS's end mark and code fences."""
 
 
 class DelimitedTable(TextTable):

@@ -25,7 +25,7 @@ class IdColumn:
     """Words that stand for no id."""
 
     def __post_init__(self) -> None:
-        self._rounded, self._placeholders = _Sightings(), _Sightings()
+        self._rounded, self._placeholders, self._decomposed = _Sightings(), _Sightings(), _Sightings()
 
     def read(self, values: pa.Array) -> tuple[pa.StringArray, Faults]:
         ids = as_text(values)
@@ -47,6 +47,8 @@ class IdColumn:
                 faults[f"the id in {self.name} holds a line break"] = flags(pc.match_substring(ids, "\n"))
             if b"+" in data:
                 self._rounded.add(ids.filter(matches(ids, _SPREADSHEET_NUMBER)))
+            if b"\xcc" in data:
+                self._decomposed.add(ids.filter(matches(ids, "[A-Za-z][\u0300-\u033f]")))
             self._placeholders.add(ids.filter(flags(pc.is_in(ids, pa.array(_PLACEHOLDERS))) & ~absent))
         return ids, faults
 
@@ -56,6 +58,11 @@ class IdColumn:
             self.table.warn(
                 f"{self._rounded} in {self.name} look like numbers that a spreadsheet rounded to E+ form, so "
                 "different ids may have become one. They are kept as they are; export the column as text."
+            )
+        if self._decomposed.count:
+            self.table.warn(
+                f"{self._decomposed} in {self.name} have an accent as a character of its own. They are "
+                "kept as they are, and differ from ids that look the same with a composed letter."
             )
         if self._placeholders.count:
             self.table.warn(

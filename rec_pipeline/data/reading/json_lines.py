@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rec_pipeline.config.source import TableSettings
-from rec_pipeline.data.reading.table import MAX_NESTING, Batch, flags, matches
+from rec_pipeline.data.reading.table import MAX_NESTING, TOO_DEEP, Batch, flags, matches
 from rec_pipeline.data.reading.text import TextFile
 from rec_pipeline.data.reading.text_table import TextTable
 from rec_pipeline.errors import InputError
@@ -108,9 +108,7 @@ class JsonTable(TextTable):
             codes = np.frombuffer(text.replace('"', "").encode(), np.uint8)
             opening = (codes == ord("[")) | (codes == ord("{"))
             if np.cumsum(np.where(opening, 1, -1)).max(initial=0) > MAX_NESTING:
-                raise InputError(
-                    f"{self.uri}, line {first_line + index}: nesting deeper than the limit of {MAX_NESTING} levels."
-                )
+                raise InputError(f"{self.uri}, line {first_line + index}: {TOO_DEEP}")
 
 
 def looks_like_json(head: list[str]) -> bool:
@@ -144,12 +142,13 @@ def _pointer(keys: tuple[str, ...]) -> str:
 
 def _query(paths: list[_Path]) -> str:
     """Whether each line of the table `block` is an object, then its values."""
-    values = [
-        f"as_text(found[{number}])"
-        if path.in_list is None
-        else f"[as_text(json_extract(each, {_pointer(path.in_list)})) FOR each IN json_extract(found[{number}], '$[*]')]"
-        for number, path in enumerate(paths, 1)
-    ]
+    values = []
+    for number, path in enumerate(paths, 1):
+        if path.in_list is None:
+            values.append(f"as_text(found[{number}])")
+        else:
+            elements = f"json_extract(found[{number}], '$[*]')"
+            values.append(f"[as_text(json_extract(one, {_pointer(path.in_list)})) FOR one IN {elements}]")
     pointers = ", ".join(_pointer(path.keys) for path in paths)
     return f"""
         SELECT found IS NOT NULL, {", ".join(values)} FROM (

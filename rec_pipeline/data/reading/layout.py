@@ -11,7 +11,7 @@ from typing import NamedTuple
 from rec_pipeline.config.source import TableSettings
 
 UNIT_SEPARATOR = "\x1f"
-_SEPARATORS = ("::", "\t", "\x01", "||", ";", "|", ",", UNIT_SEPARATOR)
+_SEPARATORS = ("::", "\t", "\x01", ";", "|", ",", UNIT_SEPARATOR)
 _RARE_IN_TEXT = ("::", "\t", "\x01")
 _SAMPLE_ROWS = 200
 _NUMBER_OR_DATE = re.compile(r"[-+]?\d[\d\s.,:/+TZeE-]*(UTC|[AP]M)?")
@@ -65,7 +65,7 @@ def detect_layout(head: list[str], settings: TableSettings, known: Callable[[str
     if not tables and not settings.separator:
         # A space is in most tables and in some ids, so it is the last resort and has to show more.
         spaced = _try(" ", head, settings, known)
-        if spaced and (spaced[0].known_names > 1 or (spaced[0].even and spaced[1].width > 2)):
+        if spaced and spaced[0].evenness > 0.5 and (spaced[0].known_names > 1 or spaced[1].width > 2):
             return spaced[1]
     single = _try(settings.separator or ",", head, settings, known)
     if single and single[1].width == 1 and (single[0].known_names or not tables):
@@ -103,7 +103,7 @@ def _try(
 
 
 def _split(head: list[str], skip: int, separator: str, quoted: bool) -> list[_Row]:
-    """The first rows that hold anything. Only a header in quotes may span lines: no stray quote hides rows."""
+    """The first rows that hold anything. A quote that is not closed ends with its line."""
     delimiter = _delimiter(separator)
     lines = [line.replace(separator, delimiter) for line in head[: skip + _SAMPLE_ROWS]]
     rows, start = [], skip
@@ -145,7 +145,8 @@ def _find_header(rows: list[_Row], settings: TableSettings, known: Callable[[str
     if best:
         return best
     # A spreadsheet pads its title with separators, so a title is a row that is mostly empty.
-    full = (row for row in rows if len(row.cells) >= width - 1 and 2 * sum(map(bool, row.cells)) > width)
+    filled = width if any(any(row.cells[width - 1 :]) for row in rows) else width - 1
+    full = (row for row in rows if len(row.cells) >= filled and 2 * sum(map(bool, row.cells)) > width)
     first = next(full, rows[0])
     above = rows[: rows.index(first)]
     if settings.header:

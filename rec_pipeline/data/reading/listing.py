@@ -15,7 +15,7 @@ _NO_TABLE = re.compile(
     r"|\.(md|html?|pdf|png|jpe?g|ya?ml|py|sh|sql|ipynb|md5|sha256|tmp|gstmp|part|inprogress|bak|lock|done)$",
     re.IGNORECASE,
 )
-_RECBOLE = re.compile(r"(\.(?:inter|item|user|kg|link|net))(\.\w+)?$")
+_RECBOLE = re.compile(r"(\.(?:inter|item|user|kg|link|net))(\.gz|\.zst)?$")
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,7 @@ def list_tables(uri: str, setting: str, recbole_suffix: str = "", others: Sequen
     elsewhere = tuple(
         f"{other}/" for other in map(files.normalize, others) if not f"{base}/".startswith(f"{other}/")
     )
+    is_recbole = any((atomic := _RECBOLE.search(file.uri)) and atomic[1] == recbole_suffix for file in found)
     tables, skipped = [], []
     for file in found:
         name = file.uri.removeprefix(f"{base}/")
@@ -51,7 +52,7 @@ def list_tables(uri: str, setting: str, recbole_suffix: str = "", others: Sequen
             )
         if _MARKER.search(name) or f"{file.uri}/".startswith(elsewhere):
             continue
-        atomic = _RECBOLE.search(name)
+        atomic = _RECBOLE.search(name) if is_recbole else None
         if not file.size or _NO_TABLE.search(name) or (atomic and atomic[1] != recbole_suffix):
             skipped.append(name)
         else:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from rec_pipeline.data.reading.table import MAX_NESTING, Batch, Table, is_list
+from rec_pipeline.data.reading.table import MAX_NESTING, TOO_DEEP, Batch, Table, is_list
 from rec_pipeline.errors import InputError
 
 BATCH_ROWS = 2**17
@@ -33,9 +33,9 @@ class ParquetTable(Table):
     def _leaves(
         self, kind: pa.DataType, keys: tuple[str, ...], in_list: bool
     ) -> Iterator[tuple[tuple[str, ...], bool]]:
-        """The keys of each plain value, and whether they lead through a list. A list in a list is left out."""
+        """The keys of each plain value, and whether they lead through a list. None leads through two."""
         if len(keys) > MAX_NESTING:
-            raise InputError(f"{self.uri}: nesting deeper than the limit of {MAX_NESTING} levels.")
+            raise InputError(f"{self.uri}: {TOO_DEEP}")
         if pa.types.is_struct(kind):
             for field in kind:
                 yield from self._leaves(field.type, (*keys, field.name), in_list)

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from rec_pipeline.data.reading.listing import hive_columns
 
 MAX_NESTING = 64
+TOO_DEEP = f"nesting deeper than the limit of {MAX_NESTING} levels."
 REJECTS = pa.schema({"file": pa.string(), "line": pa.int64(), "reason": pa.string(), "text": pa.string()})
 _QUOTED_CHARACTERS = 200
 

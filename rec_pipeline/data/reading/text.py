@@ -150,6 +150,6 @@ class TextFile:
 
 
 def _as_western(stray: re.Match[str]) -> str:
-    """Windows-1252, or Latin-1 for the five bytes that it leaves open, so that different ids stay different."""
+    """Windows-1252, and Latin-1 for the five bytes that it leaves open, so that no two ids become one."""
     data = stray[0].encode(errors="surrogateescape")
     return "".join(bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in data)

@@ -98,7 +98,7 @@ class TimeColumn:
         numbers = as_numbers(_ungrouped(texts))
         numbers = numbers[np.isfinite(numbers)]
         if 2 * len(numbers) <= len(texts):
-            return self._detect_order() if matches(texts, _YEAR_LAST).any() else "iso"
+            return self._detect_order() if matches(texts, _YEAR_LAST).mean() > 0.05 else "iso"
         compact = matches(texts, r"^(19\d{6}(\d{4}|\d{6})?|20\d{6}(\d\d){0,3})$")
         if compact.mean() > 0.5 and _count_dates(texts.filter(compact), "iso") >= 0.9 * len(numbers):
             return "iso"
@@ -110,8 +110,8 @@ class TimeColumn:
             if (numbers % 1).any() or "dat" in self._name.lower():
                 return "spreadsheet_days"
             raise InputError(
-                f"In {self._table.uri}, a timestamp such as {texts[0]} ({self._name}) may be a spreadsheet's day "
-                f"or a count of seconds. Set {self._setting} to spreadsheet_days or seconds."
+                f"In {self._table.uri}, a timestamp such as {texts[0]} ({self._name}) may be a "
+                f"spreadsheet's day or seconds. Set {self._setting} to spreadsheet_days or seconds."
             )
         return EPOCH_UNITS[np.searchsorted([1e11, 1e14, 1e17], np.median(numbers))]
 
@@ -143,8 +143,9 @@ class TimeColumn:
             if only_day or not by_day.any() or matches(texts, r"^\d\d?\. ?\d\d?\.").all():
                 return "day_first"
         raise InputError(
-            f"In {self._table.uri}, the timestamp {example!r} ({self._name}) is ambiguous, and no other shows whether "
-            f"the day or the month comes first. Set {self._setting} to day_first or month_first."
+            f"In {self._table.uri}, the timestamp {example!r} ({self._name}) is ambiguous, and no other "
+            "shows whether the day or the month comes first. "
+            f"Set {self._setting} to day_first or month_first."
         )
 
 

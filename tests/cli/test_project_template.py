@@ -1,0 +1,50 @@
+import re
+from datetime import date
+from pathlib import Path
+
+import pytest
+
+from rec_pipeline.cli.inspection import inspect_source
+from rec_pipeline.cli.project_template import project_file
+from rec_pipeline.config.data import DataSettings
+from rec_pipeline.config.loading import load_project
+from tests.data.logs import HEADER, write
+
+SAMPLES = Path(__file__).parents[1] / "data" / "samples"
+
+
+def load(folder, text):
+    return load_project(write(folder / "pipeline.yaml", text))
+
+
+@pytest.mark.parametrize("name", ["spreadsheet.csv", "warehouse.jsonl", "typed_header.inter", "folder"])
+def test_the_file_reads_the_same_events_with_and_without_its_comment_marks(tmp_path, name):
+    data = DataSettings(events=str(SAMPLES / name))
+    text = project_file(data, "gs://bucket/store")
+    for version in (text, re.sub(r"(?m)^( *)# ", r"\1", text)):
+        project = load(tmp_path, version)
+        assert (project.store, project.data.first_date) == ("gs://bucket/store", date(2024, 3, 13))
+        assert inspect_source(project.data).summary.hashes == inspect_source(data).summary.hashes
+
+
+def test_the_order_of_day_and_month_is_kept_for_later_files(tmp_path):
+    write(tmp_path / "log/a.csv", HEADER + "".join(f"u,i,{day}/03/2024\n" for day in (13, 14, 15)))
+    project = load(tmp_path, project_file(DataSettings(events=str(tmp_path / "log")), "store"))
+    write(tmp_path / "log/b.csv", f"{HEADER}u,i,01/04/2024\n")
+    assert inspect_source(project.data).to_json()["last"] == "2024-04-01T00:00:00Z"
+    assert project.split.kind == "time"
+
+
+def test_settings_and_the_catalogue_are_carried_over(tmp_path):
+    data = DataSettings(
+        events=write(tmp_path / "a: #1 é.csv", "no\tyes\tevent\nu\ti\t007\n"),
+        items=write(tmp_path / "items", "sku,name\ni,Tea\n"),
+        source={"order": "file", "user_column": "no", "item_column": "yes", "separator": "tab"},
+        event_types=["007"],
+        memory_limit="1GiB",
+        checks={"max_reject_share": 1e-5},
+    )
+    project = load(tmp_path, project_file(data, "store"))
+    assert project.data.model_dump(exclude={"catalogue"}) == data.model_dump(exclude={"catalogue"})
+    assert (project.data.catalogue.item_column, project.data.catalogue.title_column) == ("sku", "name")
+    assert project.split.kind == "leave_one_out"
