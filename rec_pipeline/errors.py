@@ -11,3 +11,7 @@ class InputError(PipelineError):
     """A file or a setting is wrong, and the message names it. The command exits with status 2."""
 
     exit_status = 2
+
+
+class StoppedError(PipelineError):
+    """The work was told to stop before it was done."""

@@ -1,0 +1,83 @@
+"""What the command line asks of Dagster. The library loads this module by name, and never imports it."""
+
+import os
+import sys
+import uuid
+import warnings
+from collections.abc import Sequence
+from datetime import date
+from typing import Any, NoReturn
+
+import dagster as dg
+
+from assets.graph import JOB, build_definitions
+from rec_pipeline.errors import PipelineError, StoppedError
+from rec_pipeline.storage.artifact import Artifact
+from rec_pipeline.storage.store import Store
+from resources.instance import dagster_home, open_instance
+from resources.project import ProjectResource
+
+
+def materialize(
+    store: Store, as_of: date, file: str | None, preset: str | None, overrides: Sequence[str]
+) -> dict[str, Artifact]:
+    """Runs the whole graph in this process, and gives the assets' artifacts by name.
+
+    Those that the run made, and did not reuse, join `store.published`, even if it fails later.
+    """
+    source = {"file": file, "preset": preset, "overrides": list(overrides)}
+    job = build_definitions(ProjectResource(**source)).resolve_job_def(JOB)
+    run_config = {
+        "resources": {"project": {"config": source}},
+        "loggers": {"console": {"config": {"log_level": "CRITICAL"}}},
+    }
+    run_id = str(uuid.uuid4())
+    with open_instance(store.uri) as instance, warnings.catch_warnings():
+        for about_dagster_itself in (dg.BetaWarning, dg.PreviewWarning):
+            warnings.simplefilter("ignore", about_dagster_itself)
+        try:
+            job.execute_in_process(run_config, instance, partition_key=as_of.isoformat(), run_id=run_id)
+        except dg.Failure as failure:
+            raise failure.__cause__ or PipelineError(failure.description) from None
+        except dg.DagsterExecutionInterruptedError:
+            raise StoppedError("The run was stopped. Run again to go on.") from None
+        finally:
+            artifacts = _collect(instance, run_id, store)
+    return artifacts
+
+
+def _collect(instance: dg.DagsterInstance, run_id: str, store: Store) -> dict[str, Artifact]:
+    artifacts = {}
+    for entry in instance.all_logs(run_id, of_type=dg.DagsterEventType.ASSET_MATERIALIZATION):
+        assert entry.asset_materialization
+        metadata = entry.asset_materialization.metadata
+        artifact = Artifact.open(str(metadata["uri"].value))
+        artifacts[artifact.kind] = artifact
+        if not metadata["reused"].value:
+            store.published.append(artifact)
+    return artifacts
+
+
+def last_source(store: str) -> dict[str, Any] | None:
+    """The `file`, `preset` and `overrides` of the latest run in this store that names them."""
+    if not dagster_home(store).exists():
+        return None
+    with open_instance(store) as instance:
+        for run in instance.get_runs(dg.RunsFilter(job_name=JOB), limit=20):
+            resources: Any = run.run_config.get("resources", {})
+            source = resources.get("project", {}).get("config", {})
+            if f"store={store}" in source.get("overrides", []):
+                return dict(source)
+    return None
+
+
+def serve_ui(
+    store: str, port: int, file: str | None, preset: str | None, overrides: Sequence[str]
+) -> NoReturn:
+    """Becomes `dagster dev`, which is the UI and the daemon, on loopback."""
+    open_instance(store).dispose()
+    project = ProjectResource(file=file, preset=preset, overrides=list(overrides))
+    environment = os.environ | project.to_environment() | {"DAGSTER_HOME": str(dagster_home(store))}
+    command = [sys.executable, "-P", "-m", "dagster", "dev", "--module-name", "assets.definitions"]
+    command += ["--host", "127.0.0.1", "--port", str(port), "--log-level", "warning"]
+    os.execve(sys.executable, command, environment)

@@ -1,0 +1,62 @@
+"""The event log, with the checks that guard training."""
+
+from collections.abc import Iterator
+
+import dagster as dg
+
+from assets.step import explained, materialized
+from rec_pipeline.data.checks import Finding, check_events
+from rec_pipeline.data.events import SchemaError, ingest
+from rec_pipeline.errors import InputError
+from resources.project import ProjectResource
+from resources.store import StoreResource
+
+_CHECKS = {
+    "schema": "Every file has a user, an item and a time column.",
+    "reject_share": "The share of rows that could not be read is within `data.checks.max_reject_share`.",
+    "volume": "The last complete day has not far fewer events than usual.",
+    "future_times": "No event lies in the future.",
+}
+
+
+@dg.asset(
+    group_name="data",
+    kinds={"parquet"},
+    # A blocking check stops the run only if its result is an error; a warning never does.
+    check_specs=[
+        dg.AssetCheckSpec(name, asset="events", description=text, blocking=True)
+        for name, text in _CHECKS.items()
+    ],
+)
+def events(
+    context: dg.AssetExecutionContext, project: ProjectResource, store: StoreResource
+) -> Iterator[dg.Output | dg.AssetCheckResult]:
+    """The event log. Each source file is checked and converted to Parquet once; bad rows go to a rejects table."""
+    with explained(context) as log:
+        data, opened = project.load().data, store.open()
+        try:
+            ingested = ingest(opened, data)
+        except SchemaError as error:
+            yield _result(Finding("schema", passed=False, blocking=True, message=str(error), figures={}))
+            raise
+        findings, facts = check_events(ingested, data), ingested.artifact.facts
+        failed = [finding for finding in findings if not finding.passed]
+        for warning in [*facts["warnings"], *(finding.message for finding in failed if not finding.blocking)]:
+            log.warning(warning)
+        if blocking := [finding.message for finding in failed if finding.blocking]:
+            yield from map(_result, findings)
+            raise InputError("\n".join(blocking))
+    shown = ("events", "rejected", "filtered", "files", "first", "last")
+    rejects = {"rejects": "\n".join(ingested.rejects()[:20])} if facts["rejected"] else {}
+    yield materialized(opened, ingested.artifact, {name: facts[name] for name in shown} | rejects)
+    yield from map(_result, findings)
+
+
+def _result(finding: Finding) -> dg.AssetCheckResult:
+    return dg.AssetCheckResult(
+        check_name=finding.name,
+        passed=finding.passed,
+        severity=dg.AssetCheckSeverity.ERROR if finding.blocking else dg.AssetCheckSeverity.WARN,
+        description=finding.message,
+        metadata=finding.figures,
+    )

@@ -1,0 +1,35 @@
+"""The one place that assembles assets, job and resources."""
+
+import dagster as dg
+
+from assets.events import events
+from assets.release import bundle, champion, evaluation, recommendations
+from assets.training import checkpoint, dataset, item_embeddings
+from rec_pipeline.steps.dates import first_date
+from resources.launcher import LauncherResource
+from resources.project import ProjectResource
+from resources.store import ArtifactReferences, StoreResource
+
+JOB = "pipeline"
+
+
+def build_definitions(project: ProjectResource) -> dg.Definitions:
+    # Today is a partition too: a log without times runs under it, and so does one that began today.
+    as_of = dg.DailyPartitionsDefinition(start_date=first_date(project.load()).isoformat(), end_offset=1)
+    dated = [dataset, checkpoint, item_embeddings, evaluation, champion, bundle, recommendations]
+    job = dg.define_asset_job(JOB, description="The whole graph for one as-of date.")
+    return dg.Definitions(
+        assets=[
+            events,
+            *dg.map_asset_specs(lambda spec: spec.replace_attributes(partitions_def=as_of), dated),
+        ],
+        jobs=[job],
+        resources={
+            "project": project,
+            "store": StoreResource(project=project),
+            "launcher": LauncherResource(),
+            "io_manager": ArtifactReferences(),
+        },
+        # The graph is a chain and the heavy steps have processes of their own, so more would only cost time.
+        executor=dg.in_process_executor,
+    )

@@ -1,0 +1,48 @@
+"""What every asset does around its one call into the library."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import dagster as dg
+
+from rec_pipeline.errors import InputError, PipelineError, StoppedError
+from rec_pipeline.storage.artifact import Artifact
+from rec_pipeline.storage.store import Store
+
+
+class _ToRunLog(logging.Handler):
+    def __init__(self, context: dg.AssetExecutionContext) -> None:
+        super().__init__(logging.WARNING)
+        self._context = context
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._context.log.log(record.levelno, record.getMessage())
+
+
+@contextmanager
+def explained(context: dg.AssetExecutionContext, retries: int = 0) -> Iterator[logging.Logger]:
+    """Shows the library's warnings in the run's log, and its failures by their own message."""
+    log, handler = logging.getLogger("rec_pipeline"), _ToRunLog(context)
+    log.addHandler(handler)
+    try:
+        yield log
+    except PipelineError as error:
+        may_pass = not isinstance(error, InputError | StoppedError)
+        if may_pass and context.retry_number < retries:
+            log.warning("%s\nTrying again.", error)
+            raise dg.RetryRequested(max_retries=retries) from error
+        raise dg.Failure(str(error), allow_retries=may_pass) from error
+    finally:
+        log.removeHandler(handler)
+
+
+def materialized(store: Store, artifact: Artifact, metadata: Mapping[str, Any]) -> dg.Output[Artifact]:
+    """The artifact's version is the asset's data version."""
+    known = {name: value for name, value in metadata.items() if value is not None}
+    return dg.Output(
+        artifact,
+        data_version=dg.DataVersion(artifact.version),
+        metadata={"version": artifact.version, "reused": artifact not in store.published, **known},
+    )

@@ -1,0 +1,87 @@
+"""The options that say which project a command acts on."""
+
+from dataclasses import dataclass, replace
+from datetime import date
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Self
+
+import typer
+
+from rec_pipeline.errors import InputError
+
+if TYPE_CHECKING:
+    from rec_pipeline.config.project import Project
+
+File = Annotated[
+    str | None,
+    typer.Option(
+        "--config", "-c", metavar="FILE", help="The project file; without --events, ./pipeline.yaml."
+    ),
+]
+Events = Annotated[str | None, typer.Option(metavar="URI", help="The event log: a file, a folder or a glob.")]
+Items = Annotated[str | None, typer.Option(metavar="URI", help="The item catalogue, for titles.")]
+StoreUri = Annotated[str | None, typer.Option("--store", metavar="URI", help="A folder or a gs:// URI.")]
+Preset = Annotated[str | None, typer.Option(metavar="NAME", help="A shipped recipe, such as beauty-sasrec.")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Overrides one setting; can be repeated."),
+]
+AsOf = Annotated[
+    str | None, typer.Option(metavar="DATE", help="Use the events up to the end of this UTC day.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a command's settings come from, in the terms of Dagster's `project` resource."""
+
+    file: str | None
+    preset: str | None
+    overrides: tuple[str, ...]
+
+    @classmethod
+    def of(
+        cls,
+        file: str | None,
+        events: str | None,
+        items: str | None,
+        store: str | None,
+        preset: str | None,
+        overrides: list[str] | None,
+    ) -> Self:
+        from rec_pipeline.config.loading import PROJECT_FILE
+
+        if not file and not events and Path(PROJECT_FILE).is_file():
+            file = PROJECT_FILE
+        given = {"data.events": events, "data.items": items, "store": store}
+        named = [f"{key}={value}" for key, value in given.items() if value is not None]
+        return cls(
+            str(Path(file).expanduser().absolute()) if file else None, preset, (*named, *(overrides or ()))
+        )
+
+    def load(self) -> "Project":
+        from rec_pipeline.config.loading import load_project
+
+        return load_project(self.file, self.preset, self.overrides)
+
+    def plus(self, *overrides: str) -> Self:
+        return replace(self, overrides=tuple(dict.fromkeys(reversed([*self.overrides, *overrides])))[::-1])
+
+    def anchored(self) -> Self:
+        """The same project from any working directory, as a run that Dagster repeats needs it."""
+        from rec_pipeline.config.loading import PATH_SETTINGS
+
+        project = self.load()
+        paths = {
+            key: getattr(project.data if "." in key else project, key.split(".")[-1]) for key in PATH_SETTINGS
+        }
+        others = tuple(override for override in self.overrides if not paths.get(override.partition("=")[0]))
+        return replace(self, overrides=(*others, *(f"{key}={path}" for key, path in paths.items() if path)))
+
+
+def parse_date(text: str | None) -> date | None:
+    try:
+        return date.fromisoformat(text) if text is not None else None
+    except ValueError:
+        raise InputError(f"--as-of takes a date such as 2024-03-01, not {text!r}.") from None

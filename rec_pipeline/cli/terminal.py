@@ -1,0 +1,82 @@
+"""Progress and warnings on standard error; results on standard output."""
+
+import json
+import logging
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.text import Text
+
+from rec_pipeline import progress
+
+out = Console(highlight=False, markup=False, emoji=False)
+err = Console(highlight=False, markup=False, emoji=False, stderr=True)
+
+_SECONDS_BETWEEN_LINES = 15
+
+
+def print_json(result: Mapping[str, Any]) -> None:
+    print(json.dumps(result, default=str), flush=True)
+
+
+def printable(text: object) -> str:
+    """Users' text on one line, with nothing in it that a terminal would obey."""
+    return " ".join("".join(letter if letter.isprintable() else " " for letter in str(text)).split())
+
+
+def complain(label: str, message: str) -> None:
+    lines = "\n".join("".join(filter(str.isprintable, line)) for line in message.splitlines())
+    err.print(
+        Text.assemble((f"{label}: ", "bold red" if label == "Error" else "yellow"), lines), soft_wrap=True
+    )
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        complain("Warning", record.getMessage())
+
+
+class _Bars:
+    """A bar for each stage. Where there is no terminal to redraw, a line now and then."""
+
+    def __init__(self) -> None:
+        self.display = Progress(
+            TextColumn("{task.description}"),
+            BarColumn(24),
+            TaskProgressColumn(),
+            TimeRemainingColumn(elapsed_when_finished=True),
+            TextColumn("{task.fields[note]}", markup=False),
+            console=err,
+            refresh_per_second=4,
+            redirect_stdout=False,
+            disable=not err.is_terminal,
+        )
+        self._tasks: dict[str, TaskID] = {}
+        self._printed_at = time.monotonic()
+
+    def advance(self, update: progress.Update) -> None:
+        if update.stage not in self._tasks:
+            self._tasks[update.stage] = self.display.add_task(update.stage, completed=update.done, note="")
+        number = self._tasks[update.stage]
+        self.display.update(number, completed=update.done, total=update.total, note=update.note)
+        if not err.is_terminal and time.monotonic() - self._printed_at >= _SECONDS_BETWEEN_LINES:
+            self._printed_at = time.monotonic()
+            task = self.display.tasks[number]
+            left = f", about {task.time_remaining:.0f} s left" if task.time_remaining else ""
+            note = f" ({update.note})" if update.note else ""
+            err.print(f"{update.stage}: {task.percentage:.0f}%{left}{note}", soft_wrap=True)
+
+
+@contextmanager
+def showing_progress() -> Iterator[None]:
+    bars, log, warnings = _Bars(), logging.getLogger("rec_pipeline"), _Warnings(logging.WARNING)
+    log.addHandler(warnings)
+    try:
+        with bars.display if err.is_terminal else nullcontext(), progress.listening(bars.advance):
+            yield
+    finally:
+        log.removeHandler(warnings)

@@ -1,0 +1,74 @@
+"""The results of commands, laid out for a person. Each takes what `--json` would print."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rich import box
+from rich.table import Table
+
+from rec_pipeline.cli.terminal import out, printable
+
+
+def show_run(result: Mapping[str, Any]) -> None:
+    dataset, checkpoint, train = result["dataset"], result["checkpoint"], result["train"]
+    _line(
+        f"As of {result['as_of']}: {dataset['events']:,} events, {dataset['users']:,} users, "
+        f"{dataset['items']:,} items, {dataset['rejected']:,} rows rejected."
+    )
+    how = "Reused" if checkpoint["reused"] else "Trained"
+    resumed = (
+        f", resumed after step {checkpoint['resumed_from_step']:,}" if checkpoint["resumed_from_step"] else ""
+    )
+    _line(
+        f"{how} checkpoint {checkpoint['version']}: {train['epochs']} epochs of "
+        f"{train['seconds_per_epoch']:.2f} s on {checkpoint['tables']} tables{resumed}."
+    )
+    show_metrics(result)
+    _line(f"{'Promoted' if result['promoted'] else 'Not promoted'}. {result['reason']}")
+    for name in ("bundle", "recommendations"):
+        if result[name]:
+            _line(f"{name.capitalize()}: {result[name]}")
+
+
+def show_metrics(result: Mapping[str, Any]) -> None:
+    baselines = result["baselines"]
+    table = Table(
+        f"{result['test_users']:,} test users", "model", "95% interval", *baselines, box=box.SIMPLE_HEAD
+    )
+    for name, (low, high) in result["intervals"]["model"].items():
+        theirs = (f"{baseline[name]:.4f}" for baseline in baselines.values())
+        table.add_row(name, f"{result['metrics'][name]:.4f}", f"{low:.4f} to {high:.4f}", *theirs)
+    out.print(table)
+    _line(f"Report: {result['report']}")
+
+
+def show_list(result: Mapping[str, Any]) -> None:
+    user, rows = printable(result["user_id"]), result["recommendations"]
+    if result["events"]:
+        _line(
+            f"\nFor {user}, whose latest of {result['events']:,} events are: {printable('; '.join(result['recent']))}"
+        )
+    else:
+        _line(f"\nNo events of {user} are known, so these are the recently popular items.")
+    titled = any(row["title"] for row in rows)
+    table = Table(
+        "rank", "item", "score", *(["title"] if titled else []), box=box.SIMPLE_HEAD, show_edge=False
+    )
+    table.columns[1].overflow = "fold"
+    for row in rows:
+        title = [printable(row["title"] or "")] if titled else []
+        table.add_row(str(row["rank"]), printable(row["item_id"]), f"{row['score']:.2f}", *title)
+    out.print(table)
+
+
+def show_verification(result: Mapping[str, Any]) -> None:
+    for problem in result["problems"]:
+        _line(problem)
+    _line(
+        f"{result['artifacts']:,} artifacts and {result['snapshots']:,} snapshots, {result['files']:,} files, "
+        f"{result['bytes'] / 2**20:,.1f} MiB: {'all whole' if result['ok'] else 'damaged'}."
+    )
+
+
+def _line(text: str) -> None:
+    out.print(text, soft_wrap=True)

@@ -1,0 +1,186 @@
+"""From a preset, a project file and overrides to one checked `Project`."""
+
+import difflib
+import os
+from collections.abc import Iterator, Sequence
+from importlib import resources
+from pathlib import Path
+from typing import Any, get_args
+
+import yaml
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from rec_pipeline.config.project import Project
+from rec_pipeline.errors import InputError
+
+Layer = dict[str, Any]
+
+PROJECT_FILE = "pipeline.yaml"
+
+_PRESETS = resources.files("rec_pipeline.config") / "presets"
+PATH_SETTINGS = ("store", "data.events", "data.items", "data.exclude_users")
+
+
+def preset_names() -> list[str]:
+    return sorted(file.name.removesuffix(".yaml") for file in _PRESETS.iterdir())
+
+
+def load_project(
+    file: str | None = None, preset: str | None = None, overrides: Sequence[str] = ()
+) -> Project:
+    """Overrides (`key=value`) win over the file, and the file over the preset.
+
+    Relative paths in the file start at its folder, and all others at the working directory.
+    """
+    layers = [{"store": Project().store}]
+    if preset:
+        layers.append(_read_preset(preset))
+    if file:
+        layers.append(_read_file(Path(file).expanduser()))
+    layers.extend(map(_parse_override, overrides))
+    merged: Layer = {}
+    for layer in layers:
+        merged = _merge(merged, layer, [Project])
+    _anchor_paths(merged, Path.cwd())
+    try:
+        return Project.model_validate(merged)
+    except ValidationError as error:
+        problems = dict.fromkeys(_describe(problem, merged) for problem in error.errors())
+        raise InputError("\n".join(problems)) from None
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses a repeated key, and leaves `007`, `no` and `1:30` as text for the settings' own types."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        keys = [key.value for key, _ in node.value]
+        for index, (key, _) in enumerate(node.value):
+            if key.value in keys[:index]:
+                raise yaml.MarkedYAMLError(problem=f"{key.value} is set twice", problem_mark=key.start_mark)
+        return super().construct_mapping(node, deep)
+
+    def construct_exact(self, node: yaml.ScalarNode) -> object:
+        value = yaml.SafeLoader.yaml_constructors[node.tag](self, node)
+        return value if str(value).lower() == node.value.lower() else node.value
+
+
+for _tag in ("bool", "int", "float"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_exact)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+
+
+def _read_preset(name: str) -> Layer:
+    if name not in preset_names():
+        raise InputError(f"There is no preset {name!r}. Choose from {', '.join(preset_names())}.")
+    return yaml.load((_PRESETS / f"{name}.yaml").read_bytes(), _Loader)
+
+
+def _read_file(path: Path) -> Layer:
+    try:
+        with path.open("rb") as file:
+            layer = yaml.load(file, _Loader) or {}
+    except OSError as error:
+        raise InputError(f"Cannot read the project file {path}: {error.strerror}.") from None
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise InputError(f"The project file {path} is not valid YAML: {error}") from None
+    if not isinstance(layer, dict):
+        raise InputError(f"The project file {path} must hold sections such as `data:` and `model:`.")
+    # A section whose lines are all comments is empty, not null.
+    layer = {"store": Project().store} | {key: value for key, value in layer.items() if value is not None}
+    _anchor_paths(layer, path.absolute().parent)
+    return layer
+
+
+def _parse_override(override: str) -> Layer:
+    key, equals, text = override.partition("=")
+    key = key.strip()
+    if not equals or not key:
+        raise InputError(f"--set takes key=value, such as train.epochs=10, not {override!r}.")
+    value: Any = text
+    if text == "null" or (key not in PATH_SETTINGS and text.startswith(("[", "{", '"', "'"))):
+        try:
+            value = yaml.load(text, _Loader)
+        except (yaml.YAMLError, ValueError) as error:
+            if text.startswith(("[", "{")):
+                raise InputError(f"The value of {key} is not a valid list or mapping: {error}") from None
+    elif key not in PATH_SETTINGS and text.isdecimal() and str(int(text)) == text:
+        value = int(text)
+    for part in reversed(key.split(".")):
+        value = {part: value}
+    return value
+
+
+def _variants(owners: Sequence[type[BaseModel]], key: object) -> list[type[BaseModel]]:
+    """The settings classes that `key` may hold in any of `owners`."""
+
+    def classes(annotation: Any) -> Iterator[type[BaseModel]]:
+        if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+            yield annotation
+        for argument in get_args(annotation):
+            yield from classes(argument)
+
+    fields = [owner.model_fields[str(key)] for owner in owners if key in owner.model_fields]
+    return [found for field in fields for found in classes(field.annotation)]
+
+
+def _kinds(variant: type[BaseModel]) -> tuple[str, ...]:
+    return get_args(variant.model_fields["kind"].annotation) if "kind" in variant.model_fields else ()
+
+
+def _merge(lower: Layer, upper: Layer, variants: Sequence[type[BaseModel]]) -> Layer:
+    """A new `kind` drops the lower layer's keys that only another kind has. The first kind is the default."""
+    if len(variants) > 1 and _kinds(variants[0]):
+        kind = upper.get("kind", lower.get("kind", _kinds(variants[0])[0]))
+        chosen = [variant for variant in variants if kind in _kinds(variant)]
+        if chosen and kind != lower.get("kind"):
+            foreign = {key for variant in variants for key in variant.model_fields} - set(
+                chosen[0].model_fields
+            )
+            lower = {key: value for key, value in lower.items() if key not in foreign}
+        upper = {**upper, "kind": kind}
+    merged = dict(lower)
+    for key, value in upper.items():
+        if isinstance(value, dict):
+            below = merged.get(key)
+            value = _merge(below if isinstance(below, dict) else {}, value, _variants(variants, key))
+        merged[key] = value
+    return merged
+
+
+def _anchor_paths(layer: Layer, folder: Path) -> None:
+    for setting in PATH_SETTINGS:
+        section, _, key = setting.rpartition(".")
+        holder = layer.get(section) if section else layer
+        if isinstance(holder, dict) and isinstance(value := holder.get(key), str | int):
+            if value != "" and "://" not in str(value):
+                holder[key] = os.path.normpath(folder / Path(str(value)).expanduser())
+
+
+def _describe(problem: ErrorDetails, given: Any) -> str:
+    """One line that starts with the setting's name, without the tags that pydantic puts in for unions."""
+    names: list[str] = []
+    owners: list[type[BaseModel]] = [Project]
+    siblings: list[str] = []
+    for part in problem["loc"]:
+        if isinstance(given, list) and isinstance(part, int) and part < len(given):
+            given = given[part]
+        elif isinstance(given, dict) and (part in given or any(part in one.model_fields for one in owners)):
+            siblings = [name for owner in owners for name in owner.model_fields]
+            given, owners = given.get(part), _variants(owners, part)
+        else:
+            continue
+        names.append(str(part))
+    name = ".".join(names)
+    if problem["type"] == "extra_forbidden":
+        if names[-1] in siblings:
+            return f"{name} does not apply to this kind of {'.'.join(names[:-1])}."
+        close = difflib.get_close_matches(names[-1], siblings, n=1)
+        hint = f"Did you mean {close[0]}?" if close else f"Known here: {', '.join(dict.fromkeys(siblings))}."
+        return f"{name} is not a setting. {hint}"
+    if problem["type"] == "union_tag_invalid":
+        return f"{name}.kind: should be one of {problem['ctx']['expected_tags']}, not {given['kind']!r}."
+    message = problem["msg"].removeprefix("Value error, ").rstrip(".")
+    if problem["type"] in ("value_error", "missing"):
+        return f"{message}." if name in message else f"{name}: {message}."
+    return f"{name}: {message}, not {problem['input']!r}."

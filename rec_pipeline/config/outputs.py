@@ -1,0 +1,39 @@
+"""The sections about what a run puts out: `evaluation`, `recommend` and `tracking`."""
+
+from typing import Literal
+
+from pydantic import PositiveInt, field_validator
+
+from rec_pipeline.config.base import Settings
+
+
+class EvaluationSettings(Settings):
+    cutoffs: tuple[PositiveInt, ...] = (10, 50)
+    """The K of Recall@K, NDCG@K and MRR@K. 10 is always among them."""
+    resamples: PositiveInt = 1000
+    """Bootstrap resamples behind each 95% interval."""
+
+    @field_validator("cutoffs")
+    @classmethod
+    def _with_ten(cls, cutoffs: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(sorted({10, *cutoffs}))
+
+
+class RecommendSettings(Settings):
+    k: PositiveInt = 10
+    """Length of each user's list in `recommendations`."""
+    filter_seen: bool = True
+    """Leave out items that the user has had; validation, baselines, lists and bundle all follow this."""
+
+
+class TrackingSettings(Settings):
+    loggers: tuple[Literal["tensorboard", "wandb", "mlflow"], ...] = ("tensorboard",)
+    """Who receives the training figures. W&B and MLflow read their usual environment variables."""
+    project: str = "rec-pipeline"
+    """The W&B project, and the MLflow experiment."""
+    log_every: PositiveInt = 100
+    """Optimizer steps between two sets of figures."""
+    weight_reductions: tuple[Literal["norm", "mean", "max_abs"], ...] = ("norm",)
+    """What is logged about the weights, as `model/REDUCTION/NAME`."""
+    weight_prefixes: tuple[str, ...] = ("",)
+    """Only parameters whose names start with one of these are logged; a table is named `tables.NAME`."""

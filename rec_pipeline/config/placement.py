@@ -1,0 +1,88 @@
+"""What `auto` means on this machine. It follows from flags and devices, never from a timing.
+
+Nothing here imports torch, so that a step can find its version in a fraction of a second.
+"""
+
+import ctypes
+import os
+from dataclasses import dataclass
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from runpy import run_path
+from typing import Literal
+
+from rec_pipeline.config.compute import ComputeSettings
+from rec_pipeline.config.project import Project
+from rec_pipeline.config.train import Precision
+from rec_pipeline.errors import InputError
+
+_COMPUTE_CAPABILITY_MAJOR = 75  # The number of that attribute in CUDA's driver interface.
+
+
+@dataclass(frozen=True)
+class Placement:
+    device: Literal["cpu", "cuda"]
+    ranks: int
+    threads: int
+
+
+def place(compute: ComputeSettings) -> Placement:
+    gpus = 0 if compute.device == "cpu" else gpu_count()
+    if compute.device == "cuda" and not gpus:
+        raise InputError("compute.device is cuda, but torch can use no GPU here. Run `rec-pipeline doctor`.")
+    if compute.ranks != "auto":
+        ranks = compute.ranks
+    else:
+        ranks = 1 if compute.strategy == "single" else max(gpus, 1)
+    if 0 < gpus < ranks:
+        raise InputError(
+            f"compute.ranks is {ranks}, but each rank needs a GPU and this machine has {gpus}. "
+            "Lower it, or set compute.device=cpu."
+        )
+    return Placement("cuda" if gpus else "cpu", ranks, compute.threads or max(_cores() // ranks, 1))
+
+
+def resolve_precision(project: Project) -> Precision:
+    if project.train.precision != "auto":
+        return project.train.precision
+    if place(project.compute).device == "cuda":
+        return "bf16" if min(_gpu_generations()) >= 8 else "fp32"
+    cpuinfo = Path("/proc/cpuinfo")
+    flags = cpuinfo.read_text().split() if cpuinfo.exists() else []
+    return "bf16" if {"avx512_bf16", "amx_bf16"} & set(flags) else "fp32"
+
+
+def gpu_count() -> int:
+    return len(_gpu_generations())
+
+
+def _cores() -> int:
+    """The cores that this process may use, within its container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    try:
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+    except (OSError, ValueError):
+        return cores
+    return min(cores, max(quota // period, 1))
+
+
+@cache
+def _gpu_generations() -> tuple[int, ...]:
+    """The major compute capability of each visible GPU; none if torch was built without CUDA."""
+    torch = find_spec("torch")
+    if not torch or not torch.origin or not run_path(str(Path(torch.origin).with_name("version.py")))["cuda"]:
+        return ()
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return ()
+    count, device, major = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
+    if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)):
+        return ()
+    generations = []
+    for index in range(count.value):
+        driver.cuDeviceGet(ctypes.byref(device), index)
+        driver.cuDeviceGetAttribute(ctypes.byref(major), _COMPUTE_CAPABILITY_MAJOR, device)
+        generations.append(major.value)
+    return tuple(generations)

@@ -1,0 +1,33 @@
+"""The whole project file."""
+
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from rec_pipeline.config.base import Settings
+from rec_pipeline.config.compute import ComputeSettings
+from rec_pipeline.config.data import DataSettings
+from rec_pipeline.config.model import ModelSettings
+from rec_pipeline.config.outputs import EvaluationSettings, RecommendSettings, TrackingSettings
+from rec_pipeline.config.split import Split, TimeSplit
+from rec_pipeline.config.train import TrainSettings
+
+
+class Project(Settings):
+    store: str = Field(default="store", min_length=1)
+    """Where all artifacts are kept: a folder or a `gs://` URI."""
+    data: DataSettings = DataSettings()
+    split: Split = Field(default=TimeSplit(), discriminator="kind")
+    model: ModelSettings = ModelSettings()
+    train: TrainSettings = TrainSettings()
+    evaluation: EvaluationSettings = EvaluationSettings()
+    recommend: RecommendSettings = RecommendSettings()
+    compute: ComputeSettings = ComputeSettings()
+    tracking: TrackingSettings = TrackingSettings()
+
+    @model_validator(mode="after")
+    def _optimizer_fits_strategy(self) -> Self:
+        optimizer, deepspeed = self.train.optimizer.kind, self.compute.strategy == "deepspeed"
+        if optimizer == "deepspeed_adam" and not deepspeed:
+            raise ValueError("train.optimizer.kind=deepspeed_adam needs compute.strategy=deepspeed")
+        return self

@@ -1,0 +1,66 @@
+"""The `train` section: how the loop runs, and when it stops."""
+
+from typing import Literal
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from rec_pipeline.config.base import Settings
+from rec_pipeline.config.optimization import (
+    ConstantSchedule,
+    DenseOptimizer,
+    ParameterGroup,
+    Schedule,
+    TableOptimizer,
+)
+
+Precision = Literal["fp32", "bf16"]
+
+
+class EarlyStopping(Settings):
+    metric: str = Field(default="ndcg@10", pattern=r"^(recall|ndcg|mrr)@[1-9][0-9]*$")
+    """The validation metric that chooses the weights to keep."""
+    patience: PositiveInt | None = 5
+    """Stop after this many validations in a row without a new best; `null` never stops early."""
+    min_epochs: NonNegativeInt = 0
+    """Do not stop early before this many epochs are done."""
+
+
+class TrainSettings(Settings):
+    epochs: PositiveInt = 100
+    """The most passes over the users; each takes one window of `model.length` events from every user."""
+    max_steps: PositiveInt | None = None
+    """The most optimizer steps."""
+    seed: int = Field(default=0, ge=0, lt=2**63)
+    """Seeds the first weights, the shuffle, the negatives and dropout."""
+    batch_size: PositiveInt = 128
+    """Users in one optimizer step, over all ranks together."""
+    accumulation: PositiveInt = 1
+    """Each rank cuts its share of a batch into this many passes, which saves memory."""
+    window: Literal["latest", "random"] = "latest"
+    """Which window an epoch takes from a history that is longer than the model's length."""
+    precision: Literal["auto"] | Precision = "auto"
+    """`auto` is bf16 mixed precision where the processor has instructions for it."""
+    optimizer: DenseOptimizer = DenseOptimizer()
+    """Updates all but the embedding tables."""
+    table_optimizer: TableOptimizer = TableOptimizer()
+    """Updates the embedding tables."""
+    groups: tuple[ParameterGroup, ...] = ()
+    """Exceptions by parameter name. The longest matching prefix applies."""
+    schedule: Schedule = Field(default=ConstantSchedule(), discriminator="kind")
+    """Scales the rates of both optimizers, step by step."""
+    clip_norm: PositiveFloat | None = None
+    """Limits the norm of the dense parameters' gradient."""
+    validate_every_epochs: PositiveInt = 1
+    """Epochs between validations. The last step is always validated."""
+    validate_every_steps: PositiveInt | None = None
+    """Optimizer steps between validations, in place of `validate_every_epochs`."""
+    early_stopping: EarlyStopping = EarlyStopping()
+    """Which weights are kept, and when training ends early."""
+    checkpoint_every: PositiveInt | None = 1000
+    """Optimizer steps between snapshots to resume from. The end of an epoch and SIGTERM also save one."""
+    keep_checkpoints: PositiveInt = 2
+    """How many of the latest snapshots are kept while training is unfinished."""
+
+
+SAVING_ONLY = {"checkpoint_every", "keep_checkpoints"}
+"""Settings that cannot change the weights, and so stay out of the version."""

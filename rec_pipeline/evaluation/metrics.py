@@ -1,0 +1,49 @@
+"""Metrics of ranks and of lists, and their intervals."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+
+def metric_names(cutoffs: Sequence[int]) -> list[str]:
+    return [f"{kind}@{k}" for k in cutoffs for kind in ("recall", "ndcg", "mrr")]
+
+
+def per_user(name: str, ranks: np.ndarray) -> np.ndarray:
+    """A metric such as `ndcg@10`, from each target's rank. An infinite rank is a miss.
+
+    >>> per_user("mrr@3", np.array([1, 2, 4, np.inf])).tolist()
+    [1.0, 0.5, 0.0, 0.0]
+    """
+    kind, k = name.split("@")
+    discount = {"recall": np.ones_like(ranks), "ndcg": np.log2(ranks + 1), "mrr": ranks}[kind]
+    return (ranks <= int(k)) / discount
+
+
+def means(ranks: np.ndarray, cutoffs: Sequence[int]) -> dict[str, float]:
+    return {name: float(per_user(name, ranks).mean()) for name in metric_names(cutoffs)}
+
+
+def intervals(ranks: np.ndarray, cutoffs: Sequence[int], resamples: int) -> dict[str, list[float]]:
+    """95% bootstrap intervals over users.
+
+    A metric depends on the rank alone, so a resample of the users is one multinomial draw over the ranks.
+    """
+    values, counts = np.unique(np.where(ranks <= max(cutoffs), ranks, np.inf), return_counts=True)
+    draws = np.random.default_rng(0).multinomial(len(ranks), counts / len(ranks), size=resamples)
+    return {
+        name: np.quantile(draws @ per_user(name, values) / len(ranks), [0.025, 0.975]).tolist()
+        for name in metric_names(cutoffs)
+    }
+
+
+def list_metrics(lists: np.ndarray, popularity: np.ndarray) -> dict[str, float]:
+    """How `lists` (`[users, k]`, -1 for no item) spread over the items, of which `popularity` counts the events."""
+    k, listed = lists.shape[1], lists[lists >= 0]
+    exposure = np.sort(np.bincount(listed, minlength=len(popularity)))
+    weights = 2 * np.arange(1, len(exposure) + 1) - len(exposure) - 1
+    return {
+        f"coverage@{k}": float((exposure > 0).mean()),
+        f"gini@{k}": float(weights @ exposure / (len(exposure) * max(len(listed), 1))),
+        f"mean_popularity@{k}": float(popularity[listed].sum() / max(len(listed), 1)),
+    }

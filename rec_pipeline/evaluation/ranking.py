@@ -1,0 +1,111 @@
+"""Exact ranking of a whole catalogue, in fp32 and in memory that does not grow with it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rec_pipeline.data.sequences import Sequences
+from rec_pipeline.errors import PipelineError
+
+TILE_ITEMS = 32_768
+_BLOCK_SCORES = {"cpu": 2**21, "cuda": 2**27}
+
+
+@dataclass(frozen=True)
+class Ranking:
+    ranks: np.ndarray
+    """float64 `[users]`: the target's rank from 1, or infinity if it cannot be recommended."""
+    items: np.ndarray
+    """int64 `[users, k]`, best first, and -1 where there are no more to recommend."""
+    scores: np.ndarray
+    """float32 `[users, k]`."""
+
+    @classmethod
+    def empty(cls, users: int, k: int) -> "Ranking":
+        return cls(np.full(users, np.inf), np.full((users, k), -1), np.full((users, k), -np.inf, np.float32))
+
+    def spread(self, rows: np.ndarray, users: int) -> "Ranking":
+        """This ranking as those `rows` of one with `users` rows, the others empty."""
+        whole = Ranking.empty(users, self.items.shape[1])
+        whole.ranks[rows], whole.items[rows], whole.scores[rows] = self.ranks, self.items, self.scores
+        return whole
+
+
+@torch.no_grad()
+def rank_catalogue(
+    queries: Tensor,
+    vectors: Callable[[Tensor], Tensor],
+    size: int,
+    *,
+    barred: Sequences | None = None,
+    k: int = 0,
+    targets: np.ndarray | None = None,
+) -> Ranking:
+    """Scores items `0..size` by their dot product with each of `queries`, `[users, width]`.
+
+    `vectors` gives the items' vectors, `barred` the items that each user must not get, and `targets`
+    the item to rank for each user, or -1. Ties count against the target.
+    """
+    users, device = len(queries), queries.device
+    barred_users, barred_items = _pairs(barred)
+    reachable = np.zeros(users, dtype=bool) if targets is None else targets >= 0
+    if targets is not None:
+        reachable[barred_users[barred_items == targets[barred_users]]] = False
+        wanted = torch.tensor(np.maximum(targets, 0), dtype=torch.int64, device=device)
+        thresholds = _tie_thresholds(queries, vectors(wanted))
+    ranks = torch.zeros(users, dtype=torch.float64, device=device)
+    best_scores = queries.new_full((users, k), -torch.inf)
+    best_items = torch.full((users, k), -1, device=device)
+
+    for first in range(0, size, TILE_ITEMS):
+        tile = vectors(torch.arange(first, min(first + TILE_ITEMS, size), device=device))
+        here = (barred_items >= first) & (barred_items < first + len(tile))
+        for rows, scores in _score_blocks(queries, tile, barred_users[here], barred_items[here] - first):
+            if k:
+                top = scores.topk(min(k, len(tile)), sorted=False)
+                best_scores[rows], order = torch.cat([best_scores[rows], top.values], 1).topk(k)
+                best_items[rows] = torch.cat([best_items[rows], top.indices + first], 1).gather(1, order)
+            if targets is not None:
+                ranks[rows] += scores.ge_(thresholds[rows]).sum(1)
+
+    return Ranking(
+        np.where(reachable, ranks.clamp_min(1).cpu().numpy(), np.inf),
+        best_items.masked_fill(best_scores == -torch.inf, -1).cpu().numpy(),
+        best_scores.cpu().numpy(),
+    )
+
+
+def _pairs(barred: Sequences | None) -> tuple[np.ndarray, np.ndarray]:
+    if barred is None:
+        return np.zeros(0, dtype=np.int64), np.zeros(0, dtype=np.int64)
+    return np.repeat(np.arange(len(barred)), barred.lengths), barred.items.astype(np.int64)
+
+
+def _tie_thresholds(queries: Tensor, targets: Tensor) -> Tensor:
+    """`[users, 1]`: each target's score, less what another order of summing could change in it.
+
+    Equal vectors then tie wherever they lie in a matrix product, and the target always counts itself.
+    """
+    terms = queries * targets
+    rounding = terms.abs().sum(1) * queries.shape[1] ** 0.5 * torch.finfo(torch.float32).eps
+    return (terms.sum(1) - rounding).unsqueeze(1)
+
+
+def _score_blocks(
+    queries: Tensor, tile: Tensor, barred_users: np.ndarray, barred_columns: np.ndarray
+) -> Iterator[tuple[slice, Tensor]]:
+    """The scores of a few users at a time, in one reused buffer. `barred_users` ascends."""
+    if len(queries) and not (queries.norm(dim=1).max() * tile.norm(dim=1).max()).isfinite():
+        raise PipelineError("The model's scores are not finite (NaN or infinite), so nothing can be ranked.")
+    size = _BLOCK_SCORES[queries.device.type] // len(tile)
+    buffer = queries.new_empty(min(size, len(queries)), len(tile))
+    cells = torch.from_numpy(barred_users % size * len(tile) + barred_columns).to(queries.device)
+    for start in range(0, len(queries), size):
+        block = queries[start : start + size]
+        scores = torch.mm(block, tile.T, out=buffer[: len(block)])
+        low, high = barred_users.searchsorted([start, start + size])
+        scores.view(-1).index_fill_(0, cells[low:high], -torch.inf)
+        yield slice(start, start + size), scores

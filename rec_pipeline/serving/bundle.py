@@ -1,0 +1,60 @@
+"""A loaded bundle: the model's lists, and popular items for those whom it cannot serve."""
+
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from rec_pipeline.data.id_numbers import numbers_in
+from rec_pipeline.data.sequences import Sequences
+from rec_pipeline.errors import InputError
+from rec_pipeline.storage.artifact import Artifact
+from rec_pipeline.storage.parquet import read_parquet
+from rec_pipeline.tasks.retrieval.retriever import load_retriever, renumber
+
+LISTS = pa.schema({"user_id": pa.string(), "item_id": pa.string(), "rank": pa.int64(), "score": pa.float32()})
+
+_USERS_AT_ONCE = 8192
+
+
+class Bundle:
+    def __init__(self, artifact: Artifact, device: torch.device) -> None:
+        if artifact.kind != "bundle":
+            raise InputError(f"{artifact.uri} holds a {artifact.kind}, not a bundle.")
+        self.artifact = artifact
+        self.items = read_parquet(artifact, "items.parquet").combine_chunks()
+        """`item_id`, `title` and `recent_events`, most popular first. Histories use these row numbers."""
+        self._retriever, known = load_retriever(artifact, artifact, device)
+        self._filter_seen: bool = artifact.settings["filter_seen"]
+        self._to_model = np.append(numbers_in(self.items["item_id"], known), -1)
+        self._from_model = np.append(numbers_in(known, self.items["item_id"]), -1)
+
+    def lists(self, user_ids: pa.Array, histories: Sequences, k: int) -> pa.Table:
+        """Up to `k` rows of `LISTS` for each history, in which -1 is an item that the bundle lacks."""
+        k = min(k, len(self.items))
+        tables = [LISTS.empty_table()]
+        for start in range(0, len(histories), _USERS_AT_ONCE):
+            items, scores = self._best(histories.slice(start, start + _USERS_AT_ONCE), k)
+            users, places = np.nonzero(items >= 0)
+            listed = self.items["item_id"].take(items[users, places])
+            tables.append(
+                pa.table(
+                    [user_ids.take(users + start), listed, places + 1, scores[users, places]], LISTS.names
+                )
+            )
+        return pa.concat_tables(tables)
+
+    def _best(self, histories: Sequences, k: int) -> tuple[np.ndarray, np.ndarray]:
+        known = renumber(histories, self._to_model)
+        ranking = self._retriever.rank(known, filter_seen=self._filter_seen, k=k)
+        items, scores = self._from_model[ranking.items], ranking.scores
+        for user in np.flatnonzero(known.count(known.items >= 0) == 0):
+            seen = histories.slice(user, user + 1).items if self._filter_seen else np.zeros(0, dtype=int)
+            popular = np.setdiff1d(np.arange(min(k + len(seen), len(self.items))), seen)[:k]
+            items[user, : len(popular)], scores[user, : len(popular)] = popular, self._recent_events[popular]
+        return items, scores
+
+    @cached_property
+    def _recent_events(self) -> np.ndarray:
+        return self.items["recent_events"].to_numpy()

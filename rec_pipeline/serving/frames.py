@@ -1,0 +1,51 @@
+"""Reading the events that a caller hands over in a pandas frame."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from rec_pipeline.errors import InputError
+
+_EXACT_FLOATS = 2**53
+
+
+class RequestError(InputError, ValueError):
+    """The arguments of a call are wrong, and the message says which."""
+
+
+def as_ids(values: Iterable[object], name: str) -> pa.Array:
+    """Text stays as it is, and a whole number becomes its digits."""
+    series = values if isinstance(values, pd.Series) else pd.Series(list(values), dtype=object)
+    codes, distinct = pd.factorize(series)
+    if (codes < 0).any():
+        raise RequestError(f"{name} is missing in {(codes < 0).sum():,} of {len(codes):,} rows.")
+    return pa.array([_as_id(value, name) for value in distinct.tolist()], pa.string()).take(codes)
+
+
+def _as_id(value: object, name: str) -> str:
+    if not isinstance(value, float):
+        return value.decode() if isinstance(value, bytes) else str(value)
+    if value.is_integer() and abs(value) < _EXACT_FLOATS:
+        return str(int(value))
+    raise RequestError(f"{name} holds the float {value!r}, which cannot be an exact id. Read ids as text.")
+
+
+def as_microseconds(times: pd.Series) -> np.ndarray:
+    """From datetimes or Unix seconds, either perhaps as text. A datetime without a zone is UTC."""
+    if times.isna().any():
+        raise RequestError(f"timestamp is missing in {times.isna().sum():,} of {len(times):,} rows.")
+    if isinstance(times.dtype, pd.CategoricalDtype):
+        times = times.astype(times.dtype.categories.dtype)
+    try:
+        if not pd.api.types.is_datetime64_any_dtype(times):
+            seconds = pd.to_numeric(times, errors="coerce").to_numpy(dtype=np.float64, na_value=np.nan)
+            if (np.abs(seconds) * 1e6 < 2**63).all():
+                return np.round(seconds * 1e6).astype(np.int64)
+            if pd.api.types.is_numeric_dtype(times):
+                raise ValueError("the numbers are too large for seconds")
+        return pd.to_datetime(times, utc=True, format="ISO8601").dt.as_unit("us").astype("int64").to_numpy()
+    except (ValueError, TypeError) as error:
+        cause = str(error).partition(". You might")[0]
+        raise RequestError(f"timestamp must hold datetimes or Unix seconds: {cause}.") from None

@@ -1,0 +1,78 @@
+"""Recommending from pandas. Neither Dagster nor TorchRec is imported."""
+
+import os
+from collections.abc import Iterable
+from numbers import Integral
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import torch
+
+from rec_pipeline.data.id_numbers import numbers_in
+from rec_pipeline.data.sequences import Sequences
+from rec_pipeline.serving.bundle import Bundle
+from rec_pipeline.serving.frames import RequestError, as_ids, as_microseconds
+from rec_pipeline.storage.artifact import Artifact
+
+
+class Recommender:
+    """A promoted model, ready to use."""
+
+    def __init__(self, bundle: Bundle) -> None:
+        self._bundle = bundle
+
+    @classmethod
+    def load(cls, uri: str | os.PathLike[str], device: str = "cpu") -> "Recommender":
+        """Reads a bundle, from a folder or from `gs://`, and checks its files against their checksums."""
+        return cls(Bundle(Artifact.open(os.fspath(uri)), torch.device(device)))
+
+    @property
+    def version(self) -> str:
+        return self._bundle.artifact.version
+
+    @property
+    def items(self) -> pd.DataFrame:
+        """`item_id`, `title` and `recent_events` of every item that can be recommended."""
+        return self._bundle.items.to_pandas()
+
+    def recommend(
+        self, events: pd.DataFrame, k: int = 10, users: Iterable[str | int] | None = None
+    ) -> pd.DataFrame:
+        """The best `k` items for each user, as `user_id`, `item_id`, `rank` (from 1) and `score`.
+
+        `events` has `user_id`, `item_id` and `timestamp` (datetimes or Unix seconds). Events of equal time,
+        and all events if there is no `timestamp`, count in the order of their rows.
+
+        The answer is for `users`, by default all in `events`. Those without an event on an item that the
+        model knows get the recently popular items, whose score is their number of recent events.
+        """
+        if isinstance(k, bool) or not isinstance(k, Integral) or k < 1:
+            raise RequestError(f"k must be a whole number from 1, not {k!r}.")
+        if isinstance(users, str | bytes):
+            raise RequestError(f"users must be a list of ids, such as [{users!r}].")
+        user_ids, item_ids, times = _columns(events)
+        wanted = (user_ids if users is None else as_ids(users, "users")).unique()
+        rows = numbers_in(user_ids, wanted)
+        order = np.lexsort((times, rows))[(rows < 0).sum() :]
+        histories = Sequences(
+            users=np.arange(len(wanted)),
+            offsets=rows[order].searchsorted(np.arange(len(wanted) + 1)),
+            items=numbers_in(item_ids, self._bundle.items["item_id"])[order],
+            times=times[order],
+        )
+        return self._bundle.lists(wanted, histories, int(k)).to_pandas()
+
+
+def _columns(events: pd.DataFrame) -> tuple[pa.Array, pa.Array, np.ndarray]:
+    if not isinstance(events, pd.DataFrame):
+        raise RequestError(f"events must be a pandas DataFrame, not a {type(events).__name__}.")
+    if events.empty:
+        return pa.array([], pa.string()), pa.array([], pa.string()), np.zeros(0, dtype=np.int64)
+    names = list(events.columns)
+    # Other columns without a timestamp suggest a time under another name, whose order would be lost.
+    for name in ("user_id", "item_id", "timestamp")[: max(len(names), 2)]:
+        if names.count(name) != 1:
+            raise RequestError(f"events needs one column {name}, and has: {', '.join(map(str, names))}.")
+    times = as_microseconds(events["timestamp"]) if "timestamp" in names else np.zeros(len(events), np.int64)
+    return as_ids(events["user_id"], "user_id"), as_ids(events["item_id"], "item_id"), times

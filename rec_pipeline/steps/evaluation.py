@@ -1,0 +1,61 @@
+"""The `evaluation` step: a checkpoint's test metrics beside the baselines', with every user's rank."""
+
+import json
+import logging
+from typing import Any
+
+import pyarrow as pa
+
+from rec_pipeline.config.project import Project
+from rec_pipeline.data.shards import Shards
+from rec_pipeline.evaluation.results import group_result, readable_ranks, summarize
+from rec_pipeline.steps.distributed import produce_on_ranks
+from rec_pipeline.steps.job import Answer, Launch, work_folder
+from rec_pipeline.storage import files
+from rec_pipeline.storage.artifact import FORMAT, Artifact, Recipe
+from rec_pipeline.storage.draft import Draft
+from rec_pipeline.storage.parquet import from_bytes, read_parquet, write_parquet
+from rec_pipeline.storage.store import Store
+from rec_pipeline.tables.stored import EMBEDDINGS
+
+log = logging.getLogger(__name__)
+
+REPORT = "report.json"
+
+_CODE_VERSION = 1
+
+
+def evaluate(
+    store: Store, project: Project, embeddings: Artifact, launch: Launch, other: Artifact | None = None
+) -> Artifact:
+    """On the test set of the model's own dataset, or of an `other`, whose items are matched by id."""
+    checkpoint = store.open("checkpoint", embeddings.manifest.recipe.inputs["checkpoint"])
+    own = store.open("dataset", checkpoint.manifest.recipe.inputs["dataset"])
+    dataset = other or own
+    if dataset != own and (dataset.facts["last_day"] or "") < (own.facts["last_day"] or ""):
+        log.warning("The checkpoint has seen later events than this test set, so its metrics may flatter it.")
+    recipe = Recipe(
+        kind="evaluation",
+        code_version=_CODE_VERSION,
+        inputs={
+            "dataset": dataset.version,
+            "checkpoint": checkpoint.version,
+            "item_embeddings": embeddings.version,
+        },
+        settings=project.evaluation.model_dump(mode="json") | {"filter_seen": project.recommend.filter_seen},
+    )
+
+    def finish(draft: Draft, answers: list[Answer]) -> dict[str, Any]:
+        work, groups = work_folder(store, recipe), range(len(Shards(dataset, "test").groups))
+        results = pa.concat_tables(from_bytes(files.read_bytes(group_result(work, n))) for n in groups)
+        items = read_parquet(dataset, "items.parquet")
+        write_parquet(
+            draft, "ranks.parquet", readable_ranks(results, read_parquet(dataset, "users.parquet"), items)
+        )
+        known = read_parquet(embeddings, EMBEDDINGS, ["item_id"])["item_id"]
+        summary = summarize(results, items, known, project.evaluation)
+        report = {"format": FORMAT, **recipe.inputs, **recipe.settings, "windows": dataset.facts["windows"]}
+        draft.write(REPORT, json.dumps(report | summary, indent=1).encode())
+        return summary | {"peak_memory_bytes": [answer.facts["peak_memory_bytes"] for answer in answers]}
+
+    return produce_on_ranks(store, project, recipe, launch, finish)

@@ -1,0 +1,60 @@
+"""What a step asks of its ranks, and what each of them answers. Both travel as JSON in the job's folder."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from rec_pipeline.config.placement import Placement
+from rec_pipeline.config.project import Project
+from rec_pipeline.storage.artifact import Artifact, Checksum, Recipe
+from rec_pipeline.storage.files import join
+from rec_pipeline.storage.store import Store
+
+JOB_FILE = "job.json"
+
+
+class Job(BaseModel):
+    recipe: Recipe
+    """Of the artifact to make. Its kind names the work."""
+    project: Project
+    placement: Placement
+    draft: str
+    """The folder for the artifact's files."""
+
+    def input(self, kind: str) -> Artifact:
+        return Store(self.project.store).open(kind, self.recipe.inputs[kind])
+
+    @property
+    def work(self) -> str:
+        return work_folder(Store(self.project.store), self.recipe)
+
+
+class Answer(BaseModel):
+    files: dict[str, Checksum] = {}
+    """What this rank added to the draft."""
+    facts: dict[str, Any] = {}
+
+
+class Failure(BaseModel):
+    kind: Literal["input", "explained", "unexpected", "stopped"]
+    message: str
+    time: float
+
+
+Launch = Callable[[Job], list[Answer]]
+"""Runs a job to its end, and gives the ranks' answers in their order."""
+
+
+def work_folder(store: Store, recipe: Recipe) -> str:
+    """Where unfinished work outlasts a failure. It is removed once the artifact exists."""
+    return join(store.uri, "work", recipe.kind, recipe.version)
+
+
+def answer_file(folder: Path, rank: int) -> Path:
+    return folder / f"answer-{rank}.json"
+
+
+def failure_file(folder: Path, rank: int) -> Path:
+    return folder / f"failure-{rank}.json"

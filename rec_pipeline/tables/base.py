@@ -1,0 +1,143 @@
+"""The interface behind which a model's embedding tables live, whether copied to each rank or sharded.
+
+Tables are not part of the model's module. A step looks its rows up once, hands them to the model as
+leaves, and gives their gradients back. So accumulation is exact and nothing is written before the
+loss is known to be finite, even though fbgemm's optimizers run inside a backward pass.
+"""
+
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rec_pipeline.errors import PipelineError
+
+EPSILON = 1e-8
+"""Added to the root of Adagrad's sum of squares."""
+
+Sent = dict[str, tuple[Any, Any]]
+"""By table: TorchRec's context of a lookup, and the ids that reached this rank."""
+
+_SEEDED_ROWS = 16_384
+
+
+@dataclass(frozen=True)
+class TableSpec:
+    """A table as a model declares it, without memory behind it."""
+
+    name: str
+    rows: int
+    width: int
+    deviation: float
+    """Of the normal distribution that the first weights come from."""
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """What this rank holds of a tensor: views of the live memory, by their offsets in the whole."""
+
+    shape: tuple[int, ...]
+    held: dict[tuple[int, ...], Tensor]
+    replicated: bool = False
+    """Every rank holds the same."""
+
+    @classmethod
+    def whole(cls, tensor: Tensor) -> "Pieces":
+        return cls(tuple(tensor.shape), {(0,) * tensor.dim(): tensor}, replicated=True)
+
+
+@dataclass(frozen=True)
+class Shard:
+    """A line of the sharding plan."""
+
+    table: str
+    type: str
+    ranks: list[int]
+    bytes: int
+    """Of weights and optimizer state, over all of those ranks."""
+
+
+@dataclass
+class Lookup:
+    """The rows that one step uses."""
+
+    ids: Mapping[str, Tensor]
+    """By table: distinct row numbers, int64 `[n]`."""
+    rows: dict[str, Tensor]
+    """By table: fp32 `[n, width]`, leaves that collect gradients."""
+    rates: Mapping[str, float]
+    """The learning rates of the tables that this step updates."""
+    outputs: dict[str, Tensor] = field(default_factory=dict)
+    """The same rows, still attached to the fused optimizer of a sharded table."""
+
+
+class Tables(ABC):
+    """All ranks call `lookup` and `update` together, with the same tables but ids of their own."""
+
+    def __init__(self, specs: Sequence[TableSpec], device: torch.device) -> None:
+        self.specs = {spec.name: spec for spec in specs}
+        self.device = device
+
+    pipelined = False
+    """Whether the loop should call `send` ahead of `lookup`, on a stream of its own."""
+
+    def send(self, ids: Mapping[str, Tensor]) -> Sent:
+        """Sends the ids to the ranks that own their rows. No weight is read, so this can run steps ahead."""
+        return {}
+
+    @abstractmethod
+    def lookup(
+        self, ids: Mapping[str, Tensor], rates: Mapping[str, float], sent: Sent | None = None
+    ) -> Lookup:
+        """Raises `PipelineError` for an id that is not a row. fbgemm needs the rates this early."""
+
+    @abstractmethod
+    def update(self, lookup: Lookup) -> None:
+        """One optimizer step on the sum of all ranks' `lookup.rows[name].grad`."""
+
+    @abstractmethod
+    def weights(self) -> dict[str, Pieces]: ...
+
+    @abstractmethod
+    def optimizer_state(self) -> dict[str, Pieces]:
+        """Adagrad's sums of squares by table; nothing under SGD."""
+
+    @abstractmethod
+    def plan(self) -> list[Shard]: ...
+
+    def read(self, table: str, ids: Tensor) -> Tensor:
+        """Rows for scoring, without gradients."""
+        with torch.no_grad():
+            return self.lookup({table: ids}, {}).rows[table].detach()
+
+    def check(self, ids: Mapping[str, Tensor]) -> None:
+        """fbgemm would answer an id out of range with row 0, and torch a negative one from the end."""
+        for name, wanted in ids.items():
+            if len(wanted):
+                low, high = (int(bound) for bound in torch.aminmax(wanted))
+                if low < 0 or high >= self.specs[name].rows:
+                    raise PipelineError(
+                        f"Table {name} has {self.specs[name].rows} rows, "
+                        f"but row {low if low < 0 else high} was asked for."
+                    )
+
+    def initialize(self, seed: int) -> None:
+        """A row's first weights depend on the seed, the table's name and the row, never on the sharding."""
+        for name, pieces in self.weights().items():
+            for (row, column), piece in pieces.held.items():
+                done = 0
+                for block in _seeded_rows(self.specs[name], seed, row, row + len(piece)):
+                    piece[done : done + len(block)] = block[:, column : column + piece.shape[1]]
+                    done += len(block)
+
+
+def _seeded_rows(spec: TableSpec, seed: int, start: int, stop: int) -> Iterator[Tensor]:
+    for first in range(start - start % _SEEDED_ROWS, stop, _SEEDED_ROWS):
+        random = np.random.default_rng([seed, zlib.crc32(spec.name.encode()), first])
+        block = random.standard_normal((min(_SEEDED_ROWS, stop - first), spec.width), dtype=np.float32)
+        yield torch.from_numpy(block[max(start - first, 0) :]) * spec.deviation

@@ -1,0 +1,86 @@
+"""Weights as they lie in a `checkpoint`, read here without torch.
+
+`dense.safetensors` has all that is not a table. A table is cut into `tables/NAME/ROW-COLUMN.safetensors`,
+each with one fp32 tensor `weights` whose corner is at that row and column, so that no process has to
+hold a whole table to write or read it. `ids/NAME.parquet` has each row's id, and whether it was trained.
+"""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from safetensors.numpy import load
+
+from rec_pipeline.errors import InputError
+from rec_pipeline.storage import files
+from rec_pipeline.storage.artifact import Artifact
+from rec_pipeline.storage.draft import Draft
+from rec_pipeline.storage.parquet import read_parquet
+
+DENSE = "dense.safetensors"
+ITEM_TABLE = "item"
+EMBEDDINGS = "embeddings.parquet"
+"""The exported item table, in `item_embeddings` and in a bundle."""
+
+
+def block_name(table: str, row: int, column: int) -> str:
+    return f"tables/{table}/{row:012d}-{column:05d}.safetensors"
+
+
+def ids_name(table: str) -> str:
+    return f"ids/{table}.parquet"
+
+
+def weights_sha256(draft: Draft) -> str:
+    """Of the values alone, in the order of their names: the same however the tables were cut."""
+
+    def read(name: str) -> bytes:
+        return files.read_bytes(files.join(draft.uri, name))
+
+    digest = hashlib.sha256()
+    for _, values in sorted(load(read(DENSE)).items()):
+        digest.update(values.tobytes())
+    for _, rows in _row_blocks((name for name in draft.checksums if name.startswith("tables/")), read):
+        digest.update(rows.tobytes())
+    return digest.hexdigest()
+
+
+def export_table(checkpoint: Artifact, table: str, path: Path) -> tuple[int, int]:
+    """Writes the trained rows to Parquet as their id and a `vector`, and gives their number and width."""
+    if ids_name(table) not in checkpoint.manifest.files:
+        known = ", ".join(PurePosixPath(name).stem for name in checkpoint.names("ids/"))
+        raise InputError(f"Checkpoint {checkpoint.version} has no table {table!r}. Its tables are: {known}.")
+    ids = read_parquet(checkpoint, ids_name(table))
+    writer, count, width = None, 0, 0
+    for first, rows in _row_blocks(checkpoint.names(f"tables/{table}/"), checkpoint.read):
+        width = rows.shape[1]
+        block = ids.slice(first, len(rows))
+        block = block.append_column("vector", pa.FixedSizeListArray.from_arrays(rows.ravel(), width))
+        block = block.filter(block["trained"]).drop_columns("trained")
+        writer = writer or pq.ParquetWriter(path, block.schema, use_dictionary=False, compression="none")
+        writer.write_table(block)
+        count += len(block)
+    assert writer
+    writer.close()
+    return count, width
+
+
+def read_embeddings(artifact: Artifact) -> tuple[pa.Array, np.ndarray]:
+    """The item ids, and their vectors as fp32 `[items, width]`."""
+    file = pq.ParquetFile(pa.BufferReader(artifact.read(EMBEDDINGS)))
+    vectors = np.empty((file.metadata.num_rows, file.schema_arrow.field("vector").type.list_size), np.float32)
+    done = 0
+    for batch in file.iter_batches(columns=["vector"]):
+        vectors[done : done + len(batch)] = batch["vector"].flatten().to_numpy().reshape(len(batch), -1)
+        done += len(batch)
+    return file.read(["item_id"])["item_id"].combine_chunks(), vectors
+
+
+def _row_blocks(names: Iterable[str], read: Callable[[str], bytes]) -> Iterator[tuple[int, np.ndarray]]:
+    """Blocks of whole rows, in order, each with the number of its first row."""
+    for corner, columns in groupby(sorted(names), lambda name: name.rpartition("-")[0]):
+        yield int(PurePosixPath(corner).name), np.hstack([load(read(name))["weights"] for name in columns])

@@ -1,0 +1,36 @@
+"""Layers that sequence encoders share, in the forms that are fastest on each device."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import scaled_dot_product_attention
+
+
+class Dropout(nn.Module):
+    """Spends one random byte on an element. torch's own takes five times as long on a CPU."""
+
+    def __init__(self, share: float) -> None:
+        super().__init__()
+        self.dropped = round(share * 256)
+
+    def forward(self, states: Tensor) -> Tensor:
+        if not self.training or not self.dropped:
+            return states
+        if states.device.type != "cpu" or torch.compiler.is_compiling():
+            return nn.functional.dropout(states, self.dropped / 256)
+        words = torch.empty(-(-states.numel() // 8), dtype=torch.int64).random_(-(2**63), None)
+        draws = words.view(torch.uint8)[: states.numel()].view(states.shape)
+        return states * draws.ge_(self.dropped).to(states.dtype).mul_(256 / (256 - self.dropped))
+
+
+def attend(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor) -> Tensor:
+    """Softmax attention on `[rows, heads, width, size]`, with `bias` as `[rows, width, width]`."""
+    if queries.device.type == "cpu" and queries.dtype == torch.bfloat16:
+        # Two plain products take a third of the time of the CPU's fused kernel in bf16.
+        scores = (queries * queries.shape[-1] ** -0.5) @ keys.mT
+        return scores.add_(bias.unsqueeze(1)).softmax(-1) @ values
+    return scaled_dot_product_attention(queries, keys, values, attn_mask=bias.unsqueeze(1))
+
+
+def compute_dtype(device: torch.device) -> torch.dtype:
+    """What matrix products run in at this point."""
+    return torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else torch.float32

@@ -1,0 +1,68 @@
+"""Softmax over a target and candidates that a whole batch shares.
+
+With the catalogue as candidates this is the full softmax, and with a sample of it the sampled one.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rec_pipeline.tasks.retrieval.layers import compute_dtype
+
+_CHUNK_LOGITS = {"cpu": 2**19, "cuda": 2**26}
+"""A CPU's chunk stays in its cache."""
+_LEAST_CHUNK_ROWS = 256
+_CERTAIN = 1e30
+
+
+@dataclass(frozen=True)
+class Contest:
+    """Each of `n` queries should score its target above all candidates."""
+
+    queries: Tensor
+    """`[n, width]`."""
+    targets: Tensor
+    """`[n, width]`."""
+    candidates: Tensor
+    """`[m, width]`, of distinct items."""
+    clashes: Tensor
+    """int64 `[n]`: the candidate that is the query's own target, going by its id, or `m` if none is."""
+    real: Tensor
+    """bool `[n]`: false for padding, which has no loss and no gradient."""
+
+
+def softmax_loss(contest: Contest) -> Tensor:
+    """The sum of the cross-entropies, in fp32."""
+    positives = (contest.queries * contest.targets).sum(1).masked_fill(~contest.real, _CERTAIN)
+    dtype = compute_dtype(positives.device)
+    # One more candidate, all zeros, makes the column into which the targets' own logits are written.
+    candidates = torch.nn.functional.pad(contest.candidates, (0, 0, 0, 1))
+    with torch.autocast(positives.device.type, enabled=False):
+        return _ChunkedSoftmax.apply(contest.queries.to(dtype), candidates, positives, contest.clashes)
+
+
+class _ChunkedSoftmax(torch.autograd.Function):
+    """Takes the gradients chunk by chunk in the forward pass, so that the logits never exist as a whole."""
+
+    @staticmethod
+    def forward(ctx: Any, queries: Tensor, candidates: Tensor, positives: Tensor, clashes: Tensor) -> Tensor:
+        to_queries, to_candidates = torch.empty_like(queries), torch.zeros_like(candidates)
+        chances = torch.empty_like(positives)
+        candidates = candidates.to(queries.dtype)
+        size = max(_CHUNK_LOGITS[queries.device.type] // len(candidates), _LEAST_CHUNK_ROWS)
+        for start in range(0, len(queries), size):
+            chunk = slice(start, start + size)
+            logits = (queries[chunk] @ candidates.T).scatter_(1, clashes[chunk, None], -torch.inf)
+            logits[:, -1] = positives[chunk]
+            shares = logits.softmax(1)
+            chances[chunk] = shares[:, -1]
+            torch.mm(shares, candidates, out=to_queries[chunk])
+            to_candidates += shares.T @ queries[chunk]
+        ctx.save_for_backward(to_queries, to_candidates, chances - 1)
+        return -chances.clamp_min(torch.finfo(torch.float32).tiny).log().sum()
+
+    @staticmethod
+    def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        return (*(gradient * scale for gradient in ctx.saved_tensors), None)

@@ -1,0 +1,53 @@
+"""A retrieval model: item vectors, a sequence encoder over them, and a loss."""
+
+from dataclasses import dataclass
+
+from torch import Tensor, nn
+
+from rec_pipeline.config.model import ModelSettings
+from rec_pipeline.tables.base import Lookup, TableSpec
+from rec_pipeline.tables.stored import ITEM_TABLE
+from rec_pipeline.tasks.retrieval.losses import Contest, softmax_loss
+from rec_pipeline.tasks.retrieval.packing import Packed
+from rec_pipeline.tasks.retrieval.sasrec import SASRec
+from rec_pipeline.training.batch import Batch
+
+ENCODERS = {"sasrec": SASRec}
+"""By `model.kind`. An encoder has `blocks`, and is called as `SASRec` is."""
+
+
+@dataclass
+class NextItems(Batch):
+    """Histories whose every event predicts the next. Items are numbered as in the step's lookup."""
+
+    packed: Packed
+    inputs: Tensor
+    """int64 `[slots]`."""
+    targets: Tensor
+    """int64 `[slots]`, -1 at padding."""
+    candidates: Tensor
+    """int64 `[m]`: what the targets compete with."""
+    clashes: Tensor
+    """int64 `[slots]`: see `Contest.clashes`."""
+
+
+def item_table(settings: ModelSettings, rows: int) -> TableSpec:
+    """The one table, which serves both the input and the output."""
+    return TableSpec(ITEM_TABLE, rows, settings.width, deviation=0.02)
+
+
+class RetrievalModel(nn.Module):
+    def __init__(self, settings: ModelSettings) -> None:
+        super().__init__()
+        self.encoder = ENCODERS[settings.kind](settings)
+
+    def forward(self, batch: NextItems, lookup: Lookup) -> tuple[Tensor, Contest]:
+        items = lookup.rows[ITEM_TABLE]
+        contest = Contest(
+            queries=self.encoder(items.index_select(0, batch.inputs), batch.packed),
+            targets=items.index_select(0, batch.targets.clamp_min(0)),
+            candidates=items.index_select(0, batch.candidates),
+            clashes=batch.clashes,
+            real=batch.targets >= 0,
+        )
+        return softmax_loss(contest), contest

@@ -1,0 +1,76 @@
+"""Laying histories of uneven length end to end in rows of one width.
+
+The rows come out nearly full, so there is next to no arithmetic on padding, every row costs the same,
+and ranks that get equally many rows are balanced. A mask keeps a row's histories apart.
+"""
+
+from bisect import bisect_left, insort
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rec_pipeline.training.batch import Batch
+
+_WIDTH_STEP = 16
+"""Few distinct shapes let oneDNN reuse the kernels that it generates for each."""
+
+
+@dataclass
+class Packed(Batch):
+    """Rows of histories. Both tensors are int64 `[rows, width]`."""
+
+    starts: Tensor
+    """The column at which each event's history starts. A slot of padding is a history of its own."""
+    positions: Tensor
+    """How many later events each event's history has."""
+
+    def attention_bias(self, dtype: torch.dtype) -> Tensor:
+        """`[rows, width, width]`: 0 where the query may see the key, which is its own past, else -inf."""
+        width = self.starts.shape[1]
+        barred = torch.full((width, width), -torch.inf, dtype=dtype, device=self.starts.device)
+        earlier_histories = barred.tril(-1).index_select(0, self.starts.flatten())
+        return earlier_histories.view(-1, width, width).add_(barred.triu(1))
+
+
+class Packing:
+    """A slot for each event of histories with the given lengths, none of them 0 or above `limit`."""
+
+    def __init__(self, lengths: np.ndarray, limit: int) -> None:
+        self.width = min(-(-int(lengths.max()) // _WIDTH_STEP) * _WIDTH_STEP, limit)
+        self.rows, firsts = _best_fit(lengths, self.width)
+        self.lasts = firsts + lengths - 1
+        """The slot of each history's last event. Slots count through the rows."""
+        self._slots = np.repeat(self.lasts + 1 - lengths.cumsum(), lengths) + np.arange(lengths.sum())
+        self._starts = np.tile(np.arange(self.width), (self.rows, 1))
+        self._starts.ravel()[self._slots] = np.repeat(firsts % self.width, lengths)
+        self._positions = self.arrange(np.repeat(self.lasts, lengths) - self._slots, 0)
+
+    def arrange(self, values: np.ndarray, padding: int) -> np.ndarray:
+        """One value for each event, in the histories' order, as int64 `[rows, width]`."""
+        arranged = np.full(self.rows * self.width, padding, dtype=np.int64)
+        arranged[self._slots] = values
+        return arranged.reshape(self.rows, self.width)
+
+    def packed(self, rows: slice = slice(None)) -> Packed:
+        return Packed(torch.from_numpy(self._starts[rows]), torch.from_numpy(self._positions[rows]))
+
+
+def _best_fit(lengths: np.ndarray, width: int) -> tuple[int, np.ndarray]:
+    """Longest first, each into the fullest row that has room. Gives the rows used and the first slots."""
+    order = np.argsort(-lengths, kind="stable")
+    gaps: list[tuple[int, int]] = []  # Size and first slot of the rows' free ends, smallest first.
+    rows, slots = 0, []
+    for length in lengths[order].tolist():
+        if (fit := bisect_left(gaps, (length, 0))) < len(gaps):
+            room, slot = gaps.pop(fit)
+        else:
+            room, slot = width, rows * width
+            rows += 1
+        slots.append(slot)
+        if room > length:
+            insort(gaps, (room - length, slot + length))
+    firsts = np.empty(len(lengths), dtype=np.int64)
+    firsts[order] = slots
+    return rows, firsts

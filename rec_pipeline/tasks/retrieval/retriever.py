@@ -1,0 +1,107 @@
+"""Scoring with a trained model. Validation, evaluation, the lists and the bundle all go through here."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import torch
+from safetensors.torch import load
+from torch import Tensor
+
+from rec_pipeline.config.model import ModelSettings
+from rec_pipeline.data.sequences import Sequences
+from rec_pipeline.evaluation.ranking import Ranking, rank_catalogue
+from rec_pipeline.storage.artifact import Artifact
+from rec_pipeline.tables.stored import DENSE, read_embeddings
+from rec_pipeline.tasks.retrieval.model import RetrievalModel
+from rec_pipeline.tasks.retrieval.packing import Packing
+
+_CHUNK_SLOTS = {"cpu": 4096, "cuda": 262_144}
+
+
+class Retriever:
+    """An encoder, and the `size` items that it can recommend, numbered from 0.
+
+    `vectors` gives the vectors of such numbers. `rank` calls it equally often whatever it is given, so it
+    may be a collective over sharded tables.
+    """
+
+    def __init__(
+        self,
+        settings: ModelSettings,
+        weights: Mapping[str, Tensor],
+        vectors: Callable[[Tensor], Tensor],
+        size: int,
+        device: torch.device,
+    ) -> None:
+        with torch.random.fork_rng(devices=[]):  # The first weights are drawn only to be replaced.
+            model = RetrievalModel(settings)
+        model.load_state_dict(weights)
+        self._encoder = model.encoder.to(device).eval()
+        self._length = settings.length
+        self._vectors = vectors
+        self._size = size
+        self._device = device
+
+    @torch.no_grad()
+    def rank(
+        self, histories: Sequences, *, filter_seen: bool, k: int = 0, targets: np.ndarray | None = None
+    ) -> Ranking:
+        """The best `k` items after each history, and the rank of its target.
+
+        An item that the model does not know is -1. It is skipped in a history, and missed as a target.
+        A history without a known item gets an empty list.
+        """
+        histories = histories.where(histories.items >= 0)
+        usable = np.flatnonzero(histories.lengths)
+        histories = histories.take(usable) if len(usable) < (users := len(histories)) else histories
+        ranking = rank_catalogue(
+            self._queries(histories.last(self._length)),
+            self._vectors,
+            self._size,
+            barred=histories if filter_seen else None,
+            k=k,
+            targets=None if targets is None else targets[usable],
+        )
+        return ranking.spread(usable, users)
+
+    def _queries(self, histories: Sequences) -> Tensor:
+        ids, numbers = np.unique(histories.items, return_inverse=True)
+        items = self._vectors(self._tensor(ids))
+        queries = items.new_empty(len(histories), items.shape[1])
+        if not len(histories):
+            return queries
+        packing = Packing(histories.lengths, self._length)
+        inputs = packing.arrange(numbers, padding=0)
+        size = max(_CHUNK_SLOTS[self._device.type] // packing.width, 1)
+        chunk_of, slot_in_chunk = np.divmod(packing.lasts, size * packing.width)
+        for chunk, start in enumerate(range(0, packing.rows, size)):
+            rows, users = slice(start, start + size), np.flatnonzero(chunk_of == chunk)
+            queries[self._tensor(users)] = self._encoder(
+                items.index_select(0, self._tensor(inputs[rows].ravel())),
+                packing.packed(rows).to(self._device),
+                only=self._tensor(slot_in_chunk[users]),
+            )
+        return queries
+
+    def _tensor(self, numbers: np.ndarray) -> Tensor:
+        return torch.tensor(numbers, dtype=torch.int64, device=self._device)
+
+
+def load_retriever(
+    weights: Artifact, embeddings: Artifact, device: torch.device
+) -> tuple[Retriever, pa.Array]:
+    """From a checkpoint and its item embeddings, or a bundle as both. Also gives the ids of its items."""
+    ids, stored = read_embeddings(embeddings)
+    vectors = torch.from_numpy(stored).to(device)
+    settings = ModelSettings.model_validate(weights.settings["model"])
+    return Retriever(
+        settings, load(weights.read(DENSE)), partial(vectors.index_select, 0), len(ids), device
+    ), ids
+
+
+def renumber(histories: Sequences, numbers: np.ndarray) -> Sequences:
+    """The same events, with `numbers[item]` for each item."""
+    return replace(histories, items=numbers[histories.items])

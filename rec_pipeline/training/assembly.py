@@ -1,0 +1,63 @@
+"""Putting one rank's model, tables and strategy together from the settings."""
+
+import logging
+from functools import partial
+from threading import Event
+
+import torch
+from lightning_fabric import Fabric
+from torch.utils.checkpoint import checkpoint
+
+from rec_pipeline.config.project import Project
+from rec_pipeline.errors import InputError
+from rec_pipeline.tables.base import Tables
+from rec_pipeline.tables.local import LocalTables
+from rec_pipeline.training.rates import Groups
+from rec_pipeline.training.stepping import Stepper
+from rec_pipeline.training.strategies.base import Strategy
+from rec_pipeline.training.strategies.replicated import Replicated
+from rec_pipeline.training.task import Task
+
+log = logging.getLogger(__name__)
+
+
+def assemble(task: Task, project: Project, fabric: Fabric, stop: Event) -> Stepper:
+    train, compute = project.train, project.compute
+    torch.manual_seed(train.seed)
+    model = task.model().to(fabric.device)
+    groups = Groups(train, model, [table.name for table in task.tables])
+    for block in task.blocks(model):
+        forward = torch.compile(block.forward, dynamic=True) if compute.compile else block.forward
+        if compute.activation_checkpointing:
+            forward = partial(checkpoint, forward, use_reentrant=False)
+        block.forward = forward  # type: ignore[method-assign]
+
+    tables = _make_tables(task, project, fabric)
+    tables.initialize(train.seed)
+
+    strategy: Strategy
+    if compute.strategy == "deepspeed":
+        from rec_pipeline.training.strategies.zero import Zero
+
+        strategy = Zero(fabric, model, groups.dense(), train, compute.deepspeed)
+    else:
+        strategy = Replicated(fabric, model, groups.dense(), train)
+    return Stepper(fabric, strategy, tables, groups.table_rates(), train, stop)
+
+
+def _make_tables(task: Task, project: Project, fabric: Fabric) -> Tables:
+    compute, optimizer = project.compute, project.train.table_optimizer.kind
+    required = compute.tables == "sharded" or compute.strategy == "torchrec"
+    if required or (compute.tables == compute.strategy == "auto" and fabric.world_size > 1):
+        try:
+            from rec_pipeline.tables.sharded import ShardedTables
+        except (ImportError, OSError, RuntimeError, AttributeError) as error:  # As fbgemm fails to load.
+            problem = f"TorchRec does not load ({str(error).partition(chr(10))[0]})"
+            if required:
+                raise InputError(
+                    f"compute.tables is sharded, but {problem}. `rec-pipeline doctor` names the fix."
+                ) from None
+            log.warning("%s, so the tables are local. `rec-pipeline doctor` names the fix.", problem)
+        else:
+            return ShardedTables(task.tables, fabric.device, optimizer, compute.sharding)
+    return LocalTables(task.tables, fabric.device, optimizer)

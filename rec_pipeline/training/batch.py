@@ -1,0 +1,57 @@
+"""What a task hands to the loop for one optimizer step."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from rec_pipeline.tables.base import Sent
+
+
+@dataclass
+class Batch:
+    """Tensors that move together, as TorchRec's `Pipelineable` asks. Fields may nest in lists and dicts."""
+
+    def to(self, device: torch.device, non_blocking: bool = False) -> Self:
+        return _apply(self, lambda tensor: tensor.to(device, non_blocking=non_blocking))
+
+    def pin_memory(self) -> Self:
+        return _apply(self, Tensor.pin_memory)
+
+    def record_stream(self, stream: torch.Stream) -> None:
+        _apply(self, lambda tensor: tensor.record_stream(stream) if tensor.is_cuda else None)
+
+
+@dataclass
+class Step(Batch):
+    """One rank's share of a global batch."""
+
+    lookups: dict[str, Tensor]
+    """By table: the distinct ids that the parts use."""
+    parts: list[Batch]
+    """One for each accumulated pass. Every rank has the same number, though some may hold no target."""
+    targets: int
+    """In the whole global batch."""
+    sent: Sent | None = None
+    """Set if the ids went ahead to the ranks that own their rows."""
+
+    def record_stream(self, stream: torch.Stream) -> None:
+        super().record_stream(stream)
+        if stream.device.type == "cuda":
+            for context, ids in (self.sent or {}).values():
+                context.record_stream(stream)
+                ids.record_stream(stream)
+
+
+def _apply(value: Any, change: Callable[[Tensor], Any]) -> Any:
+    if isinstance(value, Tensor):
+        return change(value)
+    if isinstance(value, Batch):
+        return type(value)(**_apply(vars(value), change))
+    if isinstance(value, dict):
+        return {key: _apply(member, change) for key, member in value.items()}
+    if isinstance(value, list):
+        return [_apply(member, change) for member in value]
+    return value

@@ -1,0 +1,62 @@
+"""All that the loop counts and remembers besides tensors.
+
+The step is also the position in the data and in the schedule, and it seeds each rank's random stream.
+"""
+
+from statistics import median
+
+from pydantic import BaseModel
+
+from rec_pipeline.config.train import EarlyStopping
+
+
+class Epoch(BaseModel):
+    """Sums over the steps of one epoch, which may be unfinished."""
+
+    steps: int = 0
+    targets: int = 0
+    loss_sum: float = 0.0
+    seconds: float = 0.0
+    """With data loading; without validation and saving."""
+
+    @property
+    def loss(self) -> float:
+        return self.loss_sum / self.targets
+
+
+class Validation(BaseModel):
+    step: int
+    metrics: dict[str, float]
+
+
+class History(BaseModel):
+    step: int = 0
+    """Optimizer steps done."""
+    epochs: list[Epoch] = []
+    validations: list[Validation] = []
+
+    def best(self, metric: str) -> Validation:
+        """The earliest of the best."""
+        return max(self.validations, key=lambda validation: validation.metrics[metric])
+
+    def out_of_patience(self, settings: EarlyStopping, steps_per_epoch: int) -> bool:
+        if (
+            settings.patience is None
+            or not self.validations
+            or self.step < settings.min_epochs * steps_per_epoch
+        ):
+            return False
+        if self.validations[-1].step != self.step:
+            return False
+        best = self.best(settings.metric)
+        return sum(validation.step > best.step for validation in self.validations) >= settings.patience
+
+    def pace(self, steps_per_epoch: int) -> dict[str, float]:
+        """Medians over the whole epochs. Where there is none, the part of one is scaled up."""
+        epochs = [epoch for epoch in self.epochs if epoch.steps == steps_per_epoch] or self.epochs
+        scale = steps_per_epoch / epochs[0].steps
+        return {
+            "epochs": len(self.epochs),
+            "targets_per_epoch": round(median(epoch.targets for epoch in epochs) * scale),
+            "seconds_per_epoch": round(median(epoch.seconds for epoch in epochs) * scale, 4),
+        }

@@ -1,0 +1,1 @@
+"""Saving unfinished training, and taking it up again."""

@@ -1,0 +1,109 @@
+"""One optimizer step."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from threading import Event
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+import torch
+from lightning_fabric import Fabric
+from torch import Tensor
+
+from rec_pipeline.config.train import TrainSettings
+from rec_pipeline.errors import PipelineError
+from rec_pipeline.tables.base import Lookup, Tables
+from rec_pipeline.training.batch import Step
+from rec_pipeline.training.strategies.base import Strategy
+
+
+@dataclass
+class Outcome:
+    """The same on every rank, but for `outputs` and the times."""
+
+    loss_sum: float = 0.0
+    gradient_norm: float = 0.0
+    told_to_stop: bool = False
+    outputs: Any = None
+    """Of this rank's last pass."""
+    seconds: dict[str, float] = field(default_factory=dict)
+    """By phase: `forward`, `backward` and `update`."""
+
+
+@dataclass(frozen=True)
+class Stepper:
+    fabric: Fabric
+    strategy: Strategy
+    tables: Tables
+    table_rates: Mapping[str, float]
+    settings: TrainSettings
+    stop: Event
+    """Set on any rank, it shows in the same step's outcome on all of them."""
+
+    def take(self, step: Step, number: int, rate_factor: float) -> Outcome:
+        """The loss is the sum over all ranks and passes divided by their targets, however they are cut."""
+        outcome, clock = Outcome(), _Clock()
+        self._seed(number)
+        rates = {table: rate * rate_factor for table, rate in self.table_rates.items()}
+        lookup = self.tables.lookup(step.lookups, rates, step.sent)
+        for part in step.parts:
+            with self.strategy.one_pass(last=part is step.parts[-1]):
+                loss, outcome.outputs = self.strategy.forward(part, lookup)
+                self._agree(loss, outcome)
+                _require_finite("loss", outcome.loss_sum, number)
+                clock.charge("forward")
+                # The strategy averages over the ranks, where a sum is wanted.
+                self.strategy.backward(loss * (self.fabric.world_size / step.targets))
+            clock.charge("backward")
+        outcome.gradient_norm = self.strategy.update(rate_factor)
+        _require_finite("gradient", outcome.gradient_norm, number)
+        self._update_tables(lookup)
+        clock.charge("update")
+        outcome.seconds = clock.seconds
+        return outcome
+
+    def _seed(self, number: int) -> None:
+        """Each rank's random stream starts anew from the step's number, which makes that its whole state."""
+        key = np.random.SeedSequence([self.settings.seed, number, self.fabric.global_rank])
+        seed = int(key.generate_state(1, np.uint64)[0])
+        torch.default_generator.manual_seed(seed)
+        if self.fabric.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
+
+    def _agree(self, loss: Tensor, outcome: Outcome) -> None:
+        shared = torch.stack([loss.detach(), loss.new_tensor(self.stop.is_set())])
+        if self.fabric.world_size > 1:
+            torch.distributed.all_reduce(shared)
+        loss_sum, stops = shared.tolist()
+        outcome.loss_sum += loss_sum
+        outcome.told_to_stop = stops > 0
+
+    def _update_tables(self, lookup: Lookup) -> None:
+        limit = self.settings.table_optimizer.clip_value
+        for rows in lookup.rows.values():
+            assert rows.grad is not None
+            rows.grad /= self.fabric.world_size
+            if limit:
+                rows.grad.clamp_(-limit, limit)
+        self.tables.update(lookup)
+
+
+class _Clock:
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = {}
+        self._since = perf_counter()
+
+    def charge(self, phase: str) -> None:
+        now = perf_counter()
+        self.seconds[phase] = self.seconds.get(phase, 0.0) + now - self._since
+        self._since = now
+
+
+def _require_finite(what: str, value: float, number: int) -> None:
+    if not math.isfinite(value):
+        raise PipelineError(
+            f"The {what} is {value} at step {number}, so training stops before it is applied to the tables. "
+            "Lower train.optimizer.rate or train.table_optimizer.rate, or set train.clip_norm."
+        )

@@ -1,0 +1,1 @@
+"""How the ranks share the dense part of a model. A strategy is applied to it from outside."""

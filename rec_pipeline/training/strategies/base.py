@@ -1,0 +1,36 @@
+"""What the loop asks of a strategy."""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
+
+from torch import Tensor
+
+from rec_pipeline.tables.base import Lookup, Pieces
+from rec_pipeline.training.batch import Batch
+
+ADAM_MOMENTS = ("exp_avg", "exp_avg_sq")
+
+
+class Strategy(Protocol):
+    """All ranks call each method together."""
+
+    def one_pass(self, last: bool) -> AbstractContextManager[object]:
+        """Surrounds a forward and a backward pass. A step makes several if it accumulates."""
+
+    def forward(self, batch: Batch, lookup: Lookup) -> tuple[Tensor, Any]: ...
+
+    def backward(self, loss: Tensor) -> None:
+        """Gradients add up over a step's passes, and are averaged over the ranks."""
+
+    def update(self, rate_factor: float) -> float:
+        """Clips and applies the gradients, and returns the norm that they had."""
+
+    def weights(self) -> dict[str, Tensor]:
+        """The whole dense model in fp32, as a `state_dict`."""
+
+    def state(self) -> dict[str, Pieces]:
+        """`weights/NAME` and `MOMENT/NAME` for each parameter: the same keys under every strategy."""
+
+    def restore(self, state: Mapping[str, Pieces], steps: int) -> None:
+        """Takes back what `state` gave, once it has been filled with that of so many steps."""

@@ -1,0 +1,35 @@
+"""What the loop asks of a task. It never asks for a model's name."""
+
+from collections.abc import Generator, Mapping
+from typing import Any, Protocol
+
+from torch import Tensor, nn
+
+from rec_pipeline.tables.base import Tables, TableSpec
+from rec_pipeline.training.batch import Step
+
+
+class Task(Protocol):
+    """One rank's view of a model and its data."""
+
+    tables: list[TableSpec]
+    steps_per_epoch: int
+
+    def model(self) -> nn.Module:
+        """The dense part and the loss, for a single device.
+
+        It is called with one of a step's parts and the step's `Lookup`, and returns the sum of the
+        part's losses and its outputs.
+        """
+
+    def blocks(self, model: nn.Module) -> list[nn.Module]:
+        """The model's repeated layers, which can be compiled and recomputed one by one."""
+
+    def steps(self, start: int) -> Generator[Step, None, None]:
+        """The steps that follow the first `start`. Each depends only on the settings and its number."""
+
+    def diagnose(self, outputs: Any) -> dict[str, float]:
+        """Figures that show whether the model learns. Raises `PipelineError` if it has collapsed."""
+
+    def validate(self, weights: Mapping[str, Tensor], tables: Tables) -> dict[str, float]:
+        """Metrics over all ranks, of which higher is better. All ranks call this together."""

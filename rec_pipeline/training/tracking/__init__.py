@@ -1,0 +1,1 @@
+"""Figures about a training run, for TensorBoard, W&B and MLflow."""

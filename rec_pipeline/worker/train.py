@@ -1,0 +1,65 @@
+"""A rank of the `checkpoint` step."""
+
+import logging
+from contextlib import closing
+from dataclasses import asdict
+from threading import Event
+
+import torch
+
+from rec_pipeline.steps.job import Answer, Job
+from rec_pipeline.storage import files
+from rec_pipeline.storage.draft import Draft
+from rec_pipeline.tables.local import LocalTables
+from rec_pipeline.tasks.retrieval.task import RetrievalTask
+from rec_pipeline.training.assembly import assemble
+from rec_pipeline.training.history import History
+from rec_pipeline.training.loop import Loop
+from rec_pipeline.training.memory import peak_memory
+from rec_pipeline.training.ranks import gather, join_ranks
+from rec_pipeline.training.snapshots.keeper import Keeper
+from rec_pipeline.training.snapshots.shelf import Shelf
+from rec_pipeline.training.tracking.loggers import open_loggers
+from rec_pipeline.training.tracking.tracker import Tracker
+from rec_pipeline.worker.rank import Rank
+
+log = logging.getLogger(__name__)
+
+
+def run(job: Job, rank: Rank) -> Answer:
+    project, version = job.project, job.recipe.version
+    torch.set_flush_denormal(True)  # A softmax makes many, and each costs a CPU a hundred cycles.
+    fabric = join_ranks(
+        rank.placement.device, job.recipe.settings["train"]["precision"], project.compute.timeout
+    )
+    task = RetrievalTask(project, job.input("dataset"), fabric)
+    stepper = assemble(task, project, fabric, stop=Event())
+    tracking = project.tracking if rank.number == 0 else project.tracking.model_copy(update={"loggers": ()})
+    with (
+        rank.watchdog.patient(stepper.stop),
+        closing(Shelf(job.work, rank.number, fabric.world_size, project.train.keep_checkpoints)) as shelf,
+    ):
+        keeper = Keeper(fabric, stepper.strategy, stepper.tables, shelf, rank.scratch)
+        history = keeper.resume() or History()
+        if resumed_from := history.step or None:
+            log.info("Going on from the snapshot after step %d.", resumed_from)
+        with open_loggers(
+            tracking, version, files.join(project.store, "logs", version), rank.scratch
+        ) as loggers:
+            Loop(task, project.train, stepper, keeper, Tracker(project, loggers, fabric.device)).run(history)
+        keeper.flush()
+    draft = Draft(job.draft)
+    keeper.publish_best(draft)
+    facts = {
+        "steps": history.step,
+        "resumed_from_step": resumed_from,
+        "best": history.best(project.train.early_stopping.metric),
+        "train": history.pace(task.steps_per_epoch),
+        "history": history,
+        "tables": "local" if isinstance(stepper.tables, LocalTables) else "sharded",
+        "plan": [asdict(shard) for shard in stepper.tables.plan()],
+        "placement": asdict(rank.placement),
+        "peak_memory_bytes": gather(peak_memory(fabric.device)),
+    }
+    fabric.barrier()
+    return Answer(files=draft.checksums, facts=facts)

@@ -1,0 +1,52 @@
+"""Starting ranks from an asset, through Dagster Pipes and `torchrun`."""
+
+import logging
+from functools import partial
+
+import dagster as dg
+
+from rec_pipeline import progress
+from rec_pipeline.steps.job import Answer, Job, Launch
+from rec_pipeline.steps.torchrun import run_ranks
+
+log = logging.getLogger("rec_pipeline")
+
+
+class LauncherResource(dg.ConfigurableResource):
+    """Runs the ranks on this machine, outside Dagster's process and in a process group of their own."""
+
+    def for_asset(self, context: dg.AssetExecutionContext) -> Launch:
+        return partial(self._launch, context)
+
+    def _launch(self, context: dg.AssetExecutionContext, job: Job) -> list[Answer]:
+        context.log.info(f"Starting {job.placement.ranks} rank(s) on {job.placement.device}.")
+        relay = _Relay()
+        failure = None
+        with dg.open_pipes_session(
+            context,
+            context_injector=dg.PipesEnvContextInjector(),
+            message_reader=dg.PipesTempFileMessageReader(),
+        ) as session:
+            try:
+                answers = run_ranks(job, session.get_bootstrap_env_vars(), partial(relay.catch_up, session))
+            except Exception as error:  # Raised below, once Pipes has read the ranks' last messages.
+                failure = error
+        relay.catch_up(session)
+        if failure:
+            raise failure
+        return answers
+
+
+class _Relay:
+    """Repeats the ranks' progress and warnings in this process, where the terminal and the asset listen."""
+
+    def __init__(self) -> None:
+        self._done = 0
+
+    def catch_up(self, session: dg.PipesSession) -> None:
+        for message in session.get_custom_messages()[self._done :]:
+            self._done += 1
+            if "progress" in message:
+                progress.report(**message["progress"])
+            else:
+                log.warning(message["warning"])

@@ -1,0 +1,38 @@
+"""The store as a Dagster resource, and the passing of its artifacts from asset to asset."""
+
+import dagster as dg
+
+from rec_pipeline.errors import PipelineError
+from rec_pipeline.storage.artifact import Artifact
+from rec_pipeline.storage.store import Store
+from resources.project import ProjectResource
+
+_RECENT_MATERIALIZATIONS = 50
+
+
+class StoreResource(dg.ConfigurableResource):
+    project: dg.ResourceDependency[ProjectResource]
+
+    def open(self) -> Store:
+        return Store(self.project.load().store)
+
+
+class ArtifactReferences(dg.ConfigurableIOManager):
+    """An asset's value is a reference. The artifact is in the store already, and its URI in the metadata."""
+
+    def handle_output(self, context: dg.OutputContext, artifact: Artifact) -> None:
+        context.add_output_metadata({"uri": dg.MetadataValue.path(artifact.uri)})
+
+    def load_input(self, context: dg.InputContext) -> Artifact:
+        """What this run materialized, or else the latest: another run can be at work on the same date."""
+        name = context.asset_key.to_user_string()
+        partitions = [context.asset_partition_key] if context.has_asset_partitions else None
+        wanted = dg.AssetRecordsFilter(asset_key=context.asset_key, asset_partitions=partitions)
+        records = context.instance.fetch_materializations(wanted, _RECENT_MATERIALIZATIONS).records
+        ours = [record for record in records if record.run_id == context.step_context.run_id]
+        if not records or not (materialization := (ours or records)[0].asset_materialization):
+            raise dg.Failure(f"Materialize {name}{f' for {partitions[0]}' if partitions else ''} first.")
+        try:
+            return Artifact.open(str(materialization.metadata["uri"].value))
+        except PipelineError as error:
+            raise dg.Failure(f"{error} Materialize {name} again.") from error
