@@ -3,7 +3,7 @@
     python benchmarks/dataset_scale.py FOLDER [--millions 5 50] [--memory-limit 2GiB]
 
 The logs are written to FOLDER once; the stores beside them are built anew and left there. Fifty million
-events need about 8 GB of disk. Each measurement has a process of its own, so each peak is its own.
+events need about 5 GB of disk. Each measurement has a process of its own, so each peak is its own.
 """
 
 import argparse
@@ -16,6 +16,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from synthetic_log import LAST_DAY, write_log
 
 from rec_pipeline.config.data import DataSettings
@@ -50,16 +51,16 @@ def measure_build(data: DataSettings, store: Store) -> dict[str, Any]:
 
 
 def measure_stream(store: Store) -> dict[str, Any]:
-    """One epoch with nothing else to do, so the time includes all reading and shuffling."""
+    """One epoch with nothing else to do, so a batch's mean time includes all reading and shuffling."""
     from rec_pipeline.data.stream import BatchStream, Position  # Keeps torch out of the other measurement.
 
     before = peak_megabytes()
     shards = Shards(store.all("dataset")[-1], "train")
     stream = BatchStream(shards, BATCH_SIZE, 0, lambda rows, _: rows, Position(), epochs=1)
-    start = time.perf_counter()
-    batches = sum(1 for _ in stream)
+    waits = np.diff([time.perf_counter(), *(time.perf_counter() for _ in stream)]) * 1000
     return {
-        "stream_ms_per_batch": round((time.perf_counter() - start) / batches * 1000, 3),
+        "batch_median_ms": round(np.median(waits), 3),
+        "batch_mean_ms": round(waits.mean(), 3),
         "stream_added_mb": peak_megabytes() - before,
     }
 

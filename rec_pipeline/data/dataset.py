@@ -27,7 +27,7 @@ from rec_pipeline.storage.artifact import Artifact, Recipe, fingerprint
 from rec_pipeline.storage.draft import Draft
 from rec_pipeline.storage.store import Store
 
-CODE_VERSION = 1
+_CODE_VERSION = 1
 
 _CONTENT_SETTINGS = {"lookback_days", "min_user_events", "min_item_events", "drop_duplicates", "recent_days"}
 
@@ -45,7 +45,7 @@ def build_dataset(store: Store, events: Events, as_of: date, data: DataSettings,
     excluded = sorted(set(read_ids(data.exclude_users))) if data.exclude_users else []
     recipe = Recipe(
         kind="dataset",
-        code_version=CODE_VERSION,
+        code_version=_CODE_VERSION,
         inputs={"events": events.digest(as_of), "excluded_users": fingerprint(excluded)},
         settings={
             "data": data.model_dump(mode="json", include=_CONTENT_SETTINGS),
@@ -152,4 +152,4 @@ def _report(percent: float, note: str) -> None:
 
 def _write_table(draft: Draft, name: str, table: pa.Table) -> None:
     with draft.writing(name) as path:
-        pq.write_table(table, path, compression="zstd", use_dictionary=False)
+        pq.write_table(table, path, compression="zstd", use_dictionary=False, store_schema=False)

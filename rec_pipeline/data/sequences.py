@@ -30,12 +30,9 @@ class Sequences:
     def from_arrow(cls, table: pa.Table) -> "Sequences":
         """Reads the columns `user`, `items` and `times` of a shard."""
         items, times = table["items"].combine_chunks(), table["times"].combine_chunks()
-        return cls(
-            table["user"].to_numpy(),
-            _offsets(items.value_lengths().to_numpy()),
-            items.flatten().to_numpy(),
-            times.flatten().to_numpy(),
-        )
+        columns = (table["user"].combine_chunks(), items.value_lengths(), items.flatten(), times.flatten())
+        users, lengths, *events = map(np.from_dlpack, columns)  # Arrow's to_numpy would import pandas.
+        return cls(users, _offsets(lengths), *events)
 
     @classmethod
     def concatenate(cls, parts: Sequence["Sequences"]) -> "Sequences":

@@ -66,7 +66,9 @@ def test_the_bytes_do_not_depend_on_threads_memory_or_chunks(tmp_path, monkeypat
     monkeypatch.setattr(shard_writer, "GROUP_EVENTS", 2000)
     log = random_log(events=150_000, users=5000, items=3000)  # Enough for DuckDB to share among threads.
     logs = [log[:130_000], log[130_000:]]
+    monkeypatch.setattr(encoding, "_threads", lambda *_: 7)
     roomy = build(tmp_path / "roomy", logs, TimeSplit(), drop_duplicates=True)
+    monkeypatch.setattr(encoding, "_threads", lambda *_: 1)
     monkeypatch.setattr(encoding, "_CHUNK_EVENTS", 4999)
     tight = build(tmp_path / "tight", logs, TimeSplit(), drop_duplicates=True, memory_limit="256MiB")
     assert len(roomy.names("train/")) > 1

@@ -18,7 +18,6 @@ from rec_pipeline.storage import files
 _CHUNK_EVENTS = 1 << 19
 _DOWNLOADS = 8
 _BYTES_PER_THREAD = 256 * 1024**2
-"""DuckDB cannot spill what each thread has in hand, so a small memory limit allows only a few."""
 
 
 class Encoder:
@@ -42,7 +41,8 @@ class Encoder:
     def ids(self, side: Literal["user", "item"]) -> pa.Array:
         """The ids of an indexed side, in the order of their indices."""
         query = f"SELECT {side}_id FROM {side}s ORDER BY {side}_index"
-        return self._database.sql(query).to_arrow_table().column(0).combine_chunks()
+        ids = self._database.sql(query).to_arrow_table().column(0)
+        return ids.cast(pa.large_string()).combine_chunks()  # Chunk borders would show in a file's bytes.
 
     def extent(self) -> tuple[int, int]:
         """The number of events and the time of the last."""
@@ -81,14 +81,20 @@ def open_encoder(
     with ExitStack() as stack:
         paths = list(prefetched(lambda uri: stack.enter_context(files.local_copy(uri)), parts, _DOWNLOADS))
         database = stack.enter_context(duckdb.connect(config=settings))
-        [(threads,)] = database.execute("SELECT current_setting('threads')").fetchall()
-        database.execute(f"SET threads = {max(1, min(threads, memory_limit // _BYTES_PER_THREAD))}")
+        [(cores,)] = database.execute("SELECT current_setting('threads')").fetchall()
+        database.execute(f"SET threads = {_threads(cores, memory_limit)}")
         database.execute("SET enable_progress_bar = false")
         try:
             _declare_events(database, paths, end, excluded)
             yield Encoder(database)
         except duckdb.Error as error:
             raise _explain(error) from None
+
+
+def _threads(cores: int, memory_limit: int) -> int:
+    # What each thread has in hand cannot spill, so little memory allows only a few. But a single thread
+    # runs out of memory on a grouping that two get through.
+    return max(2, min(cores, memory_limit // _BYTES_PER_THREAD))
 
 
 def _explain(error: Exception) -> PipelineError:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from rec_pipeline.data.building.shard_writer import ShardWriter
 from rec_pipeline.data.building.splitting import HELD_OUT, Splitter
@@ -24,12 +25,15 @@ def write_parts(
     for part in HELD_OUT:
         group_rows = min(_MOST_HELD_OUT_ROWS, -(-len(splitter.users[part]) // _FEWEST_HELD_OUT_GROUPS))
         writers[part] = ShardWriter(draft, part, scratch, group_rows)
-    for number, rows in enumerate(spool):
+
+    def tables_of(rows: Sequences) -> dict[str, pa.Table]:
         division = splitter.divide(rows)
-        writers["histories"].add(rows.to_arrow())
-        writers["train"].add(division.training().to_arrow())
-        for part in HELD_OUT:
-            writers[part].add(splitter.held_out(division, part))
+        held_out = {part: splitter.held_out(division, part) for part in HELD_OUT}
+        return {"histories": rows.to_arrow(), "train": division.training().to_arrow(), **held_out}
+
+    for number, tables in enumerate(spool.map(tables_of)):
+        for part, table in tables.items():
+            writers[part].add(table)
         on_progress((number + 1) / len(spool))
     facts = {}
     facts["users"], facts["events"] = writers["histories"].finish()
@@ -61,8 +65,8 @@ def _popularity(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each item's count in the selected events, and in the `recent_days` that end with the last of them."""
     total, recent = np.zeros((2, spool.item_rows), dtype=np.int64)
-    last = max(int(rows.times.max()) for rows in map(select, spool) if len(rows.times))
-    for rows in map(select, spool):
+    last = max(int(rows.times.max()) for rows in spool.map(select) if len(rows.times))
+    for rows in spool.map(select):
         np.add.at(total, rows.items, 1)
         np.add.at(recent, rows.items[rows.times >= (last // DAY + 1 - recent_days) * DAY], 1)
     return total, recent

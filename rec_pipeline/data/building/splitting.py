@@ -53,8 +53,8 @@ class Splitter:
         self._windows = windows
         self.train_events = np.zeros(spool.item_rows, dtype=np.int64)
         """For each item. The model knows those that have any."""
-        for rows in spool:
-            np.add.at(self.train_events, self.divide(rows).training().items, 1)
+        for items in spool.map(lambda rows: self.divide(rows).training().items):
+            np.add.at(self.train_events, items, 1)
         self._known = self.train_events > 0
         if not self._known.any():
             raise self._too_few(
@@ -80,14 +80,13 @@ class Splitter:
 
     def _sample_users(self, spool: Spool) -> dict[str, np.ndarray]:
         found: dict[str, list[np.ndarray]] = {part: [] for part in HELD_OUT}
-        for division in map(self.divide, spool):
+        for division in spool.map(self.divide):
             for part in HELD_OUT:
                 start, stop = division.candidates(part, self._known)
                 found[part].append(division.rows.users[start < stop])
         sample = {}
-        for part, most in zip(
-            HELD_OUT, (self._split.max_validation_users, self._split.max_test_users), strict=True
-        ):
+        limits = {"validation": self._split.max_validation_users, "test": self._split.max_test_users}
+        for part, most in limits.items():
             users = np.concatenate(found[part])
             if not len(users):
                 raise self._too_few(

@@ -2,14 +2,18 @@
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
+from rec_pipeline.data.prefetch import prefetched
 from rec_pipeline.data.sequences import Sequences
+
+Value = TypeVar("Value")
 
 
 class Spool:
-    """Chunks of whole users, of which one at a time is in memory. No chunk and no row is empty."""
+    """Chunks of whole users, of which only a few at a time are in memory. No chunk and no row is empty."""
 
     def __init__(self, folder: Path, item_rows: int) -> None:
         self.item_rows = item_rows
@@ -22,6 +26,10 @@ class Spool:
 
     def __iter__(self) -> Iterator[Sequences]:
         return map(self._read, range(self._chunks))
+
+    def map(self, function: Callable[[Sequences], Value]) -> Iterator[Value]:
+        """The function of each chunk, in order. Threads work on the next chunks meanwhile."""
+        return prefetched(lambda number: function(self._read(number)), range(self._chunks), ahead=2)
 
     def append(self, rows: Sequences) -> None:
         if not len(rows.items):

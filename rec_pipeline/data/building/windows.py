@@ -7,7 +7,7 @@ import numpy as np
 
 from rec_pipeline.config.split import TimeSplit
 from rec_pipeline.data.building.spool import Spool
-from rec_pipeline.data.sequences import DAY
+from rec_pipeline.data.sequences import DAY, Sequences
 from rec_pipeline.errors import InputError
 
 EPOCH = date(1970, 1, 1)
@@ -102,15 +102,19 @@ class _Calendar:
 
     def _users_by_start(self, days: int, gap: int) -> np.ndarray:
         """How many users have a target in `start:days`, for each start. Days count from `first_day`."""
-        changes = np.zeros(days + 1, dtype=np.int64)
-        for rows in self._spool:
+
+        def possible_starts(rows: Sequences) -> tuple[np.ndarray, np.ndarray]:
             # If any event of a user can be a target, the last one can: it has the longest history.
             lengths = rows.count(rows.times < (self.first_day + days) * DAY)
-            starts = rows.offsets[:-1][lengths >= 2]
-            lasts = starts + lengths[lengths >= 2] - 1
-            histories = np.column_stack([starts, lasts]).ravel()
+            firsts = rows.offsets[:-1][lengths >= 2]
+            lasts = firsts + lengths[lengths >= 2] - 1
+            histories = np.column_stack([firsts, lasts]).ravel()
             earliest = np.minimum.reduceat(self._learned[rows.items], histories)[::2] + 1 + gap
             latest = rows.times[lasts] // DAY - self.first_day
-            np.add.at(changes, earliest[earliest <= latest], 1)
-            np.add.at(changes, latest[earliest <= latest] + 1, -1)
+            return earliest[earliest <= latest], latest[earliest <= latest]
+
+        changes = np.zeros(days + 1, dtype=np.int64)
+        for earliest, latest in self._spool.map(possible_starts):
+            np.add.at(changes, earliest, 1)
+            np.add.at(changes, latest + 1, -1)
         return changes.cumsum()[:days]
