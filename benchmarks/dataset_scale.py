@@ -45,6 +45,7 @@ def measure_build(data: DataSettings, store: Store) -> dict[str, Any]:
         **{name: dataset.facts[name] for name in ("events", "users", "items")},
         "ingest_seconds": round(ingested - start, 1),
         "seconds": round(seconds, 1),
+        "cpu_seconds": round(time.process_time(), 1),
         "events_per_second": round(dataset.facts["events"] / seconds),
         "peak_mb": peak_megabytes(),
     }

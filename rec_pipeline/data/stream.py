@@ -4,8 +4,12 @@ An epoch shuffles the row groups, takes them a window at a time and shuffles the
 The index gives every group's size, so the window that holds a position is found without reading.
 """
 
+import os
+import threading
+import time
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -130,6 +134,22 @@ def _unchanged(value: object) -> object:
     return value
 
 
+def _start_worker(parent: int, _number: int) -> None:
+    """Leaves the rank's process group: a rank that is told to stop needs batches until it has saved.
+
+    Nothing that signals the group reaches the worker then, so it ends by itself when the rank is gone.
+    The DataLoader's own watch is not enough, as it waits for ever to hand over a large batch.
+    """
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    os.setpgid(0, 0)
+    threading.Thread(target=watch, daemon=True).start()
+
+
 def load(
     stream: BatchStream[Batch], workers: int = 0, pin_memory: bool = False
 ) -> Generator[tuple[Position, Batch], None, None]:
@@ -139,6 +159,8 @@ def load(
         batch_size=None,
         collate_fn=_unchanged,
         num_workers=workers,
+        worker_init_fn=partial(_start_worker, os.getpid()),
+        multiprocessing_context="fork" if workers else None,
         pin_memory=pin_memory,
         generator=torch.Generator(),  # Or its seed would be drawn from the random stream of training.
     )

@@ -1,4 +1,7 @@
 import multiprocessing
+import os
+import select
+import signal
 import threading
 from pathlib import Path
 
@@ -157,6 +160,28 @@ def test_closing_ends_the_workers(shards):
     assert len(set(multiprocessing.active_children()) - others) == 2
     batches.close()
     assert not set(multiprocessing.active_children()) - others
+
+
+def test_workers_outlast_a_signal_to_the_ranks_group_but_not_the_rank(shards):
+    def rank():
+        os.setpgid(0, 0)
+        signal.signal(signal.SIGTERM, lambda *_: None)
+        batches = load(stream_of(shards, epochs=1000, collate=lambda *_: bytes(1_000_000)), workers=2)
+        next(batches), next(batches)
+        os.killpg(os.getpid(), signal.SIGTERM)
+        for _ in range(20):
+            next(batches)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    # The rank and its workers inherit this pipe, so it ends when the last of them has.
+    ended, held = os.pipe()
+    process = multiprocessing.get_context("fork").Process(target=rank)
+    process.start()
+    os.close(held)
+    assert select.select([ended], [], [], 60)[0]
+    os.close(ended)
+    process.join()
+    assert process.exitcode == -signal.SIGKILL
 
 
 @pytest.mark.parametrize("workers", [0, 2])
