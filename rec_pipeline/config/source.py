@@ -57,9 +57,10 @@ class TableSettings(Settings):
     @field_validator("separator")
     @classmethod
     def _spelled_separator(cls, separator: str | None) -> str | None:
-        if separator and set(separator) & set('"\r\n'):
-            raise ValueError("a separator holds neither quotes nor line breaks")
-        return {"tab": "\t", "\\t": "\t", "space": " ", "comma": ","}.get(separator or "", separator)
+        separator = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ","}.get(separator or "", separator)
+        if separator and set(separator) & set('"\\\r\n\0'):
+            raise ValueError("a separator cannot hold quotes, backslashes, line breaks or NUL")
+        return separator
 
 
 class EventSource(TableSettings):

@@ -25,6 +25,7 @@ class DayHashes:
             return
         times = events["time"].to_numpy()
         hashes = _absorb(_absorb(times.astype(np.uint64), events["user_id"]), events["item_id"])
+        hashes = _mix(hashes)
         days = times // MICROSECONDS_A_DAY
         distance = days - days.min()
         order = np.argsort(distance.astype(np.min_scalar_type(distance.max())), kind="stable")
@@ -49,18 +50,20 @@ def _absorb(hashes: np.ndarray, texts: pa.StringArray) -> np.ndarray:
     offsets = np.frombuffer(offset_buffer, np.int32, len(texts) + 1, 4 * texts.offset)
     padded = data.to_pybytes() + bytes(8)
     words = np.ndarray(len(padded) - 7, "<u8", padded, strides=(1,))
-    starts, lengths = offsets[:-1], np.diff(offsets)
+    starts, lengths = offsets[:-1].astype(np.intp), np.diff(offsets)
     hashes = _mix(hashes ^ (lengths.astype(np.uint64) << np.uint64(54)))
     for done in range(0, lengths.max(), 8):
         rows = slice(None) if done < lengths.min() else np.flatnonzero(lengths > done)
-        word = words[starts[rows] + done] & _LOW_BYTES[np.minimum(lengths[rows] - done, 8)]
+        word = words[done:][starts[rows]]
+        if done + 8 > lengths.min():
+            word &= _LOW_BYTES.take(np.minimum(lengths[rows] - done, 8))
         hashes[rows] = _mix(hashes[rows] ^ word)
     return hashes
 
 
 def _mix(values: np.ndarray) -> np.ndarray:
     """Spreads every bit over the word, in place."""
-    for _ in range(2):
-        values *= np.uint64(_BASE)
-        values ^= values >> np.uint64(32)
+    values ^= values >> np.uint64(32)
+    values *= np.uint64(_BASE)
+    values ^= values >> np.uint64(29)
     return values

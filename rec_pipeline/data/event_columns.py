@@ -21,6 +21,8 @@ from rec_pipeline.data.reading.values import as_numbers, as_text, is_blank
 from rec_pipeline.data.roles import CLOCK, ITEM, RATING, TIMESTAMP, TYPE, USER
 
 _TIME_OF_DAY = r"(?i)^\s*\d\d?:\d\d(:\d\d([.,]\d+)?)? ?([ap]m)?\s*$"
+_DATE_ALONE = r"^[^:]*[-/. ][^:]*[-/. ][^:]*$|^\d{8}$|00:00:00(\.0+)?$"
+_SMALL_NUMBER = r"^\d{1,7}([.,]\d+)?$"
 _POINT_IN_TIME = (
     r"^([3-9]\d{8}|1\d{9}(\d{3}){0,3}|20\d{6}(\d{6})?)([.,]\d+)?$|^\d{1,4}[-/.]\w{1,3}[-/.]\d{1,4}"
 )
@@ -79,7 +81,7 @@ def find_event_columns(table: Table, data: DataSettings) -> EventColumns:
 def _by_position(table: Table, chosen: dict[Role, str | None]) -> dict[Role, str | None]:
     """MovieLens' order, for a file without a header that has its shape: user, item, maybe a rating, time."""
     names = table.own_names
-    if len(names) not in (3, 4) or not _mostly(matches(as_text(table.sample(names[-1])), _POINT_IN_TIME)):
+    if len(names) not in (3, 4) or not _holds(table, names[-1], _POINT_IN_TIME):
         return chosen
     usual = {TIMESTAMP: names[-1]}
     if len(names) == 4 and _mostly(np.abs(as_numbers(table.sample(names[2]))) <= 100):
@@ -133,18 +135,25 @@ def _share_blank(table: Table, name: str) -> float:
 
 def _find_time(table: Table, chosen: dict[Role, str | None]) -> tuple[str, str | None]:
     """The column with the time or the date, and the one with the time of day if that stands apart."""
-    clock = find_column(table, CLOCK, chosen[CLOCK]) if chosen[CLOCK] else None
-    if clock is None:
-        plain = (name for name in CLOCK.candidates(table) if not table.holds_lists(name))
-        clock = next(
-            (name for name in plain if _mostly(matches(as_text(table.sample(name)), _TIME_OF_DAY))), None
-        )
+    if chosen[CLOCK]:
+        clock = find_column(table, CLOCK, chosen[CLOCK])
+    else:
+        clock = next((name for name in CLOCK.candidates(table) if _holds(table, name, _TIME_OF_DAY)), None)
+    setting = f"{table.section}.timestamp_column"
     otherwise = f", or {table.section}.order=file to take the rows in the order of the file"
-    timestamp = require_column(table, TIMESTAMP, chosen[TIMESTAMP], otherwise, taken=clock)
-    if clock and not chosen[CLOCK] and not table.holds_lists(timestamp):
-        # A full time needs no clock, and a column called "time" may as well be a duration.
-        is_date = matches(
-            as_text(table.sample(timestamp)), r"^[^:]*[-/. ][^:]*[-/. ][^:]*$|^\d{8}$|00:00:00(\.0+)?$"
-        )
-        clock = clock if _mostly(is_date) else None
-    return timestamp, clock
+    name = require_column(table, TIMESTAMP, chosen[TIMESTAMP], otherwise, taken=clock)
+    if not chosen[TIMESTAMP]:
+        if name not in table.own_names:
+            table.warn(f"no column was recognized as the time, so the folder's {name} is used ({setting}).")
+        # A column called "time" may as well be a duration.
+        rivals = [other for other in TIMESTAMP.candidates(table) if other not in (name, clock)]
+        if rivals and _holds(table, name, _SMALL_NUMBER) and _holds(table, rivals[0], _POINT_IN_TIME):
+            raise SchemaError(
+                f"In {table.uri}, the timestamp could be {name!r}, which holds small numbers, or "
+                f"{rivals[0]!r}. Set {setting} to one of them."
+            )
+    return name, clock if clock and (chosen[CLOCK] or _holds(table, name, _DATE_ALONE)) else None
+
+
+def _holds(table: Table, name: str, pattern: str) -> bool:
+    return not table.holds_lists(name) and _mostly(matches(as_text(table.sample(name)), pattern))

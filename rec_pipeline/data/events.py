@@ -1,14 +1,12 @@
 """The event log in the store: each source file converted once, and an artifact that lists them."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import date, timedelta
 from functools import cached_property
 from typing import Any
 
-from rec_pipeline import progress
 from rec_pipeline.config.data import DataSettings
-from rec_pipeline.data.conversion import EVENTS_FILE, REJECTS_FILE, convert, source_recipe
+from rec_pipeline.data.conversion import EVENTS_FILE, REJECTS_FILE, convert_all, source_recipe
 from rec_pipeline.data.event_log import find_log, summarize_log
 from rec_pipeline.data.reading.columns import SchemaError
 from rec_pipeline.data.reading.listing import Listing
@@ -21,7 +19,6 @@ from rec_pipeline.storage.store import Store
 __all__ = ["Events", "SchemaError", "ingest"]
 
 _CODE_VERSION = 1
-_PARALLEL_LOOKUPS = 16
 
 
 @dataclass(frozen=True)
@@ -85,38 +82,22 @@ def ingest(store: Store, data: DataSettings) -> Events:
     Bad input leaves the store as it was. After any other failure the finished files stay for the next run.
     """
     listing = find_log(data, store.uri)
-    sources = [source_recipe(file, data) for file in listing.files]
     recipe = Recipe(
         kind="events",
         code_version=_CODE_VERSION,
-        inputs={file.uri: source.version for file, source in zip(listing.files, sources, strict=True)},
+        inputs={file.uri: source_recipe(file, data).version for file in listing.files},
         settings={"timed": data.source.order == "time", "warnings": listing.warnings},
     )
     if existing := store.find(recipe.kind, recipe.version):
         return Events(store, existing)
     attempt = Store(store.uri)
     try:
-        facts = _describe(store, _convert_all(attempt, listing, sources, data), listing, data)
+        facts = _describe(store, convert_all(attempt, listing.files, data), listing, data)
     except InputError:
         attempt.withdraw_published()
         raise
     store.published += attempt.published
     return Events(store, store.produce(recipe, lambda draft: facts))
-
-
-def _convert_all(store: Store, listing: Listing, recipes: list[Recipe], data: DataSettings) -> list[Artifact]:
-    with ThreadPoolExecutor(_PARALLEL_LOOKUPS) as pool:
-        found = list(pool.map(lambda recipe: store.find(recipe.kind, recipe.version), recipes))
-    total = sum(file.size for file, artifact in zip(listing.files, found, strict=True) if artifact is None)
-    done = 0
-    sources = []
-    for file, artifact in zip(listing.files, found, strict=True):
-        if artifact is None:
-            artifact = convert(store, file, data, done, total)
-            done += file.size
-            progress.report("Reading events", done, total)
-        sources.append(artifact)
-    return sources
 
 
 def _describe(store: Store, sources: list[Artifact], listing: Listing, data: DataSettings) -> dict[str, Any]:

@@ -40,7 +40,8 @@ TIMESTAMP = Role(
     "timestamp",
     (
         "timestamp",
-        f"({_ACTS}|unix|epoch)?{_INSTANT}{_UNIT}|(unix)?{_ACTS}(time|at){_UNIT}|unixtime|epoch|zeitstempel"
+        f"(unix|epoch)({_ACTS}?time|timestamp){_UNIT}",
+        f"{_ACTS}?{_INSTANT}{_UNIT}|{_ACTS}(time|at){_UNIT}|epoch|zeitstempel"
         "|(occurred|happened|clicked|viewed|purchased|ordered|rated|played|watched)(at|on)",
         f"time{_UNIT}|created(at|on|time)?{_UNIT}|when|zeit|zeitpunkt",
         f"{_ACTS}?date{_UNIT}|(creation|created)date|tdat|(bestell|kauf)?datum|fecha",

@@ -68,8 +68,14 @@ def test_public_files_that_are_no_timed_logs(real_data, name, cause):
 def test_what_was_detected_is_shown():
     inspection = inspect(SAMPLES / "spreadsheet.csv")
     assert inspection.to_json()["detected"] == {
-        **{"format": "csv", "encoding": "cp1252", "separator": ";", "skip_rows": 2, "header": True},
-        **{"user_column": "Customer ID", "item_column": "Product ID", "timestamp_column": "Date"},
+        "format": "csv",
+        "encoding": "cp1252",
+        "separator": ";",
+        "skip_rows": 2,
+        "header": True,
+        "user_column": "Customer ID",
+        "item_column": "Product ID",
+        "timestamp_column": "Date",
         "timestamp_format": "day_first",
     }
     assert all(part in printed(inspection) for part in ("Customer ID", "';'", "2024-03-14T20:00:00Z", "café"))

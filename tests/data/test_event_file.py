@@ -38,6 +38,11 @@ def test_equal_candidates_need_the_setting(tmp_path):
         read(tmp_path, f"user_id,{HEADER}a,b,i,{T}\n")
 
 
+def test_a_duration_called_time_does_not_pass_for_the_time(tmp_path):
+    with pytest.raises(SchemaError, match="'time', which holds small numbers, or 'date'"):
+        read(tmp_path, "user,item,date,time\nu,i,2024-03-13,35\n")
+
+
 def test_a_user_column_that_is_filled_only_after_login(tmp_path):
     header = f"user_pseudo_id,{HEADER}"
     with pytest.raises(SchemaError, match="often empty"):
@@ -59,10 +64,13 @@ def test_ids_that_a_spreadsheet_rounded_are_kept_with_a_warning(tmp_path):
     assert "2 of the ids (such as '9,78292E+12')" in result.warnings
 
 
-def test_accents_are_not_normalized(tmp_path):
-    result = read(tmp_path, f"{HEADER}u,caf\u00e9,{T}\nu,cafe\u0301,{T}\n")
-    assert result.items == ["caf\u00e9", "cafe\u0301"]
-    assert "accent" in result.warnings
+@pytest.mark.parametrize(
+    ("ids", "warning"), [(["caf\u00e9", "cafe\u0301"], "accent"), (["7", "7.0"], "floats")]
+)
+def test_ids_that_look_alike_stay_apart_with_a_warning(tmp_path, ids, warning):
+    result = read(tmp_path, HEADER + "".join(f"u,{item},{T}\n" for item in ids))
+    assert result.items == ids
+    assert warning in result.warnings
 
 
 def test_null_is_an_id_until_the_user_says_otherwise(tmp_path):
@@ -94,5 +102,6 @@ def test_hive_folders_supply_columns_that_the_file_lacks(tmp_path):
     folder = tmp_path / "dt=2024-03-13" / "event_type=click" / "item_id=other"
     result = read(folder, "user_id,item_id\nu,i\n", event_types="click")
     assert result.events == [("u", "i", NINE.replace(hour=0))]
+    assert "the folder's dt" in result.warnings
     assert read(folder, f"{HEADER}u,i,{T}\n").times == [NINE]
     assert read(folder, f"{HEADER}u,i,{T}\n", event_types="buy").summary.filtered == 1

@@ -29,7 +29,7 @@ def run(tmp_path):
 
 def converted(events):
     sources = [artifact for artifact in events.store.published if artifact.kind == "source"]
-    return [Path(source.manifest.recipe.inputs["uri"]).name for source in sources]
+    return sorted(Path(source.manifest.recipe.inputs["uri"]).name for source in sources)
 
 
 def test_events_are_rebuilt_from_their_artifact_in_a_moved_store(tmp_path, run):

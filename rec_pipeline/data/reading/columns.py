@@ -25,7 +25,7 @@ class Role:
 
     def rank(self, column: str) -> tuple[int, int] | None:
         """Lower is surer. A nested field may match by its last keys, and then ranks behind a whole name."""
-        keys = column.split(".")
+        keys = column[-200:].rsplit(".", 3)
         forms = [plain(".".join(keys[start:])) for start in range(len(keys))]
         for tier, pattern in enumerate(self.tiers):
             for depth, form in enumerate(forms):

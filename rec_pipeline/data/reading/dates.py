@@ -95,11 +95,10 @@ def to_utc(times: np.ndarray, zone: str) -> np.ndarray:
     if zone == "UTC":
         return times
     local = pa.array(times, pa.timestamp("us"), mask=(times < EARLIEST) | (times >= LATEST))
-    return as_microseconds(pc.assume_timezone(local, zone, ambiguous="earliest", nonexistent="latest"))
+    return _as_microseconds(pc.assume_timezone(local, zone, ambiguous="earliest", nonexistent="latest"))
 
 
-def as_microseconds(stamps: pa.TimestampArray) -> np.ndarray:
-    stamps = stamps.cast(pa.timestamp("us", stamps.type.tz), safe=False)
+def _as_microseconds(stamps: pa.TimestampArray) -> np.ndarray:
     return stamps.cast(pa.int64()).fill_null(NO_TIME).to_numpy()
 
 
@@ -110,7 +109,7 @@ def _parse_strict_iso(texts: pa.StringArray, zone: str) -> np.ndarray | None:
     for kind in (pa.timestamp("us"), pa.timestamp("us", "UTC")):
         try:
             texts[:1].cast(kind)  # A cast that fails goes on to the end, and slowly.
-            times = as_microseconds(texts.cast(kind))
+            times = _as_microseconds(texts.cast(kind))
         except pa.ArrowInvalid:
             continue
         return times if kind.tz else to_utc(times, zone)

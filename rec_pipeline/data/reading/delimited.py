@@ -37,6 +37,7 @@ class DelimitedTable(TextTable):
             raise InputError(
                 f"{section}.names has {len(settings.names)} names, and {uri} has {layout.width} columns."
             )
+        self.limit_columns(layout.width)
         self._layout: Layout = layout
         self.named = bool(settings.names or layout.header)
         given = settings.names or layout.header or [""] * layout.width
@@ -91,7 +92,7 @@ class DelimitedTable(TextTable):
         if layout.header is None:
             return np.zeros(len(lines), bool)
         header = self._text.head[layout.skip_rows].replace(layout.separator, layout.delimiter)
-        repeated = flags(pc.or_(pc.equal(lines, header), pc.equal(lines, f"\ufeff{header}")))
+        repeated = flags(pc.equal(lines, header))
         if repeated.any():
             self.warn("the header is repeated among the rows, and was passed over there.")
         return repeated

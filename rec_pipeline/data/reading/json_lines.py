@@ -17,6 +17,8 @@ from rec_pipeline.data.reading.text_table import TextTable
 from rec_pipeline.errors import InputError
 
 _SAMPLE_RECORDS = 500
+_AROUND_OBJECTS = "[], \t\n\0"
+"""With these taken off, an array that has one object on each line is JSON Lines."""
 _STRINGS_AND_ALL_BUT_BRACKETS = r'"(?:[^"\\]|\\.)*"|[^][{}"]+'
 
 # A value as text: strings unescaped, 7.0 as 7, and integers of any size with all their digits.
@@ -46,12 +48,13 @@ class JsonTable(TextTable):
 
     def __init__(self, text: TextFile, uri: str, section: str, settings: TableSettings) -> None:
         super().__init__(text, uri, section, "jsonl")
+        self._database = duckdb.connect(config={"autoinstall_known_extensions": False}).execute(_AS_TEXT)
         self._skip = settings.skip_rows or 0
         self._paths: dict[str, _Path] = {}
         lines = text.head[self._skip : self._skip + _SAMPLE_RECORDS]
         self._refuse_deep(pa.array(lines, pa.string()), self._skip + 1)
         self._learn(lines)
-        if not self._paths and any(line.strip("[] \t\n") for line in lines):
+        if not self._paths and any(line.strip(_AROUND_OBJECTS) for line in lines):
             raise InputError(
                 f"{uri} is not JSON Lines: its first lines hold no whole JSON object. "
                 "If it is one JSON array, `jq -c '.[]'` writes each element on a line of its own."
@@ -60,7 +63,7 @@ class JsonTable(TextTable):
     def _learn(self, lines: list[str]) -> None:
         for line in lines:
             try:
-                record = json.loads(line.strip("\ufeff[], \t\n"), parse_int=str)
+                record = json.loads(line.strip(_AROUND_OBJECTS), parse_int=str)
             except ValueError:
                 continue
             if isinstance(record, dict):
@@ -68,6 +71,7 @@ class JsonTable(TextTable):
                     # A field that is null in one record may be a list in the next.
                     if path.in_list is not None or path.name not in self._paths:
                         self._paths[path.name] = path
+                        self.limit_columns(len(self._paths))
         self.own_names = list(self._paths)
 
     def holds_lists(self, name: str) -> bool:
@@ -85,21 +89,19 @@ class JsonTable(TextTable):
         return False
 
     def _read(self, names: list[str]) -> Iterator[Batch]:
-        with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
-            connection.execute(_AS_TEXT)
-            query = _query([self._paths[name] for name in names])
-            for block in self._blocks(self._skip):
-                self._refuse_deep(block.lines, block.first_line)
-                # An array that has one object on each line differs only by these characters.
-                lines = pc.utf8_trim(block.lines, "\ufeff[], \t\n\0")
-                filled = flags(pc.not_equal(lines, ""))
-                lines, numbers = lines.filter(filled), block.numbers[filled]
-                connection.register("block", pa.table({"line": lines}))
-                valid, *values = (c.combine_chunks() for c in pa.table(connection.sql(query).arrow()).columns)
-                good = flags(valid)
-                columns = {name: column.filter(valid) for name, column in zip(names, values, strict=True)}
-                rejects = self.reject(numbers[~good], "not a JSON object", lines.filter(~good))
-                yield Batch(columns, numbers[good], block.share_read, rejects)
+        query = _query([self._paths[name] for name in names])
+        for block in self._blocks(self._skip):
+            self._refuse_deep(block.lines, block.first_line)
+            lines = pc.utf8_trim(block.lines, _AROUND_OBJECTS)
+            filled = flags(pc.not_equal(lines, ""))
+            lines, numbers = lines.filter(filled), block.numbers[filled]
+            self._database.register("block", pa.table({"line": lines}))
+            found = self._database.sql(query).to_arrow_table()
+            valid, *values = (column.combine_chunks() for column in found.columns)
+            good = flags(valid)
+            columns = {name: column.filter(valid) for name, column in zip(names, values, strict=True)}
+            rejects = self.reject(numbers[~good], "not a JSON object", lines.filter(~good))
+            yield Batch(columns, numbers[good], block.share_read, rejects)
 
     def _refuse_deep(self, lines: pa.StringArray, first_line: int) -> None:
         suspects = np.flatnonzero(matches(lines, rf"(?:[\[{{][^\[{{]*){{{MAX_NESTING + 1}}}"))

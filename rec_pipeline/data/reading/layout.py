@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from rec_pipeline.config.source import TableSettings
+from rec_pipeline.data.reading.table import MAX_COLUMNS
 
 UNIT_SEPARATOR = "\x1f"
 _SEPARATORS = ("::", "\t", "\x01", ";", "|", ",", UNIT_SEPARATOR)
@@ -108,7 +109,7 @@ def _split(head: list[str], skip: int, separator: str, quoted: bool) -> list[_Ro
     lines = [line.replace(separator, delimiter) for line in head[: skip + _SAMPLE_ROWS]]
     rows, start = [], skip
     while start < len(lines):
-        cells, length = lines[start].split(delimiter), 1
+        cells, length = lines[start].split(delimiter, MAX_COLUMNS), 1
         if quoted and '"' in lines[start]:
             reader = csv.reader(
                 lines[start:], delimiter=delimiter, skipinitialspace=delimiter != " ", strict=True
@@ -118,7 +119,7 @@ def _split(head: list[str], skip: int, separator: str, quoted: bool) -> list[_Ro
             except csv.Error:
                 with suppress(csv.Error):
                     cells = next(csv.reader([lines[start]], delimiter=delimiter, skipinitialspace=True))
-        if any(cells := [cell.strip() for cell in cells]):
+        if any(cells := [cell.strip() for cell in cells[: MAX_COLUMNS + 1]]):
             rows.append(_Row(start, start + length, cells))
         start += length
     return rows

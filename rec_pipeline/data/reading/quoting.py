@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rec_pipeline.data.reading.table import matches
+from rec_pipeline.data.reading.text import MAX_LINE
 
 
 @dataclass(frozen=True)
@@ -30,18 +31,14 @@ def join_quoted(lines: pa.StringArray, delimiter: str, width: int, last: bool) -
     if delimiter == " ":
         field = '(?:"(?:[^"]|"")*"|[^ "][^ ]*|)'
     odd = np.flatnonzero(~matches(lines, f"^{field}(?:{mark}{field})*\\n$"))
-    begins, broken, rewritten = (
-        np.ones(len(lines), bool),
-        np.zeros(len(lines), bool),
-        np.zeros(len(lines), bool),
-    )
-    texts = lines.to_pylist() if len(odd) else []
+    begins, broken, rewritten = (np.full(len(lines), value) for value in (True, False, False))
+    parser = _Parser(lines.to_pylist() if len(odd) else [], delimiter, width, last)
     rows, finished = [], len(lines)
     for start in odd.tolist():
         if not begins[start]:
             continue
         try:
-            cells, length = _parse(texts, start, delimiter, width, last)
+            cells, length = parser.row_at(start)
         except _Unfinished:
             finished = start
             break
@@ -60,33 +57,51 @@ class _Unfinished(Exception):
     """A quote is still open where the block ends."""
 
 
-def _parse(
-    texts: list[str], start: int, delimiter: str, width: int, last: bool
-) -> tuple[list[str] | None, int]:
-    """The cells of the row that begins at `start`, and its number of lines."""
+@dataclass
+class _Parser:
+    lines: list[str]
+    delimiter: str
+    width: int
+    last: bool
+    searched: int = 0
+    """The search for a closing quote has come to this line, and is not made again from those before it."""
 
-    def lines() -> Iterator[str]:
-        # The csv module gives up on a field of more than 131,072 characters, which bounds the search.
-        yield from (texts[index] for index in range(start, len(texts)))
-        if not last:
+    def row_at(self, start: int) -> tuple[list[str] | None, int]:
+        """The cells of the row that begins on that line, and its number of lines."""
+        alone = start < self.searched
+        # Spark and MySQL write a quote inside quotes as \" and not as "".
+        has_backslash = '\\"' in self.lines[start]
+        for escape in (None, "\\") if has_backslash else (None,):
+            reader = csv.reader(
+                [self.lines[start]] if alone else self._lines_from(start),
+                delimiter=self.delimiter,
+                escapechar=escape,
+                skipinitialspace=self.delimiter != " ",
+                strict=True,
+            )
+            try:
+                cells = next(reader)
+            except csv.Error:
+                cells = []
+            if len(cells) == self.width or (cells and reader.line_num == 1 and not has_backslash):
+                return cells, reader.line_num
+            self.searched = max(self.searched, start + reader.line_num - 1)
+        # Some writers never quote, and a title may still begin with one: "Heroes" and other songs.
+        cells = self.lines[start].removesuffix("\n").split(self.delimiter)
+        if len(cells) != self.width or any(cell.count('"') % 2 for cell in cells):
+            return None, 1
+        return [_unquoted(cell) for cell in cells], 1
+
+    def _lines_from(self, start: int) -> Iterator[str]:
+        """Besides the limit here, the csv module gives up on a field of more than 131,072 characters."""
+        characters = 0
+        for index in range(start, len(self.lines)):
+            if characters > MAX_LINE:
+                return
+            characters += len(self.lines[index])
+            yield self.lines[index]
+        if not self.last:
             raise _Unfinished
-
-    # Spark and MySQL write a quote inside quotes as \" and not as "".
-    for escape in (None, "\\") if '\\"' in texts[start] else (None,):
-        reader = csv.reader(
-            lines(), delimiter=delimiter, escapechar=escape, skipinitialspace=delimiter != " ", strict=True
-        )
-        try:
-            cells = next(reader)
-        except csv.Error:
-            continue
-        if len(cells) == width or (reader.line_num == 1 and '\\"' not in texts[start]):
-            return cells, reader.line_num
-    # Some writers never quote, and a title may still begin with one: "Heroes" and other songs.
-    cells = texts[start].removesuffix("\n").split(delimiter)
-    if len(cells) != width or any(cell.count('"') % 2 for cell in cells):
-        return None, 1
-    return [_unquoted(cell) for cell in cells], 1
 
 
 def _unquoted(cell: str) -> str:

@@ -9,7 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rec_pipeline.data.reading.listing import hive_columns
+from rec_pipeline.errors import InputError
 
+MAX_COLUMNS = 20_000
 MAX_NESTING = 64
 TOO_DEEP = f"nesting deeper than the limit of {MAX_NESTING} levels."
 REJECTS = pa.schema({"file": pa.string(), "line": pa.int64(), "reason": pa.string(), "text": pa.string()})
@@ -74,6 +76,10 @@ class Table(ABC):
     def discover(self, name: str) -> bool:
         """Looks for a column that `names` lacks, in formats whose rows may differ, and adds it."""
         return False
+
+    def limit_columns(self, count: int) -> None:
+        if count > MAX_COLUMNS:
+            raise InputError(f"{self.uri} has more than the limit of {MAX_COLUMNS:,} columns.")
 
     def warn(self, message: str) -> None:
         if (warning := f"{self.uri}: {message}") not in self.warnings:

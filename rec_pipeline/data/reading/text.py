@@ -62,8 +62,15 @@ class TextFile:
         self._path, self._uri, self._settings, self._section = path, uri, settings, section
         with path.open("rb") as file:
             self.compression = compression_of(file.read(8))
-        with self._open() as (_, stream):
+        with self._open() as (packed, stream):
             start = stream.read(2**16)
+            # Unpacking is much quicker than parsing, so a bomb is looked for first.
+            size = 0
+            while self.compression and packed.tell() * settings.max_expansion <= FREE_EXPANSION:
+                if not (piece := stream.read(2**20)):
+                    break
+                size += len(piece)
+                self._limit_expansion(size, packed.tell())
         self.encoding = settings.encoding or self._detect_encoding(start)
         self.first_stray_line: int | None = None
         """The first line so far with a byte that is not UTF-8, and was taken for Windows-1252."""
@@ -106,13 +113,11 @@ class TextFile:
         with self._open() as (file, stream):
             reader = io.TextIOWrapper(stream, self.encoding, "surrogateescape" if lenient else "strict")
             while text := self._read_lines(reader, BLOCK if unpacked_bytes else FIRST_BLOCK, line):
-                data = self._as_utf8(text if unpacked_bytes else text.removeprefix("\ufeff"), line)
+                # Files that were joined with `cat` have a byte-order mark at each seam.
+                text = text.removeprefix("\ufeff").replace("\n\ufeff", "\n")
+                data = self._as_utf8(text, line)
                 unpacked_bytes += len(data)
-                if unpacked_bytes > max(FREE_EXPANSION, self._settings.max_expansion * file.tell()):
-                    raise InputError(
-                        f"{self._uri} unpacks to more than {self._settings.max_expansion} times its size. "
-                        f"If that is as it should be, raise {self._section}.max_expansion."
-                    )
+                self._limit_expansion(unpacked_bytes, file.tell())
                 if text.isspace():
                     line += data.count(b"\n")
                     continue
@@ -121,6 +126,13 @@ class TextFile:
                 lines = pa.StringArray.from_buffers(len(ends), pa.py_buffer(offsets), pa.py_buffer(data))
                 yield Block(lines, line, min(file.tell() / size, 1))
                 line += len(lines)
+
+    def _limit_expansion(self, unpacked_bytes: int, packed_bytes: int) -> None:
+        if unpacked_bytes > max(FREE_EXPANSION, self._settings.max_expansion * packed_bytes):
+            raise InputError(
+                f"{self._uri} unpacks to more than {self._settings.max_expansion} times its size. "
+                f"If that is as it should be, raise {self._section}.max_expansion."
+            )
 
     def _read_lines(self, reader: io.TextIOWrapper, characters: int, line: int) -> str:
         try:

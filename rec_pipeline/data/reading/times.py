@@ -16,10 +16,12 @@ from rec_pipeline.data.reading.values import as_numbers, as_text, is_blank
 from rec_pipeline.errors import InputError
 
 _NANOSECONDS = dict(zip(EPOCH_UNITS, (10**9, 10**6, 10**3, 1), strict=True))
+_NANOSECONDS_OF_ARROW = dict(zip(("s", "ms", "us", "ns"), _NANOSECONDS.values(), strict=True))
 _SPREADSHEET_1970 = 25_569
 _YEAR_1980 = 315_532_800 * SECOND
 _SAMPLE = 2000
 _YEAR_LAST = r"^([A-Za-z]+[.,]* +)?\d\d?[-/. ] ?\d\d?([-/. ]|[.,] )\d\d"
+_YEAR_AT_EITHER_END = r"^\d\d-(0[1-9]|1[0-2])-([0-2]\d|3[01])(\D|$)"
 _SHORT_YEAR = r"^\d\d?[-/.]\d\d?[-/.]\d\d(\D|$)"
 
 
@@ -36,9 +38,10 @@ class TimeColumn:
         self._earliest = EARLIEST
         if self.format in EPOCH_UNITS:
             times = self._convert(sample)
-            if np.median(times) >= _YEAR_1980:
+            times = times[times != NO_TIME]
+            if 2 * (times >= _YEAR_1980).sum() >= len(times):
                 self._earliest = _YEAR_1980  # What is earlier is a placeholder, cut short or in another unit.
-            elif format is None and (times != NO_TIME).any():
+            elif format is None:
                 table.warn(
                     f"the times in {name} are small numbers, and were read as {self.format} since 1970. "
                     "If they give only an order, use split.kind=leave_one_out."
@@ -75,10 +78,8 @@ class TimeColumn:
 
     def _convert(self, values: pa.Array) -> np.ndarray:
         if _is_typed(values):
-            stamps = (
-                values if pa.types.is_timestamp(values.type) else values.cast(pa.timestamp("ms"), safe=False)
-            )
-            times = dates.as_microseconds(stamps)
+            stamps = values.cast(pa.timestamp("ms"), safe=False) if pa.types.is_date(values.type) else values
+            times = _from_epoch(stamps.cast(pa.int64()), _NANOSECONDS_OF_ARROW[stamps.type.unit])
             return times if stamps.type.tz else dates.to_utc(times, self._zone)
         if self.format == "spreadsheet_days":
             # A sheet keeps about ten decimals of a day, which leaves the seconds a little off.
@@ -97,10 +98,10 @@ class TimeColumn:
         texts = as_text(sample)
         numbers = as_numbers(_ungrouped(texts))
         numbers = numbers[np.isfinite(numbers)]
-        if 2 * len(numbers) <= len(texts):
+        if 2 * len(numbers) <= matches(texts, r"\d").sum():
             return self._detect_order() if matches(texts, _YEAR_LAST).mean() > 0.05 else "iso"
         compact = matches(texts, r"^(19\d{6}(\d{4}|\d{6})?|20\d{6}(\d\d){0,3})$")
-        if compact.mean() > 0.5 and _count_dates(texts.filter(compact), "iso") >= 0.9 * len(numbers):
+        if compact.mean() > 0.5 and _is_date(texts.filter(compact), "iso").sum() >= 0.9 * len(numbers):
             return "iso"
         if pa.types.is_string(sample.type) and matches(texts, r"^\d[.,]\d{1,5}E\+\d\d$").any():
             self._table.warn(
@@ -113,7 +114,7 @@ class TimeColumn:
                 f"In {self._table.uri}, a timestamp such as {texts[0]} ({self._name}) may be a "
                 f"spreadsheet's day or seconds. Set {self._setting} to spreadsheet_days or seconds."
             )
-        return EPOCH_UNITS[np.searchsorted([1e11, 1e14, 1e17], np.median(numbers))]
+        return EPOCH_UNITS[np.searchsorted([1e11, 1e14, 1e17], np.quantile(numbers, 0.5, method="lower"))]
 
     def _detect_order(self) -> str:
         """Reads on until a day above 12 shows which number is the day."""
@@ -123,13 +124,16 @@ class TimeColumn:
             if not len(texts):
                 continue
             example = example or texts[0].as_py()
+            if matches(texts, _YEAR_AT_EITHER_END).all():
+                raise InputError(
+                    f"In {self._table.uri}, the timestamp {example!r} ({self._name}) may begin or end with "
+                    f"the year. Set {self._setting} to day_first, month_first or a pattern such as %y-%m-%d."
+                )
             if matches(texts[:1], _SHORT_YEAR).any():
                 self._table.warn(
                     f"the last number of {example!r} was read as the year. If not, set {self._setting}."
                 )
-            by_day, by_month = (
-                dates.parse_dates(texts, o, "UTC") != NO_TIME for o in ("day_first", "month_first")
-            )
+            by_day, by_month = _is_date(texts, "day_first"), _is_date(texts, "month_first")
             only_day, only_month = (by_day & ~by_month).sum(), (by_month & ~by_day).sum()
             if min(only_day, only_month) > max(only_day, only_month) / 20:
                 day, month = (texts.filter(only)[0] for only in (by_day & ~by_month, by_month & ~by_day))
@@ -153,8 +157,8 @@ def _is_typed(values: pa.Array) -> bool:
     return pa.types.is_timestamp(values.type) or pa.types.is_date(values.type)
 
 
-def _count_dates(texts: pa.StringArray, order: str) -> int:
-    return int((dates.parse_dates(texts, order, "UTC") != NO_TIME).sum())
+def _is_date(texts: pa.StringArray, order: str) -> np.ndarray:
+    return dates.parse_dates(texts, order, "UTC") != NO_TIME
 
 
 def _ungrouped(texts: pa.StringArray) -> pa.StringArray:
@@ -187,4 +191,4 @@ def _scale(numbers: np.ndarray, nanoseconds: int) -> np.ndarray:
     valid = (numbers > NO_TIME) & (np.abs(numbers) < LATEST * 1000 / nanoseconds)
     numbers = np.where(valid, numbers, 0)
     times = numbers // 1000 if nanoseconds == 1 else numbers * (nanoseconds // 1000)
-    return np.where(valid, np.round(times).astype(np.int64), NO_TIME)
+    return np.where(valid, np.round(times).astype(np.int64, copy=False), NO_TIME)

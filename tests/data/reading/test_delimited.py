@@ -85,6 +85,16 @@ def test_quotes(tmp_path, cell, item):
     assert read(tmp_path, f"{HEADER}u1,{cell},{T}\n{ROWS}").items == [item, "tea", "mug"]
 
 
+def test_a_chain_of_open_quotes_is_searched_once(tmp_path):
+    result = read(tmp_path, HEADER + ROWS + 'a","b\n' * 50_000)
+    assert (result.events, len(result.rejects)) == (EVENTS, 50_000)
+
+
+def test_columns_have_a_limit(tmp_path):
+    with pytest.raises(InputError, match="limit of 20,000 columns"):
+        read(tmp_path, "a," * 1_000_000)
+
+
 def test_bad_rows_have_their_lines_and_cost_no_others(tmp_path):
     content = (
         "Title\n"

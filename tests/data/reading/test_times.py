@@ -66,6 +66,16 @@ def test_one_late_date_settles_the_order_for_the_whole_file(tmp_path):
     assert {time.date() for time in times} == {date(2024, 1, 2), date(2024, 1, 13)}
 
 
+def test_a_short_year_that_fits_either_end_needs_the_setting(tmp_path):
+    with pytest.raises(InputError, match="may begin or end with the year"):
+        read(tmp_path, log("24-03-13", "24-03-14"))
+
+
+def test_a_typed_time_does_not_wrap_around(tmp_path):
+    times = pa.array([2**62, SECONDS * 1000], pa.timestamp("ms"))
+    assert read(tmp_path, {"user": [1, 1], "item": [1, 1], "time": times}).times == [NINE]
+
+
 def test_dates_in_both_orders_are_refused(tmp_path):
     with pytest.raises(InputError, match=r"13/01/2024.*01/14/2024"):
         read(tmp_path, log("13/01/2024", "01/14/2024", "01/02/2024"))
