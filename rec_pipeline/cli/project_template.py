@@ -8,15 +8,14 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from rec_pipeline.cli.inspection import Inspection, inspect_source
+from rec_pipeline.cli.inspection import Inspection
 from rec_pipeline.config.base import Settings
-from rec_pipeline.config.data import DataSettings
 from rec_pipeline.config.project import Project
-from rec_pipeline.config.split import LeaveOneOutSplit, TimeSplit
+from rec_pipeline.config.split import LeaveOneOutSplit
 
 _WIDTH = 100
 _FEWEST_DAYS_TO_SPLIT = 3
-_FIXED_COLUMNS = ("user_column", "item_column", "timestamp_column", "clock_column")
+_FIXED_COLUMNS = ("user_column", "item_column", "timestamp_column", "clock_column", "title_column")
 _INTRODUCTION = """\
 ## A rec-pipeline project. A commented setting shows its default, or what was detected in the files;
 ## remove its # to fix or change it. `--set key=value` overrides any setting for one command.
@@ -33,31 +32,26 @@ _OFFERED = {
 """The settings that a new user is most likely to want."""
 
 
-def project_file(data: DataSettings, store: str, inspection: Inspection | None = None) -> str:
-    """Reads the events, unless their `inspection` is given. Paths are written as they are given."""
-    inspection = inspection or inspect_source(data)
-    summary, catalogue = inspection.summary, inspection.catalogue
-    agreed = {key: values[0] for key, values in summary.detected.items() if len(values) == 1}
+def project_file(project: Project, inspection: Inspection) -> str:
+    """Every setting that is not the default, and what `inspection` found. Paths are written as they are."""
+    summary = inspection.summary
+    if "split" not in project.model_fields_set and len(summary.hashes.days) < _FEWEST_DAYS_TO_SPLIT:
+        project = project.model_copy(update={"split": LeaveOneOutSplit()})
+    detected = {
+        f"data.source.{key}": values[0] for key, values in summary.detected.items() if len(values) == 1
+    }
+    if inspection.catalogue:
+        detected |= {f"data.catalogue.{key}": value for key, value in inspection.catalogue.detected.items()}
     # Tomorrow's file may have a second candidate for a column, or no day above 12. All else may vary.
-    fixed = {key: value for key, value in agreed.items() if key in _FIXED_COLUMNS}
-    if agreed.get("timestamp_format") in ("day_first", "month_first"):
-        fixed["timestamp_format"] = agreed["timestamp_format"]
-    fixed_data = {"first_date": inspection.first_day} if inspection.first_day else {}
-    split = TimeSplit() if len(summary.hashes.days) >= _FEWEST_DAYS_TO_SPLIT else LeaveOneOutSplit()
-    project = Project(store=store, data=data, split=split)
-
-    lines = [_INTRODUCTION, *_comment(_findings(inspection)), "", *_setting(project, "store", store, True)]
-    body = _body(data, "data", fixed_data)
-    body += _section("source", _body(data.source, "data.source", fixed, agreed))
-    if catalogue:
-        columns = {key: value for key, value in catalogue.detected.items() if key.endswith("_column")}
-        body += _section("catalogue", _body(data.catalogue, "data.catalogue", columns, catalogue.detected))
-    if checks := _body(data.checks, "data.checks", {}):
-        body += _section("checks", checks)
-    lines += _section("data", body)
-    lines += _section("split", _body(split, "split", {"kind": split.kind}))
-    for name in ("model", "train", "evaluation", "recommend", "compute"):
-        lines += _section(name, _body(getattr(project, name), name, {}))
+    fixed = {
+        path: value
+        for path, value in detected.items()
+        if path.endswith(_FIXED_COLUMNS) or value in ("day_first", "month_first")
+    }
+    fixed |= {"store": project.store, "split.kind": project.split.kind}
+    if inspection.first_day:
+        fixed["data.first_date"] = inspection.first_day
+    lines = [_INTRODUCTION, *_comment(_findings(inspection)), "", *_body(project, "", fixed, detected)]
     return "\n".join(lines) + "\n"
 
 
@@ -70,28 +64,42 @@ def _findings(inspection: Inspection) -> str:
     )
 
 
-def _section(name: str, body: list[str]) -> list[str]:
-    return ["", f"{name}:", *(f"  {line}".rstrip() for line in body)]
-
-
 def _body(
-    settings: Settings, path: str, fixed: Mapping[str, Any], detected: Mapping[str, Any] | None = None
+    settings: Settings, prefix: str, fixed: Mapping[str, Any], detected: Mapping[str, Any]
 ) -> list[str]:
     """In force is what the user set and what is `fixed`. What is only detected or offered is a comment."""
     lines: list[str] = []
+    sections: list[str] = []
     for name, field in type(settings).model_fields.items():
-        value = getattr(settings, name)
+        path, value = f"{prefix}{name}", getattr(settings, name)
         if isinstance(value, Settings):
-            continue
-        if value != field.default:
-            lines += _setting(settings, name, value, True)
-        elif name in fixed:
-            lines += _setting(settings, name, fixed[name], True)
-        elif detected and name in detected:
-            lines += _setting(settings, name, detected[name], False)
-        elif name in _OFFERED.get(path, ()):
-            lines += _setting(settings, name, value, False)
-    return lines
+            kind = (
+                {f"{path}.kind": getattr(value, "kind", None)}
+                if type(value) is not type(field.default)
+                else {}
+            )
+            sections += _section(
+                name, _body(value, f"{path}.", {**fixed, **kind}, detected), nested=bool(prefix)
+            )
+        elif value != field.default:
+            lines += _setting(settings, name, value, in_force=True)
+        elif path in fixed:
+            lines += _setting(settings, name, fixed[path], in_force=True)
+        elif path in detected or name in _OFFERED.get(prefix.rstrip("."), ()):
+            lines += _setting(settings, name, detected.get(path, value), in_force=False)
+    return lines + sections
+
+
+def _section(name: str, body: list[str], nested: bool) -> list[str]:
+    """To YAML a section of comments is null, which only the top level accepts."""
+    if not body:
+        return []
+    only_comments = all(line.lstrip().startswith("#") for line in body if line)
+    return [
+        "",
+        f"{'# ' if nested and only_comments else ''}{name}:",
+        *(f"  {line}".rstrip() for line in body),
+    ]
 
 
 def _setting(settings: Settings, name: str, value: object, in_force: bool) -> Iterator[str]:

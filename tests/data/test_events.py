@@ -6,7 +6,7 @@ import pytest
 
 from rec_pipeline.config.data import DataSettings
 from rec_pipeline.data.events import Events, SchemaError, ingest
-from rec_pipeline.errors import InputError
+from rec_pipeline.errors import InputError, PipelineError
 from rec_pipeline.storage import files
 from rec_pipeline.storage.store import Store
 from tests.data.logs import HEADER, SECONDS, write
@@ -140,3 +140,17 @@ def test_a_log_that_gives_nothing_is_refused(tmp_path, run):
         run(typed, event_types="veiw")
     assert not list((tmp_path / "store").rglob("*"))
     assert "No event has the type 'by'" in run(typed, event_types="view,by").summary.warnings[0]
+
+
+def test_a_failing_bucket_is_no_bad_input_and_finished_files_are_kept(
+    tmp_path, run, bucket, gcs_proxy, monkeypatch
+):
+    monkeypatch.setenv("REC_PIPELINE_GCS_PATIENCE", "0.1")
+    for name in ("a.csv", "b.csv"):
+        files.create(f"{bucket}/log/{name}", log(*ROWS).encode())
+    gcs_proxy.inject(503, times=None, path="b.csv")
+    with pytest.raises(PipelineError, match=r"b\.csv") as failure:
+        run(f"{bucket}/log")
+    assert failure.value.exit_status == 1
+    (kept,) = Store(str(tmp_path / "store")).all("source")
+    assert kept.manifest.recipe.inputs["uri"].endswith("a.csv")

@@ -42,6 +42,11 @@ class DelimitedTable(TextTable):
         self.named = bool(settings.names or layout.header)
         given = settings.names or layout.header or [""] * layout.width
         self.own_names = [name or str(number) for number, name in enumerate(given, 1)]
+        if settings.skip_rows is None and any(map(str.isalnum, "".join(text.head[: layout.skip_rows]))):
+            self.warn(
+                f"the lines above the header in line {layout.skip_rows + 1} were passed over as a title. "
+                f"Set {section}.skip_rows to {layout.skip_rows} to confirm that."
+            )
         self.detected |= {
             "separator": layout.separator,
             "skip_rows": layout.skip_rows,

@@ -41,6 +41,11 @@ def test_layouts(tmp_path, content):
     assert (result.events, result.rejects) == (EVENTS, [])
 
 
+def test_title_rows_are_not_passed_over_silently(tmp_path):
+    assert "header in line 3" in read(tmp_path, f"Orders\n\n{HEADER}{ROWS}").warnings
+    assert read(tmp_path, f"Orders\n\n{HEADER}{ROWS}", skip_rows=2).warnings == ""
+
+
 def test_every_part_of_the_layout_can_be_set(tmp_path):
     content = f"user_id§item_id§timestamp\n{T}§tea§u1\n{T}§mug§u2\n"
     result = read(tmp_path, content, separator="§", skip_rows=1, header=False, names="time,item,user")

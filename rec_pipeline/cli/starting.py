@@ -1,0 +1,37 @@
+"""`init`: a first project file."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from rec_pipeline.cli.inspection import inspect_source
+from rec_pipeline.cli.options import Source
+from rec_pipeline.cli.project_template import project_file
+from rec_pipeline.cli.terminal import complain, showing_progress
+from rec_pipeline.errors import InputError
+from rec_pipeline.storage import files
+
+
+def write_project_file(source: Source, path: Path) -> dict[str, Any]:
+    """Never overwrites. Paths below the file's folder are written relative to it, so that it can move."""
+    exists = InputError(f"{path} exists. Remove it, or name another file with -c.")
+    if path.exists():
+        raise exists
+    project = source.load()
+    with showing_progress():
+        inspection = inspect_source(project.data)
+    for warning in inspection.warnings + (
+        [] if inspection.reject_share.passed else [inspection.reject_share.message]
+    ):
+        complain("Warning", warning)
+
+    def portable(uri: str | None) -> str | None:
+        return uri and uri.removeprefix(f"{path.absolute().parent}{os.sep}")
+
+    paths = {name: portable(getattr(project.data, name)) for name in ("events", "items", "exclude_users")}
+    written = project.model_copy(
+        update={"store": portable(project.store), "data": project.data.model_copy(update=paths)}
+    )
+    if not files.create(str(path), project_file(written, inspection).encode()):
+        raise exists
+    return {"file": str(path.absolute())} | inspection.to_json()
