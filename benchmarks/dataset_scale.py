@@ -1,6 +1,6 @@
 """From source Parquet to a finished dataset, and one epoch of its stream, on synthetic logs of two sizes.
 
-    python benchmarks/dataset_scale.py FOLDER [--millions 5 50] [--memory-limit 2GiB]
+    python -m benchmarks.dataset_scale FOLDER [--millions 5 50] [--memory-limit 2GiB]
 
 The logs are written to FOLDER once; the stores beside them are built anew and left there. Fifty million
 events need about 5 GB of disk. Each measurement has a process of its own, so each peak is its own.
@@ -17,8 +17,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from synthetic_log import LAST_DAY, write_log
 
+from benchmarks.synthetic_log import LAST_DAY, write_log
 from rec_pipeline.config.data import DataSettings
 from rec_pipeline.config.split import TimeSplit
 from rec_pipeline.data.dataset import build_dataset

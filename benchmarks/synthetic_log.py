@@ -1,6 +1,6 @@
 """Writes a large synthetic event log as Parquet files, one for each day.
 
-    python benchmarks/synthetic_log.py FOLDER --events 50000000 --users 2000000 --items 1000000
+    python -m benchmarks.synthetic_log FOLDER --events 50000000 --users 2000000 --items 1000000
 
 Activity and popularity follow power laws, and ids are text. The log is for measuring speed and memory:
 beyond popularity there is nothing in it to learn.
