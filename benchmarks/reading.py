@@ -49,14 +49,15 @@ def write_log(path: Path, events: int) -> None:
 def measure(path: Path) -> dict[str, Any]:
     store, data = path.with_name("store"), DataSettings(events=str(path))
     shutil.rmtree(store, ignore_errors=True)
-    start = time.perf_counter()
+    start, cpu_start = time.perf_counter(), time.process_time()
     facts = ingest(Store(str(store)), data).artifact.facts
-    converted = time.perf_counter()
+    converted, cpu_seconds = time.perf_counter(), time.process_time() - cpu_start
     ingest(Store(str(store)), data)
     return {
         "source": path.name,
         **{name: facts[name] for name in ("files", "events", "rejected")},
         "events_per_second": round(facts["events"] / (converted - start)),
+        "events_per_cpu_second": round(facts["events"] / cpu_seconds),
         "rerun_seconds": round(time.perf_counter() - converted, 3),
         "peak_mb": peak_megabytes(),
     }
