@@ -25,7 +25,7 @@ def materialize(
 
     Those that the run made, and did not reuse, join `store.published`, even if it fails later.
     """
-    source = {"file": file, "preset": preset, "overrides": list(overrides)}
+    source: dict[str, Any] = {"file": file, "preset": preset, "overrides": list(overrides)}
     job = build_definitions(ProjectResource(**source)).resolve_job_def(JOB)
     run_config = {
         "resources": {"project": {"config": source}},

@@ -31,7 +31,7 @@ _CHECKS = {
 def events(
     context: dg.AssetExecutionContext, project: ProjectResource, store: StoreResource
 ) -> Iterator[dg.Output | dg.AssetCheckResult]:
-    """The event log. Each source file is checked and converted to Parquet once; bad rows go to a rejects table."""
+    """The event log. Each file is checked and converted to Parquet once; bad rows go to a rejects table."""
     with explained(context) as log:
         data, opened = project.load().data, store.open()
         try:

@@ -45,7 +45,7 @@ def checkpoint(
     launcher: LauncherResource,
     dataset: Artifact,
 ) -> dg.Output[Artifact]:
-    """The weights that validated best. Ranks train them outside Dagster, and resume where they were stopped."""
+    """The weights that validated best. Ranks train them outside Dagster, and resume after a stop."""
     with explained(context):
         settings = project.load(*(f"train.{key}={value}" for key, value in config if value is not None))
     with explained(context, settings.compute.retries):

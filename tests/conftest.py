@@ -57,3 +57,21 @@ def real_data():
     if not folder.is_dir():
         pytest.skip("the public data sets are not in ../shared/data")
     return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_dagster_home(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("DAGSTER_HOME", raising=False)
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def lab(tmp_path_factory):
+    from tests.lab import Lab
+    from tests.rank_pool import RankPool
+
+    pool = RankPool(tmp_path_factory.mktemp("ranks"))
+    yield Lab(tmp_path_factory.mktemp("lab"), pool)
+    pool.close()

@@ -71,7 +71,7 @@ def _histories(dataset: Artifact, users: Sequence[str]) -> dict[str, list[str]]:
     found = {}
     for _, table in Shards(dataset, "histories").scan() if missing else ():
         rows = Sequences.from_arrow(table)
-        for row in np.flatnonzero(np.isin(rows.users, list(missing))):
+        for row in np.flatnonzero(np.isin(rows.users, list(missing))).tolist():
             found[user_ids[rows.users[row]].as_py()] = item_ids.take(rows.take([row]).items).to_pylist()
             missing.remove(rows.users[row])
         if not missing:

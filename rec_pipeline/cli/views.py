@@ -45,9 +45,8 @@ def show_metrics(result: Mapping[str, Any]) -> None:
 def show_list(result: Mapping[str, Any]) -> None:
     user, rows = printable(result["user_id"]), result["recommendations"]
     if result["events"]:
-        _line(
-            f"\nFor {user}, whose latest of {result['events']:,} events are: {printable('; '.join(result['recent']))}"
-        )
+        recent = printable("; ".join(result["recent"]))
+        _line(f"\nFor {user}, whose latest of {result['events']:,} events are: {recent}")
     else:
         _line(f"\nNo events of {user} are known, so these are the recently popular items.")
     titled = any(row["title"] for row in rows)
@@ -65,8 +64,8 @@ def show_verification(result: Mapping[str, Any]) -> None:
     for problem in result["problems"]:
         _line(problem)
     _line(
-        f"{result['artifacts']:,} artifacts and {result['snapshots']:,} snapshots, {result['files']:,} files, "
-        f"{result['bytes'] / 2**20:,.1f} MiB: {'all whole' if result['ok'] else 'damaged'}."
+        f"{result['artifacts']:,} artifacts and {result['snapshots']:,} snapshots, "
+        f"{result['files']:,} files, {result['bytes'] / 2**20:,.1f} MiB: {'all whole' if result['ok'] else 'damaged'}."
     )
 
 

@@ -12,7 +12,7 @@ ShardingType = Literal["table_wise", "row_wise", "column_wise", "data_parallel"]
 class ShardingSettings(Settings):
     allowed: tuple[ShardingType, ...] = Field(default=("table_wise", "row_wise"), min_length=1)
     """The types among which TorchRec's planner chooses."""
-    pinned: dict[str, ShardingType] = {}
+    pinned: dict[str, ShardingType] = Field(default={})
     """The type of single tables, by name: `{item: row_wise}`."""
     column_shards: PositiveInt = 2
     """How many parts a column-wise table has."""

@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 from collections.abc import Iterator, Sequence
 from importlib import resources
 from pathlib import Path
@@ -19,6 +20,7 @@ Layer = dict[str, Any]
 PROJECT_FILE = "pipeline.yaml"
 
 _PRESETS = resources.files("rec_pipeline.config") / "presets"
+_URI = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*:/")
 PATH_SETTINGS = ("store", "data.events", "data.items", "data.exclude_users")
 
 
@@ -60,14 +62,15 @@ class _Loader(yaml.SafeLoader):
                 raise yaml.MarkedYAMLError(problem=f"{key.value} is set twice", problem_mark=key.start_mark)
         return super().construct_mapping(node, deep)
 
-    def construct_exact(self, node: yaml.ScalarNode) -> object:
-        value = yaml.SafeLoader.yaml_constructors[node.tag](self, node)
-        return value if str(value).lower() == node.value.lower() else node.value
+
+def _construct_exact(loader: _Loader, node: yaml.Node) -> object:
+    value = yaml.SafeLoader.yaml_constructors[node.tag](loader, node)
+    return value if str(value).lower() == node.value.lower() else node.value
 
 
 for _tag in ("bool", "int", "float"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_exact)
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _construct_exact)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
 def _read_preset(name: str) -> Layer:
@@ -152,9 +155,10 @@ def _anchor_paths(layer: Layer, folder: Path) -> None:
     for setting in PATH_SETTINGS:
         section, _, key = setting.rpartition(".")
         holder = layer.get(section) if section else layer
-        if isinstance(holder, dict) and isinstance(value := holder.get(key), str | int):
-            if value != "" and "://" not in str(value):
-                holder[key] = os.path.normpath(folder / Path(str(value)).expanduser())
+        if not isinstance(holder, dict) or not isinstance(value := holder.get(key), str | int):
+            continue
+        if value != "" and not _URI.match(str(value)):
+            holder[key] = os.path.normpath(folder / os.path.expanduser(str(value)))  # noqa: PTH111 (never raises)
 
 
 def _describe(problem: ErrorDetails, given: Any) -> str:

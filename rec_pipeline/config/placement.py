@@ -31,10 +31,8 @@ def place(compute: ComputeSettings) -> Placement:
     gpus = 0 if compute.device == "cpu" else gpu_count()
     if compute.device == "cuda" and not gpus:
         raise InputError("compute.device is cuda, but torch can use no GPU here. Run `rec-pipeline doctor`.")
-    if compute.ranks != "auto":
-        ranks = compute.ranks
-    else:
-        ranks = 1 if compute.strategy == "single" else max(gpus, 1)
+    natural = 1 if compute.strategy == "single" else max(gpus, 1)
+    ranks = natural if compute.ranks == "auto" else compute.ranks
     if 0 < gpus < ranks:
         raise InputError(
             f"compute.ranks is {ranks}, but each rank needs a GPU and this machine has {gpus}. "

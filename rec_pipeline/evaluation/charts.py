@@ -17,7 +17,8 @@ def line_charts(curves: Mapping[str, Points], along: str) -> str:
     )
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH * len(curves)}" height="{_HEIGHT}" '
-        f'font-family="sans-serif" font-size="11"><rect width="100%" height="100%" fill="white"/>{charts}</svg>'
+        f'font-family="sans-serif" font-size="11">'
+        f'<rect width="100%" height="100%" fill="white"/>{charts}</svg>'
     )
 
 

@@ -38,7 +38,7 @@ def intervals(ranks: np.ndarray, cutoffs: Sequence[int], resamples: int) -> dict
 
 
 def list_metrics(lists: np.ndarray, popularity: np.ndarray) -> dict[str, float]:
-    """How `lists` (`[users, k]`, -1 for no item) spread over the items, of which `popularity` counts the events."""
+    """How `lists` (`[users, k]`, -1 for none) spread over the items, whose events `popularity` counts."""
     k, listed = lists.shape[1], lists[lists >= 0]
     exposure = np.sort(np.bincount(listed, minlength=len(popularity)))
     weights = 2 * np.arange(1, len(exposure) + 1) - len(exposure) - 1

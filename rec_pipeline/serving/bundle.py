@@ -49,7 +49,7 @@ class Bundle:
         known = renumber(histories, self._to_model)
         ranking = self._retriever.rank(known, filter_seen=self._filter_seen, k=k)
         items, scores = self._from_model[ranking.items], ranking.scores
-        for user in np.flatnonzero(known.count(known.items >= 0) == 0):
+        for user in np.flatnonzero(known.count(known.items >= 0) == 0).tolist():
             seen = histories.slice(user, user + 1).items if self._filter_seen else np.zeros(0, dtype=int)
             popular = np.setdiff1d(np.arange(min(k + len(seen), len(self.items))), seen)[:k]
             items[user, : len(popular)], scores[user, : len(popular)] = popular, self._recent_events[popular]

@@ -21,7 +21,7 @@ def produce_on_ranks(
     launch: Launch,
     finish: Callable[[Draft, list[Answer]], Mapping[str, Any]],
 ) -> Artifact:
-    """Launches nothing if the artifact exists. `finish` completes what the ranks wrote, and gives the facts."""
+    """Launches nothing if the artifact exists. `finish` completes the ranks' work and gives the facts."""
 
     def make(draft: Draft) -> Mapping[str, Any]:
         answers = launch(

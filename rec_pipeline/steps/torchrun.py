@@ -1,16 +1,14 @@
 """Running a job's ranks on this machine, and seeing that none outlives its caller."""
 
 import os
-import re
-import signal
 import subprocess
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from rec_pipeline.errors import InputError, PipelineError
-from rec_pipeline.steps.job import JOB_FILE, Answer, Failure, Job, answer_file, failure_file
+from rec_pipeline.steps.answers import read_answers
+from rec_pipeline.steps.job import JOB_FILE, Answer, Job
 from rec_pipeline.storage import files
 
 LIFELINE = "REC_PIPELINE_LIFELINE"
@@ -26,21 +24,20 @@ _DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "WANDB_ERROR_REPORTING": "false",
 }
-_LOG_TAIL_LINES = 25
 
 
 def run_ranks(
     job: Job, environment: Mapping[str, str] | None = None, poll: Callable[[], None] = lambda: None
 ) -> list[Answer]:
     """Calls `poll` several times a second until the ranks end. If it raises, they are stopped."""
-    ranks = range(job.placement.ranks)
+    ranks = job.placement.ranks
     command = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
     settings = {LIFELINE: "1", "OMP_NUM_THREADS": str(job.placement.threads), **(environment or {})}
     if job.placement.device == "cpu":
         settings |= {"CUDA_VISIBLE_DEVICES": "", "DS_ACCELERATOR": "cpu"}
     with files.scratch_folder() as folder:
         (folder / JOB_FILE).write_text(job.model_dump_json())
-        command += [f"--log-dir={folder}", f"--nproc-per-node={len(ranks)}", "-m", "rec_pipeline.worker"]
+        command += [f"--log-dir={folder}", f"--nproc-per-node={ranks}", "-m", "rec_pipeline.worker"]
         with (folder / "output.log").open("wb") as output:
             process = subprocess.Popen(
                 [*command, str(folder)],
@@ -55,13 +52,11 @@ def run_ranks(
                 poll()
         finally:
             _stop(process, job.project.compute.stop_grace)
-        if not all(answer_file(folder, rank).exists() for rank in ranks):
-            raise _cause(folder, ranks)
-        return [Answer.model_validate_json(answer_file(folder, rank).read_bytes()) for rank in ranks]
+        return read_answers(folder, ranks, (folder / "output.log").read_text(errors="replace"))
 
 
 def _tools_on_path() -> dict[str, str]:
-    """DeepSpeed and `torch.compile` look for ninja, which is beside Python even if that is not on the path."""
+    """DeepSpeed and `torch.compile` look for ninja, which is beside Python and so perhaps off the path."""
     return {**os.environ, "PATH": os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)])}
 
 
@@ -78,39 +73,3 @@ def _stop(process: subprocess.Popen[bytes], grace: float) -> None:
     if not _has_ended(process, grace + 2):
         process.kill()
         process.wait()
-
-
-def _cause(folder: Path, ranks: range) -> PipelineError:
-    """The failure of the rank that went first, not the broken connections of the others."""
-    output = (folder / "output.log").read_text(errors="replace")
-    failures = {
-        rank: Failure.model_validate_json(path.read_bytes())
-        for rank in ranks
-        if (path := failure_file(folder, rank)).exists()
-    }
-    in_order = sorted(failures.items(), key=lambda entry: entry[1].time)
-    for _, failure in in_order:
-        if failure.kind in ("input", "explained"):
-            return (InputError if failure.kind == "input" else PipelineError)(failure.message)
-    for rank in ranks:
-        if rank not in failures and not answer_file(folder, rank).exists():
-            return PipelineError(_silent_end(rank, output))
-    rank, failure = in_order[0]
-    return PipelineError(
-        f"Rank {rank} failed:\n{failure.message}" if failure.kind == "unexpected" else failure.message
-    )
-
-
-def _silent_end(rank: int, output: str) -> str:
-    reported = re.search(rf"rank\s*: {rank} \(local_rank: \d+\)\s+exitcode\s*: -(\d+)", output)
-    if reported and int(reported[1]) == signal.SIGKILL:
-        return (
-            f"Rank {rank} was killed by SIGKILL, which often means that memory ran out. Run again to go on."
-        )
-    ended = (
-        f"was killed by {signal.Signals(int(reported[1])).name}" if reported else "ended without an answer"
-    )
-    own_lines = output.partition("Traceback (most recent call last)")[0] if reported else output
-    return "\n".join(
-        [f"Rank {rank} {ended}. The ranks' last output:", *own_lines.splitlines()[-_LOG_TAIL_LINES:]]
-    )

@@ -30,7 +30,7 @@ def assemble(task: Task, project: Project, fabric: Fabric, stop: Event) -> Stepp
         forward = torch.compile(block.forward, dynamic=True) if compute.compile else block.forward
         if compute.activation_checkpointing:
             forward = partial(checkpoint, forward, use_reentrant=False)
-        block.forward = forward  # type: ignore[method-assign]
+        block.forward = forward
 
     tables = _make_tables(task, project, fabric)
     tables.initialize(train.seed)

@@ -20,12 +20,12 @@ def reporting(speaks: bool) -> Iterator[None]:
     logger.propagate = False
     logger.setLevel(logging.INFO if speaks else logging.CRITICAL)
     if not (speaks and PipesEnvVarParamsLoader().is_dagster_pipes_process()):
-        logger.addHandler(logging.StreamHandler())
+        logger.handlers = [logging.StreamHandler()]
         yield
         return
     pipes = open_dagster_pipes()
     relay = _Relay(pipes)
-    logger.addHandler(relay)
+    logger.handlers = [relay]
     try:
         with progress.listening(relay.advance):
             yield

@@ -64,5 +64,5 @@ class _ChunkedSoftmax(torch.autograd.Function):
         return -chances.clamp_min(torch.finfo(torch.float32).tiny).log().sum()
 
     @staticmethod
-    def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
         return (*(gradient * scale for gradient in ctx.saved_tensors), None)

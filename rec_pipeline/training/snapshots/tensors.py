@@ -138,7 +138,8 @@ class _Reader(dcp.FileSystemReader):
     def __init__(self, uri: str) -> None:
         super().__init__(".")
         self.fs, self.path = _StoreFiles(), uri
+        # Read here, because torch turns any failure of `read_metadata` into an assertion.
+        self._metadata = _MetadataUnpickler(io.BytesIO(files.read_bytes(files.join(uri, ".metadata")))).load()
 
     def read_metadata(self, *args: Any, **kwargs: Any) -> dcp.Metadata:
-        content = files.read_bytes(files.join(str(self.path), ".metadata"))
-        return _MetadataUnpickler(io.BytesIO(content)).load()
+        return self._metadata

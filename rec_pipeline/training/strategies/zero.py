@@ -59,6 +59,8 @@ class Zero:
             self._optimizer = adam(groups, lr=settings.optimizer.rate, betas=settings.optimizer.betas)
         else:
             self._optimizer = torch_optimizer(settings.optimizer, groups)
+        # On a CPU the engine would spend a minute compiling a collective that only inference uses.
+        deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
         self._engine, *_ = deepspeed.initialize(
             model=_WithPrecision(model, fabric),
             optimizer=self._optimizer,
@@ -118,6 +120,8 @@ class Zero:
                 parameter.data.copy_(whole)
         for moments in self._optimizer.state.values():
             moments["step"] = steps if self._native else moments["step"].fill_(steps)
+        if isinstance(self._optimizer, DeepSpeedCPUAdam):
+            _count_steps(self._optimizer, steps)
 
     def _gather(self, kind: str, parameter: nn.Parameter) -> Tensor:
         if kind != "weights":
@@ -137,6 +141,13 @@ class Zero:
             self._optimizer.state[flat] = blank_moments(flat) | ({"step": 0} if self._native else {})
         if not third:
             zero._lazy_init_hp_params_optimizer_state()
+
+
+def _count_steps(adam: DeepSpeedCPUAdam, steps: int) -> None:
+    """Its kernel keeps the betas' powers as running products, which a jump to the step would round anew."""
+    betas, blanks = adam.defaults["betas"], torch.zeros(4, 1)
+    for step in range(1, steps + 1):
+        adam.ds_opt_adam.adam_update(adam.opt_id, step, 0.0, *betas, 1.0, 0.0, True, *blanks)
 
 
 def _engine_config(settings: TrainSettings, zero: DeepSpeedSettings) -> dict[str, Any]:

@@ -24,7 +24,7 @@ def weight_figures(
         name: pieces for name, pieces in everything.items() if name.startswith(settings.weight_prefixes)
     }
     sums = gather({name: _sums(pieces.held.values()) for name, pieces in chosen.items()})
-    figures = {}
+    figures: dict[str, float] = {}
     for name, pieces in chosen.items():
         holders = sums[:1] if pieces.replicated else sums
         totals, squares, largest = zip(*(holder[name] for holder in holders), strict=True)

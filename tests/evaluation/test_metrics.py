@@ -1,0 +1,60 @@
+import math
+
+import numpy as np
+import pytest
+
+from rec_pipeline.evaluation.baselines import Popularity, chance, distinct
+from rec_pipeline.evaluation.gate import judge
+from rec_pipeline.evaluation.metrics import intervals, list_metrics, means, per_user
+from tests.sequences import sequences
+
+
+def test_metrics_agree_with_ranx(monkeypatch, tmp_path):
+    monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
+    monkeypatch.setenv("IR_DATASETS_HOME", str(tmp_path))
+    import ranx
+
+    random = np.random.default_rng(0)
+    scores, targets = random.random((200, 60)), random.integers(0, 70, 200)  # From 60 on, an item is new.
+    ranks = [(row >= row[target]).sum() if target < 60 else np.inf for row, target in zip(scores, targets, strict=True)]
+    ours = means(np.array(ranks), [1, 10, 50])
+    qrels = ranx.Qrels({f"u{user}": {f"i{target}": 1} for user, target in enumerate(targets)})
+    run = ranx.Run({f"u{user}": {f"i{i}": score for i, score in enumerate(row)} for user, row in enumerate(scores)})
+    assert ours == pytest.approx(dict(ranx.evaluate(qrels, run, list(ours))))
+
+
+def test_intervals_agree_with_resampling_the_users():
+    random = np.random.default_rng(1)
+    ranks = random.integers(1, 80, 500).astype(float)
+    resampled = per_user("ndcg@10", ranks)[random.integers(0, 500, (4000, 500))].mean(1)
+    assert intervals(ranks, [10], 4000)["ndcg@10"] == pytest.approx(np.quantile(resampled, [0.025, 0.975]), abs=1e-3)
+
+
+def test_list_metrics():
+    lists, popularity = np.array([[0, 1], [0, -1], [0, 2]]), np.array([10, 5, 1, 7])
+    exposure = np.array([3, 1, 1, 0])
+    gini = np.abs(exposure[:, None] - exposure).mean() / (2 * exposure.mean())
+    expected = {"coverage@2": 0.75, "gini@2": gini, "mean_popularity@2": 36 / 5}
+    assert list_metrics(lists, popularity) == pytest.approx(expected)
+
+
+def test_popularity_follows_the_models_rules():
+    popularity = Popularity(np.array([9, 5, 5, 1, 0]))
+    histories = distinct(sequences([[], [], [0, 0, 4], [3], []]))
+    assert popularity.ranks(np.array([0, 1, 3, 3, 4]), histories).tolist() == [1, 3, 3, np.inf, np.inf]
+
+
+def test_the_gate_turns_away_random_lists_and_lets_a_weak_model_pass():
+    random, luck = np.random.default_rng(0), chance(np.full(400, 100.0))
+    assert luck["mean"] == pytest.approx(sum(1 / math.log2(rank + 1) for rank in range(1, 11)) / 100)
+
+    def passes(worst_rank):
+        metrics = means(random.integers(1, worst_rank + 1, 400).astype(float), [10])
+        return judge({"metrics": metrics, "chance": luck, "users": 400}).passed
+
+    assert sum(passes(100) for _ in range(1000)) <= 15
+    assert sum(passes(50) for _ in range(1000)) >= 950
+
+
+def test_no_reachable_target_is_no_better_than_chance():
+    assert not judge({"metrics": {"ndcg@10": 0.0}, "chance": chance(np.full(5, np.inf)), "users": 5}).passed

@@ -1,0 +1,120 @@
+"""Dagster's own interfaces: its command, and its UI in a headless browser."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import dagster as dg
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from rec_pipeline.storage.artifact import Artifact
+from resources.instance import dagster_home, open_instance
+from tests.command import BIN, wait_for
+
+ASSETS = ["events", "dataset", "checkpoint", "item_embeddings", "evaluation", "champion", "bundle", "recommendations"]
+QUIET_BROWSER = [
+    *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"),
+    *("--disable-component-update", "--disable-sync", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"),
+]
+
+
+def runs(finished):
+    with open_instance(str(finished.store)) as instance:
+        return instance.get_runs()
+
+
+def test_every_artifacts_version_is_its_assets_data_version(finished):
+    first = runs(finished)[-1]
+    with open_instance(str(finished.store)) as instance:
+        entries = instance.all_logs(first.run_id)
+    made = [entry.asset_materialization for entry in entries if entry.asset_materialization]
+    assert first.status == dg.DagsterRunStatus.SUCCESS
+    assert [one.asset_key.to_user_string() for one in made] == ASSETS
+    for one in made:
+        assert one.tags["dagster/data_version"] == Artifact.open(one.metadata["uri"].value).version
+    assert sum("validation ndcg@10" in entry.user_message for entry in entries) == 8
+
+
+def test_dagster_asset_materialize(finished):
+    before = len(runs(finished))
+    selection = ["--select", "checkpoint,item_embeddings", "--partition", finished.result["as_of"]]
+    subprocess.run(
+        [BIN / "dagster", "asset", "materialize", "-m", "assets.definitions", *selection],
+        cwd=finished.folder,
+        env=os.environ | {"DAGSTER_HOME": str(dagster_home(str(finished.store)))},
+        check=True,
+        timeout=120,
+    )
+    assert [run.is_success for run in runs(finished)] == [True] * (before + 1)
+
+
+@contextmanager
+def serving(command, folder, environment=None):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    server = subprocess.Popen([*command, "--port", str(port)], cwd=folder, env=environment, start_new_session=True)
+
+    def listening():
+        assert server.poll() is None
+        with socket.socket() as client:
+            return client.connect_ex(("127.0.0.1", port)) == 0
+
+    try:
+        wait_for(listening, 90)
+        yield f"http://127.0.0.1:{port}"
+    finally:
+        server.send_signal(signal.SIGINT)
+        with suppress(subprocess.TimeoutExpired):
+            server.wait(20)
+        with suppress(ProcessLookupError):
+            os.killpg(server.pid, signal.SIGKILL)
+
+
+@pytest.fixture
+def page():
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("chromium is not installed")
+    expect.set_options(timeout=60_000)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=QUIET_BROWSER)
+        yield browser.new_page(viewport={"width": 1600, "height": 1000})
+        browser.close()
+
+
+def test_the_ui_shows_the_commands_run_and_materializes(finished, page, tmp_path):
+    """Started from another folder with only the store, so the settings come from the last run."""
+    before = runs(finished)
+    with serving([BIN / "rec-pipeline", "ui", "--store", finished.store], tmp_path) as url:
+        page.goto(f"{url}/runs")
+        expect(page.get_by_text(before[-1].run_id[:8]).first).to_be_visible()
+
+        page.goto(f"{url}/assets/checkpoint")
+        expect(page.get_by_text("The weights that validated best").first).to_be_visible()
+        expect(page.get_by_text(finished.result["checkpoint"]["version"]).first).to_be_visible()
+        page.get_by_text("[Show Markdown]").first.click()
+        curves = page.get_by_alt_text("Loss and validation curves")
+        expect(curves).to_be_visible()
+        assert curves.evaluate("picture => picture.naturalWidth") > 0
+
+        page.goto(f"{url}/asset-groups")
+        page.get_by_role("button", name="Materialize all").click()
+        page.get_by_role("button", name="Launch 1 run").click()
+        launched = wait_for(lambda: (now := runs(finished))[0].is_finished and now[len(before) :] and now[0], 150)
+        assert launched.is_success
+
+
+def test_dagster_dev_loads_the_workspace(finished, page):
+    environment = os.environ | {
+        "DAGSTER_HOME": str(dagster_home(str(finished.store))),
+        "REC_PIPELINE_FILE": str(finished.folder / "pipeline.yaml"),
+    }
+    with serving([BIN / "dagster", "dev"], Path(__file__).parents[2], environment) as url:
+        page.goto(f"{url}/assets")
+        for asset in ASSETS:
+            expect(page.get_by_text(asset, exact=True).first).to_be_visible()

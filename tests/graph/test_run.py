@@ -1,0 +1,147 @@
+"""The whole graph, through the real command."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from rec_pipeline import Recommender
+from rec_pipeline.data.synthetic_shop import LAST_DAY
+from rec_pipeline.storage import files
+from tests.command import command, command_json, contents, sets
+
+
+@pytest.fixture(scope="module")
+def log(finished):
+    frames = [pd.read_csv(path) for path in sorted(Path(finished.events).iterdir())]
+    return pd.concat(frames, ignore_index=True)
+
+
+@pytest.fixture
+def copy(finished, tmp_path):
+    return shutil.copytree(finished.folder, tmp_path / "project")
+
+
+def test_the_result(finished, log):
+    result = finished.result
+    counts = {"events": len(log), "users": log["user_id"].nunique(), "items": log["item_id"].nunique()}
+    assert result["dataset"].items() >= (counts | {"rejected": 0}).items()
+    assert result["as_of"] == LAST_DAY.isoformat()
+    assert result["checkpoint"].items() >= {"reused": False, "resumed_from_step": None, "tables": "sharded"}.items()
+    assert result["train"]["epochs"] == 8 and result["train"]["seconds_per_epoch"] > 0
+    assert result["metrics"]["ndcg@10"] > 2 * max(one["ndcg@10"] for one in result["baselines"].values())
+    assert result["promoted"] is True
+    assert json.loads(Path(result["report"]).read_text())["metrics"] == result["metrics"]
+    assert not (finished.store / "work").exists()
+
+
+def test_the_lists_are_the_bundles_for_every_user(finished, log):
+    stored = pd.read_parquet(finished.result["recommendations"]).sort_values(["user_id", "rank"], ignore_index=True)
+    served = Recommender.load(finished.result["bundle"]).recommend(log)
+    served = served.sort_values(["user_id", "rank"], ignore_index=True)
+    assert len(stored) == 10 * log["user_id"].nunique()
+    assert (stored["item_id"] == served["item_id"]).mean() > 0.999  # Rounding can swap two near-equal scores.
+    np.testing.assert_allclose(stored["score"], served["score"], atol=1e-4)
+    assert stored.merge(log, on=["user_id", "item_id"]).empty
+
+    one = command_json("recommend", "--user", "shopper-0007", "-k", 3, cwd=finished.folder)["recommendations"]
+    titles = pd.read_csv(finished.items, index_col="item_id")["title"]
+    expected = stored[stored["user_id"] == "shopper-0007"]["item_id"][:3]
+    assert [(row["item_id"], row["title"]) for row in one] == [(item, titles[item]) for item in expected]
+
+
+def test_a_rerun_trains_nothing_whatever_the_placement_or_the_future(finished, copy):
+    """The store has moved too, and an event has come that is later than the as-of date."""
+    [events] = copy.glob("synthetic-shop*/events")
+    (events / "later.csv").write_text("user_id,item_id,timestamp\nnewcomer,sku-new,1715000000\n")
+    placement = sets("compute.ranks=1", "compute.tables=local", "train.checkpoint_every=7")
+    again = command_json("run", "--as-of", LAST_DAY, *placement, cwd=copy)
+    assert again["checkpoint"]["reused"] is True
+    assert Path(again["bundle"]) == copy / Path(finished.result["bundle"]).relative_to(finished.folder)
+    for kind in ("dataset", "checkpoint", "evaluation", "recommendations", "promotions"):
+        assert len(list((copy / "store" / kind).iterdir())) == 1
+
+
+def test_buckets_on_both_ends_give_the_same_weights(finished, bucket, gcs_proxy, log, tmp_path):
+    for path in [*Path(finished.events).iterdir(), Path(finished.items)]:
+        files.create(f"{bucket}/{'events/' * (path.name != 'items.csv')}{path.name}", path.read_bytes())
+    faults = [gcs_proxy.inject(fault, times=2, after=20 * n) for n, fault in enumerate([429, 503, "drop"], 1)]
+    faults.append(gcs_proxy.inject("cut", times=2, method="GET", path="train"))
+    places = ["--events", f"{bucket}/events", "--items", f"{bucket}/items.csv", "--store", f"{bucket}/store"]
+    result = command_json("run", *places, *sets(*finished.settings, "compute.loader_workers=1"), cwd=tmp_path)
+    assert all(fault.hits for fault in faults)
+    for name in ("version", "weights_sha256"):
+        assert result["checkpoint"][name] == finished.result["checkpoint"][name]
+    assert result["metrics"] == finished.result["metrics"]
+    assert len(Recommender.load(result["bundle"]).recommend(log[:1])) == 10
+    assert command_json("verify", "--store", f"{bucket}/store", cwd=tmp_path)["ok"]
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_model_no_better_than_chance_is_turned_away(finished, copy):
+    untrained = ("train.max_steps=1", "train.optimizer.rate=1e-9", "train.table_optimizer.rate=1e-9")
+    arguments = ("run", *sets(*untrained, "compute.ranks=1", "compute.tables=local"))
+    result = command_json(*arguments, cwd=copy)
+    assert result["promoted"] is False and "no better than chance" in result["reason"]
+    assert Path(result["bundle"]).name == Path(finished.result["bundle"]).name
+    assert [len(list((copy / "store" / kind).iterdir())) for kind in ("bundle", "recommendations")] == [1, 1]
+    shutil.rmtree(copy / "store/promotions")
+    assert command_json(*arguments, cwd=copy)["bundle"] is None
+
+
+@pytest.mark.parametrize(
+    ("arguments", "named"),
+    [
+        (sets("train.epoch=3"), "train.epoch"),
+        (["--as-of", "yesterday"], "--as-of"),
+        (["--as-of", "2999-01-01"], "future"),
+        (["--as-of", "2001-01-01"], "first_date"),
+        (["--events", "missing.csv"], "missing.csv"),
+        (["--items", "missing.csv"], "missing.csv"),
+        (["--events", "broken.csv"], "max_reject_share"),
+        (sets("data.min_user_events=5000"), "min_user_events"),
+        (sets("compute.ranks=1", "train.seed=9", "train.groups=[{prefix: nothing}]"), "train.groups"),
+    ],
+)
+def test_bad_input_is_named_and_leaves_the_store_as_it_was(copy, arguments, named):
+    (copy / "broken.csv").write_text("user_id,item_id,timestamp\n" + "a,b,1700000000\n,b,1700000000\n" * 20)
+    before = contents(copy / "store")
+    done = command("run", *arguments, "--json", cwd=copy, status=2)
+    assert named in done.stderr and not done.stdout
+    assert contents(copy / "store") == before
+
+
+def test_evaluate_export_and_verify(finished, copy):
+    version = finished.result["checkpoint"]["version"]
+    other = command_json("evaluate", version, *sets("compute.ranks=1", "evaluation.cutoffs=[5]"), cwd=copy)
+    assert other["metrics"]["ndcg@10"] == finished.result["metrics"]["ndcg@10"] > other["metrics"]["ndcg@5"]
+    assert version in command("evaluate", "0123", cwd=copy, status=2).stderr
+
+    command("export", version, "--to", "items.parquet", cwd=copy)
+    exported = pd.read_parquet(copy / "items.parquet")
+    assert set(exported["item_id"]) == set(pd.read_csv(finished.items)["item_id"])
+    assert np.stack(exported["vector"]).shape == (150, 32)
+
+    assert command_json("verify", cwd=copy)["problems"] == []
+    [victim] = copy.glob("store/bundle/*/*/dense.safetensors")
+    victim.write_bytes(victim.read_bytes()[:-1] + b"?")
+    assert str(victim) in command("verify", cwd=copy, status=1).stdout
+    assert "checksum" in command("recommend", "--user", "x", cwd=copy, status=1).stderr
+
+
+def test_serving_imports_neither_dagster_nor_torchrec_and_definitions_import_no_torch(finished):
+    def loaded(code):
+        script = f"import sys; {code}; print(*{{name.partition('.')[0] for name in sys.modules}})"
+        done = subprocess.run([sys.executable, "-c", script], cwd=finished.folder, capture_output=True, check=True)
+        return set(done.stdout.decode().split())
+
+    events = "pandas.DataFrame({'user_id': ['a'], 'item_id': ['sku-0001'], 'timestamp': [0]})"
+    use = f"import pandas, rec_pipeline; rec_pipeline.Recommender.load({finished.result['bundle']!r})"
+    serving = loaded(f"{use}.recommend({events})")
+    assert "torch" in serving and not serving & {"dagster", "torchrec", "fbgemm_gpu", "lightning_fabric"}
+    assert "torch" not in loaded("import assets.definitions, rec_pipeline.cli.running")

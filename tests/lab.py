@@ -1,0 +1,115 @@
+"""Tiny models, trained for real on a small synthetic shop."""
+
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from shutil import copytree
+
+import numpy as np
+import pandas as pd
+from safetensors.numpy import load
+
+from rec_pipeline.config.loading import load_project
+from rec_pipeline.data.dataset import build_dataset
+from rec_pipeline.data.events import ingest
+from rec_pipeline.data.synthetic_shop import LAST_DAY, write_shop
+from rec_pipeline.steps.checkpoint import train
+from rec_pipeline.steps.item_embeddings import embed_items
+from rec_pipeline.storage.artifact import Artifact
+from rec_pipeline.storage.store import Store
+from rec_pipeline.tables.stored import DENSE, read_embeddings
+
+TINY = (
+    *("split.kind=leave_one_out", "model.width=16", "model.blocks=1", "model.length=16"),
+    *("model.loss.negatives=24", "train.batch_size=64", "train.epochs=2", "train.precision=fp32"),
+    *("compute.device=cpu", "compute.threads=1", "compute.ranks=1", "tracking.loggers=[]"),
+)
+STEPS_PER_EPOCH = 5
+
+PLAIN_SGD = (
+    *("train.optimizer.kind=sgd", "train.optimizer.rate=0.1", "model.dropout=0"),
+    *("train.table_optimizer.kind=sgd", "train.table_optimizer.rate=0.1"),
+)
+"""Under these a wrongly scaled gradient shows in the weights. Adam and Adagrad would hide it."""
+
+ONLY_LAST_VALIDATED = "train.validate_every_epochs=1000"
+
+
+def zero(stage, ranks=2):
+    return (f"compute.ranks={ranks}", "compute.strategy=deepspeed", f"compute.deepspeed.stage={stage}")
+
+
+STRATEGIES = {
+    "single": ("compute.strategy=single",),
+    "ddp": ("compute.ranks=2", "compute.strategy=ddp"),
+    "torchrec": ("compute.ranks=2", "compute.strategy=torchrec", "compute.sharding.pinned.item=row_wise"),
+    "zero1": zero(1),
+    "zero2": zero(2),
+    "zero3": zero(3),
+    "zero2-offload": (*zero(2), "compute.deepspeed.offload_optimizer=true"),
+    "zero3-offload": (*zero(3), "compute.deepspeed.offload_optimizer=true"),
+}
+
+
+@dataclass
+class Trained:
+    store: Store
+    checkpoint: Artifact
+
+    @property
+    def facts(self):
+        return self.checkpoint.facts
+
+    @property
+    def sha(self):
+        return self.facts["weights_sha256"]
+
+    @property
+    def weights(self):
+        table = read_embeddings(embed_items(self.store, self.checkpoint))[1]
+        return load(self.checkpoint.read(DENSE)) | {"tables.item": table}
+
+
+def assert_same_weights(ours, theirs, tolerance=2e-5):
+    expected = theirs.weights
+    assert ours.weights.keys() == expected.keys()
+    for name, values in ours.weights.items():
+        np.testing.assert_allclose(values, expected[name], atol=tolerance, rtol=0, err_msg=name)
+
+
+class Lab:
+    def __init__(self, folder: Path, pool):
+        self.pool = pool
+        self.events, self.items = write_shop(str(folder), users=300, items=60)
+        self._folder, self._numbers, self._trained = folder, count(), {}
+        self._template = Store(str(folder / "template"))
+        self.dataset(self._template)
+
+    def new_store(self):
+        """With the dataset already in it."""
+        return self.copy(self._template)
+
+    def copy(self, store):
+        return Store(str(copytree(store.uri, self._folder / f"store-{next(self._numbers)}")))
+
+    def log(self):
+        return pd.concat(map(pd.read_csv, sorted(Path(self.events).iterdir())), ignore_index=True)
+
+    def project(self, store, *overrides):
+        files = (f"store={store.uri}", f"data.events={self.events}", f"data.items={self.items}")
+        return load_project(overrides=[*files, *TINY, *overrides])
+
+    def dataset(self, store, *overrides):
+        project = self.project(store, *overrides)
+        return build_dataset(store, ingest(store, project.data), LAST_DAY, project.data, project.split)
+
+    def train(self, *overrides, store=None, hook=()):
+        store = store or self.new_store()
+        launch = self.pool.doing(*([f"tests.hooks:{hook[0]}", *hook[1:]] if hook else []))
+        return Trained(store, train(store, self.project(store, *overrides), self.dataset(store, *overrides), launch))
+
+    def reference(self, *overrides):
+        """Trained once for all tests, which leave it unchanged."""
+        if overrides not in self._trained:
+            self._trained[overrides] = self.train(*overrides)
+        return self._trained[overrides]

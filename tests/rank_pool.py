@@ -1,0 +1,117 @@
+"""Real ranks under torchrun that stay up between jobs, because starting them takes longer than a test."""
+
+import os
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, contextmanager
+from importlib import import_module
+from itertools import count
+from pathlib import Path
+
+from rec_pipeline.steps.job import JOB_FILE, Job, answer_file, failure_file
+from rec_pipeline.steps.answers import read_answers
+
+_PATIENCE = 200
+
+
+class RankPool:
+    """A `Launch`. `pool.doing("module:function", *arguments)` surrounds the work with that context manager."""
+
+    def __init__(self, folder):
+        self._folder = folder
+        self._groups = {}
+        self._started = count()
+        self.log = ""
+        """What rank 0 logged in the last job."""
+
+    def __call__(self, job, hook=()):
+        ranks = job.placement.ranks
+        if ranks not in self._groups:
+            self._groups[ranks] = self._start(ranks)
+        process, queue, numbers = self._groups[ranks]
+        folder = queue / str(next(numbers))
+        folder.mkdir()
+        (folder / JOB_FILE).write_text(job.model_dump_json())
+        (folder / "hook").write_text("\n".join(map(str, hook)))
+        (folder / "go").touch()
+        logged = (queue / "output.log").stat().st_size
+        if not self._wait(process, folder, ranks):
+            self._end(ranks)
+        self.log = (queue / "output.log").read_bytes()[logged:].decode(errors="replace")
+        return read_answers(folder, ranks, self.log)
+
+    def doing(self, *hook):
+        return lambda job: self(job, hook)
+
+    def close(self):
+        for ranks in list(self._groups):
+            self._end(ranks)
+
+    def _wait(self, process, folder, ranks):
+        """Whether all ranks came to an end together, and so can take another job."""
+        deadline = time.monotonic() + _PATIENCE
+        while time.monotonic() < deadline and process.poll() is None:
+            failed = [failure_file(folder, rank).exists() for rank in range(ranks)]
+            if all(failed) or all(answer_file(folder, rank).exists() for rank in range(ranks)):
+                return True
+            if any(failed):
+                deadline = min(deadline, time.monotonic() + 5)
+            time.sleep(0.02)
+        return False
+
+    def _start(self, ranks):
+        queue = self._folder / f"group-{next(self._started)}"
+        queue.mkdir()
+        command = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+        command += [f"--nproc-per-node={ranks}", "-m", "tests.rank_pool", str(queue)]
+        settings = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
+        settings |= {"DS_ACCELERATOR": "cpu", "PATH": f"{os.environ['PATH']}:{Path(sys.executable).parent}"}
+        with (queue / "output.log").open("wb") as output:
+            process = subprocess.Popen(
+                command,
+                cwd=Path(__file__).parents[1],
+                env=os.environ | settings,
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+            )
+        return process, queue, count()
+
+    def _end(self, ranks):
+        process, _, _ = self._groups.pop(ranks)
+        process.stdin.close()
+        process.wait(30)
+
+
+class _Watchdog:
+    """Lets a hook do what SIGTERM does."""
+
+    stop = None
+
+    @contextmanager
+    def patient(self, stop):
+        self.stop = stop
+        yield
+
+
+def _serve(queue):
+    import threading
+
+    from rec_pipeline.worker.answering import answer
+
+    threading.Thread(target=lambda: (os.read(0, 1), os._exit(0)), daemon=True).start()
+    for number in count():
+        folder = queue / str(number)
+        while not (folder / "go").exists():
+            time.sleep(0.02)
+        watchdog = _Watchdog()
+        with ExitStack() as stack:
+            if hook := (folder / "hook").read_text().splitlines():
+                module, function = hook[0].split(":")
+                stack.enter_context(getattr(import_module(module), function)(watchdog, *hook[1:]))
+            answer(Job.model_validate_json((folder / JOB_FILE).read_bytes()), folder, watchdog)
+
+
+if __name__ == "__main__":
+    _serve(Path(sys.argv[1]))
