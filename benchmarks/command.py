@@ -13,7 +13,9 @@ PRESET_EVENTS = {"beauty-sasrec": "beauty/events.csv", "ml1m-sasrec": "ml-1m/rat
 """Below the folder of the public data sets."""
 
 
-def run_command(events: object, store: Path, overrides: Iterable[str], preset: str | None = None) -> list[str]:
+def run_command(
+    events: object, store: Path, overrides: Iterable[str], preset: str | None = None
+) -> list[str]:
     command = [Path(sys.executable).with_name("rec-pipeline"), "run", "--events", events, "--store", store]
     command += [part for override in overrides for part in ("--set", override)]
     return [*map(str, command), "--json", *(["--preset", preset] if preset else [])]

@@ -17,7 +17,6 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.command import PRESET_EVENTS, run, show
-
 from rec_pipeline.config.loading import load_project
 from rec_pipeline.config.placement import place, resolve_precision
 from rec_pipeline.config.project import Project
@@ -44,7 +43,9 @@ def compare(events: Path, preset: str, overrides: list[str]) -> None:
     trials = {}
     for loss, precision in product(["softmax", "sampled_softmax"], precisions):
         variant = f"--loss={loss} --precision={precision}"
-        trials[variant] = rectools(events, project, *variant.split(), f"--steps={TRIAL_STEPS}")["seconds_per_epoch"]
+        trials[variant] = rectools(events, project, *variant.split(), f"--steps={TRIAL_STEPS}")[
+            "seconds_per_epoch"
+        ]
     fastest = min(trials, key=trials.__getitem__)
     theirs = rectools(events, project, *fastest.split(), "--epochs=1")
     with tempfile.TemporaryDirectory() as folder:
@@ -52,7 +53,8 @@ def compare(events: Path, preset: str, overrides: list[str]) -> None:
     show(
         preset=preset,
         ours=ours | {"precision": resolve_precision(project)},
-        rectools={name: theirs[name] for name in ("seconds_per_epoch", "targets_per_epoch")} | {"with": fastest},
+        rectools={name: theirs[name] for name in ("seconds_per_epoch", "targets_per_epoch")}
+        | {"with": fastest},
         rectools_trials=trials,
         times_faster=round(theirs["seconds_per_epoch"] / ours["seconds_per_epoch"], 1),
     )

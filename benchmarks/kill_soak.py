@@ -76,7 +76,10 @@ def soak(folder: Path, strategy: str, kills: int, chance: random.Random) -> bool
 
     def run(store: Path, launch: Launch, *more: str) -> Artifact:
         own = (f"data.events={events}", f"store={store}", f"train.epochs={kills * EPOCHS_PER_KILL}")
-        project, opened = load_project(overrides=[*own, *SETTINGS, *STRATEGIES[strategy], *more]), Store(str(store))
+        project, opened = (
+            load_project(overrides=[*own, *SETTINGS, *STRATEGIES[strategy], *more]),
+            Store(str(store)),
+        )
         dataset = build_dataset(opened, ingest(opened, project.data), LAST_DAY, project.data, project.split)
         return train(opened, project, dataset, launch)
 

@@ -1,6 +1,6 @@
 """Conversion of one synthetic event log from each format, and a rerun over many daily files.
 
-    python benchmarks/reading.py FOLDER [--millions 5]
+    python -m benchmarks.reading FOLDER [--millions 5]
 
 The files are written to FOLDER once. Each measurement has a process of its own, so each peak is its own.
 """
@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any
 
 import duckdb
-from dataset_scale import peak_megabytes
 
+from benchmarks.dataset_scale import peak_megabytes
 from rec_pipeline.config.data import DataSettings
 from rec_pipeline.data.events import ingest
 from rec_pipeline.storage.store import Store

@@ -28,7 +28,12 @@ from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.store import Store
 from tests.gcs import fake_gcs
 
-SETTINGS = ("model.blocks=1", "split.max_validation_users=200", "split.max_test_users=10000", "compute.device=cpu")
+SETTINGS = (
+    "model.blocks=1",
+    "split.max_validation_users=200",
+    "split.max_test_users=10000",
+    "compute.device=cpu",
+)
 TENTH = "data.lookback_days=5"
 """Leaves a tenth of the events, and the whole vocabulary."""
 
@@ -52,14 +57,18 @@ def megabytes(artifact: Artifact) -> list[int]:
 def memory(folder: Path) -> None:
     """One whole epoch of the smaller dataset would be as many steps as both make here."""
     for overrides in ([TENTH], []):
-        project, dataset, checkpoint = trained(folder, 50, "train.max_steps=1500", "train.batch_size=256", *overrides)
+        project, dataset, checkpoint = trained(
+            folder, 50, "train.max_steps=1500", "train.batch_size=256", *overrides
+        )
         sizes = {name: dataset.facts[name] for name in ("events", "item_rows")}
         show(step="training", **sizes, steps=checkpoint.facts["steps"], peak_mb=megabytes(checkpoint))
     store = Store(project.store)
     embeddings, start = embed_items(store, checkpoint), time.perf_counter()
     evaluation = evaluate(store, project, embeddings, run_ranks)
     sizes = {"users": evaluation.facts["users"], "items": embeddings.facts["items"]}
-    show(step="evaluation", **sizes, seconds=round(time.perf_counter() - start), peak_mb=megabytes(evaluation))
+    show(
+        step="evaluation", **sizes, seconds=round(time.perf_counter() - start), peak_mb=megabytes(evaluation)
+    )
 
 
 def bucket(folder: Path) -> None:
@@ -69,15 +78,28 @@ def bucket(folder: Path) -> None:
         remote = f"store={emulator.new_bucket()}/store"
         for seed in range(2):
             for place, more in (("folder", []), ("bucket", [remote])):
-                *_, checkpoint = trained(folder, 5, "train.epochs=1", "compute.threads=1", f"train.seed={seed}", *more)
+                *_, checkpoint = trained(
+                    folder, 5, "train.epochs=1", "compute.threads=1", f"train.seed={seed}", *more
+                )
                 seconds[place].append(checkpoint.facts["train"]["seconds_per_epoch"])
     share = statistics.mean(seconds["folder"]) / statistics.mean(seconds["bucket"])
     show(seconds_per_epoch=seconds, share_of_folder_speed=round(share, 3))
 
 
 def large_table(folder: Path) -> None:
-    cap = ("compute.sharding.memory_per_rank=3500MB", "compute.sharding.reserve=0.35", "compute.tables=sharded")
-    settings = (TENTH, *cap, "model.width=1024", "model.expansion=1", "train.max_steps=10", "train.batch_size=32")
+    cap = (
+        "compute.sharding.memory_per_rank=3500MB",
+        "compute.sharding.reserve=0.35",
+        "compute.tables=sharded",
+    )
+    settings = (
+        TENTH,
+        *cap,
+        "model.width=1024",
+        "model.expansion=1",
+        "train.max_steps=10",
+        "train.batch_size=32",
+    )
     try:
         trained(folder, 50, *settings, "compute.ranks=1")
     except InputError as error:

@@ -79,7 +79,10 @@ def uploads_held_until(watchdog, step):
             time.sleep(0.01)
         return move_in(source, uri)
 
-    with patch.object(files, "move_in", held), progress.listening(lambda update: reached.insert(0, update.done)):
+    with (
+        patch.object(files, "move_in", held),
+        progress.listening(lambda update: reached.insert(0, update.done)),
+    ):
         yield
 
 

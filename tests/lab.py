@@ -14,10 +14,10 @@ from rec_pipeline.data.dataset import build_dataset
 from rec_pipeline.data.events import ingest
 from rec_pipeline.data.synthetic_shop import LAST_DAY, write_shop
 from rec_pipeline.steps.checkpoint import train
-from rec_pipeline.steps.item_embeddings import embed_items
+from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.store import Store
-from rec_pipeline.tables.stored import DENSE, read_embeddings
+from rec_pipeline.tables.stored import DENSE, export_table
 
 TINY = (
     *("split.kind=leave_one_out", "model.width=16", "model.blocks=1", "model.length=16"),
@@ -66,7 +66,9 @@ class Trained:
 
     @property
     def weights(self):
-        table = read_embeddings(embed_items(self.store, self.checkpoint))[1]
+        with files.scratch_folder() as folder:
+            export_table(self.checkpoint, "item", folder / "rows.parquet")
+            table = np.stack(pd.read_parquet(folder / "rows.parquet")["vector"])
         return load(self.checkpoint.read(DENSE)) | {"tables.item": table}
 
 
@@ -96,8 +98,8 @@ class Lab:
         return pd.concat(map(pd.read_csv, sorted(Path(self.events).iterdir())), ignore_index=True)
 
     def project(self, store, *overrides):
-        files = (f"store={store.uri}", f"data.events={self.events}", f"data.items={self.items}")
-        return load_project(overrides=[*files, *TINY, *overrides])
+        places = (f"store={store.uri}", f"data.events={self.events}", f"data.items={self.items}")
+        return load_project(overrides=[*places, *TINY, *overrides])
 
     def dataset(self, store, *overrides):
         project = self.project(store, *overrides)
@@ -106,7 +108,9 @@ class Lab:
     def train(self, *overrides, store=None, hook=()):
         store = store or self.new_store()
         launch = self.pool.doing(*([f"tests.hooks:{hook[0]}", *hook[1:]] if hook else []))
-        return Trained(store, train(store, self.project(store, *overrides), self.dataset(store, *overrides), launch))
+        return Trained(
+            store, train(store, self.project(store, *overrides), self.dataset(store, *overrides), launch)
+        )
 
     def reference(self, *overrides):
         """Trained once for all tests, which leave it unchanged."""

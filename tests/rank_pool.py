@@ -9,14 +9,14 @@ from importlib import import_module
 from itertools import count
 from pathlib import Path
 
-from rec_pipeline.steps.job import JOB_FILE, Job, answer_file, failure_file
 from rec_pipeline.steps.answers import read_answers
+from rec_pipeline.steps.job import JOB_FILE, Job, answer_file, failure_file
 
 _PATIENCE = 200
 
 
 class RankPool:
-    """A `Launch`. `pool.doing("module:function", *arguments)` surrounds the work with that context manager."""
+    """A `Launch`. `pool.doing("module:function", *arguments)` surrounds the work with that context."""
 
     def __init__(self, folder):
         self._folder = folder

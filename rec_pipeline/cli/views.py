@@ -63,9 +63,10 @@ def show_list(result: Mapping[str, Any]) -> None:
 def show_verification(result: Mapping[str, Any]) -> None:
     for problem in result["problems"]:
         _line(problem)
+    state = "all whole" if result["ok"] else "damaged"
     _line(
         f"{result['artifacts']:,} artifacts and {result['snapshots']:,} snapshots, "
-        f"{result['files']:,} files, {result['bytes'] / 2**20:,.1f} MiB: {'all whole' if result['ok'] else 'damaged'}."
+        f"{result['files']:,} files, {result['bytes'] / 2**20:,.1f} MiB: {state}."
     )
 
 

@@ -2,7 +2,7 @@
 
 from typing import Literal, Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from rec_pipeline.config.base import Settings
 
@@ -17,6 +17,18 @@ class SampledSoftmax(Settings):
 class FullSoftmax(Settings):
     kind: Literal["softmax"] = "softmax"
     """Each target competes with the whole catalogue, which must fit on every rank."""
+
+
+class Cosine(Settings):
+    kind: Literal["cosine"] = "cosine"
+    """Item vectors and queries are brought to length 1, so a rare item is not held back by a short vector."""
+    scale: PositiveFloat = 12.0
+    """Multiplies the cosines. A lower scale makes the model less sure, and so holds back overfitting."""
+
+
+class Dot(Settings):
+    kind: Literal["dot"] = "dot"
+    """A score is the plain dot product."""
 
 
 class SASRecSettings(Settings):
@@ -36,6 +48,8 @@ class SASRecSettings(Settings):
     """Width of the feed-forward layer, in multiples of `width`."""
     dropout: float = Field(default=0.2, ge=0, le=0.99)
     """Share of the inputs and of each residual branch that training drops, in steps of 1/256."""
+    similarity: Cosine | Dot = Field(default=Cosine(), discriminator="kind")
+    """How a query scores an item."""
     loss: SampledSoftmax | FullSoftmax = Field(default=SampledSoftmax(), discriminator="kind")
     """What the next item has to beat."""
 

@@ -16,7 +16,9 @@ def read_answers(folder: Path, ranks: int, output: str) -> list[Answer]:
     if not missing:
         return [Answer.model_validate_json(answer_file(folder, rank).read_bytes()) for rank in range(ranks)]
     recorded = [rank for rank in missing if failure_file(folder, rank).exists()]
-    failures = {rank: Failure.model_validate_json(failure_file(folder, rank).read_bytes()) for rank in recorded}
+    failures = {
+        rank: Failure.model_validate_json(failure_file(folder, rank).read_bytes()) for rank in recorded
+    }
     in_order = sorted(failures.items(), key=lambda entry: entry[1].time)
     # The others then fail on a broken connection, or are stopped, and can be quicker to say so.
     for _, failure in in_order:
@@ -33,7 +35,9 @@ def read_answers(folder: Path, ranks: int, output: str) -> list[Answer]:
 
 def _silent_end(rank: int, output: str) -> str:
     reported = re.search(rf"rank\s*: {rank} \(local_rank: \d+\)\s+exitcode\s*: -(\d+)", output)
-    ending = f"was killed by {signal.Signals(int(reported[1])).name}" if reported else "ended without an answer"
+    ending = (
+        f"was killed by {signal.Signals(int(reported[1])).name}" if reported else "ended without an answer"
+    )
     if ending.endswith("SIGKILL"):
         return f"Rank {rank} {ending}, which often means that memory ran out. Run again to go on."
     before_torchruns_report = output.rpartition("Traceback (most recent call last)")[0] or output

@@ -12,8 +12,9 @@ _CODE_VERSION = 1
 
 def embed_items(store: Store, checkpoint: Artifact) -> Artifact:
     def make(draft: Draft) -> dict[str, Any]:
+        cosine = checkpoint.settings["model"]["similarity"]["kind"] == "cosine"
         with draft.writing(EMBEDDINGS) as path:
-            items, width = export_table(checkpoint, ITEM_TABLE, path)
+            items, width = export_table(checkpoint, ITEM_TABLE, path, unit=cosine)
         return {"items": items, "width": width}
 
     inputs = {"checkpoint": checkpoint.version}

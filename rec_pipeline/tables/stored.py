@@ -49,8 +49,11 @@ def weights_sha256(draft: Draft) -> str:
     return digest.hexdigest()
 
 
-def export_table(checkpoint: Artifact, table: str, path: Path) -> tuple[int, int]:
-    """Writes the trained rows to Parquet as their id and a `vector`, and gives their number and width."""
+def export_table(checkpoint: Artifact, table: str, path: Path, unit: bool = False) -> tuple[int, int]:
+    """Writes the trained rows to Parquet as their id and a `vector`, and gives their number and width.
+
+    With `unit`, each is brought to length 1.
+    """
     if ids_name(table) not in checkpoint.manifest.files:
         known = ", ".join(PurePosixPath(name).stem for name in checkpoint.names("ids/"))
         raise InputError(f"Checkpoint {checkpoint.version} has no table {table!r}. Its tables are: {known}.")
@@ -58,6 +61,8 @@ def export_table(checkpoint: Artifact, table: str, path: Path) -> tuple[int, int
     writer, count, width = None, 0, 0
     for first, rows in _row_blocks(checkpoint.names(f"tables/{table}/"), checkpoint.read):
         width = rows.shape[1]
+        if unit:
+            rows /= np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-12)
         block = ids.slice(first, len(rows))
         block = block.append_column("vector", pa.FixedSizeListArray.from_arrays(rows.ravel(), width))
         block = block.filter(block["trained"]).drop_columns("trained")

@@ -40,7 +40,9 @@ def record_failure(folder: Path, error: BaseException) -> None:
         kind = "input" if isinstance(error, InputError) else "explained"
         failure = Failure(kind=kind, message=str(error), time=time.time())
     else:
-        failure = Failure(kind="unexpected", message="".join(traceback.format_exception(error)), time=time.time())
+        failure = Failure(
+            kind="unexpected", message="".join(traceback.format_exception(error)), time=time.time()
+        )
     # The disk may be full, so the launcher's log gets the message too.
     print(failure.message, flush=True)
     files.create(str(failure_file(folder, int(os.environ["RANK"]))), failure.model_dump_json().encode())

@@ -24,7 +24,10 @@ def test_paths_start_at_the_file_or_at_the_working_directory(tmp_path, monkeypat
     (tmp_path / "project/p.yaml").write_text("data: {events: logs/*.csv, exclude_users: 'gs://b/x'}")
     monkeypatch.chdir(tmp_path)
     project = load_project("project/p.yaml", overrides=["data.items=[new] 007.csv"])
-    assert (project.store, project.data.events) == (f"{tmp_path}/project/store", f"{tmp_path}/project/logs/*.csv")
+    assert (project.store, project.data.events) == (
+        f"{tmp_path}/project/store",
+        f"{tmp_path}/project/logs/*.csv",
+    )
     assert (project.data.items, project.data.exclude_users) == (f"{tmp_path}/[new] 007.csv", "gs://b/x")
 
 

@@ -16,10 +16,15 @@ def test_metrics_agree_with_ranx(monkeypatch, tmp_path):
 
     random = np.random.default_rng(0)
     scores, targets = random.random((200, 60)), random.integers(0, 70, 200)  # From 60 on, an item is new.
-    ranks = [(row >= row[target]).sum() if target < 60 else np.inf for row, target in zip(scores, targets, strict=True)]
+    ranks = [
+        (row >= row[target]).sum() if target < 60 else np.inf
+        for row, target in zip(scores, targets, strict=True)
+    ]
     ours = means(np.array(ranks), [1, 10, 50])
     qrels = ranx.Qrels({f"u{user}": {f"i{target}": 1} for user, target in enumerate(targets)})
-    run = ranx.Run({f"u{user}": {f"i{i}": score for i, score in enumerate(row)} for user, row in enumerate(scores)})
+    run = ranx.Run(
+        {f"u{user}": {f"i{i}": score for i, score in enumerate(row)} for user, row in enumerate(scores)}
+    )
     assert ours == pytest.approx(dict(ranx.evaluate(qrels, run, list(ours))))
 
 
@@ -27,7 +32,9 @@ def test_intervals_agree_with_resampling_the_users():
     random = np.random.default_rng(1)
     ranks = random.integers(1, 80, 500).astype(float)
     resampled = per_user("ndcg@10", ranks)[random.integers(0, 500, (4000, 500))].mean(1)
-    assert intervals(ranks, [10], 4000)["ndcg@10"] == pytest.approx(np.quantile(resampled, [0.025, 0.975]), abs=1e-3)
+    assert intervals(ranks, [10], 4000)["ndcg@10"] == pytest.approx(
+        np.quantile(resampled, [0.025, 0.975]), abs=1e-3
+    )
 
 
 def test_list_metrics():

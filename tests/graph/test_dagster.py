@@ -16,10 +16,23 @@ from rec_pipeline.storage.artifact import Artifact
 from resources.instance import dagster_home, open_instance
 from tests.command import BIN, wait_for
 
-ASSETS = ["events", "dataset", "checkpoint", "item_embeddings", "evaluation", "champion", "bundle", "recommendations"]
+ASSETS = [
+    "events",
+    "dataset",
+    "checkpoint",
+    "item_embeddings",
+    "evaluation",
+    "champion",
+    "bundle",
+    "recommendations",
+]
 QUIET_BROWSER = [
     *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"),
-    *("--disable-component-update", "--disable-sync", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"),
+    *(
+        "--disable-component-update",
+        "--disable-sync",
+        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    ),
 ]
 
 
@@ -58,7 +71,9 @@ def serving(command, folder, environment=None):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    server = subprocess.Popen([*command, "--port", str(port)], cwd=folder, env=environment, start_new_session=True)
+    server = subprocess.Popen(
+        [*command, "--port", str(port)], cwd=folder, env=environment, start_new_session=True
+    )
 
     def listening():
         assert server.poll() is None
@@ -105,7 +120,9 @@ def test_the_ui_shows_the_commands_run_and_materializes(finished, page, tmp_path
         page.goto(f"{url}/asset-groups")
         page.get_by_role("button", name="Materialize all").click()
         page.get_by_role("button", name="Launch 1 run").click()
-        launched = wait_for(lambda: (now := runs(finished))[0].is_finished and now[len(before) :] and now[0], 150)
+        launched = wait_for(
+            lambda: (now := runs(finished))[0].is_finished and now[len(before) :] and now[0], 150
+        )
         assert launched.is_success
 
 

@@ -32,7 +32,10 @@ def test_the_result(finished, log):
     counts = {"events": len(log), "users": log["user_id"].nunique(), "items": log["item_id"].nunique()}
     assert result["dataset"].items() >= (counts | {"rejected": 0}).items()
     assert result["as_of"] == LAST_DAY.isoformat()
-    assert result["checkpoint"].items() >= {"reused": False, "resumed_from_step": None, "tables": "sharded"}.items()
+    assert (
+        result["checkpoint"].items()
+        >= {"reused": False, "resumed_from_step": None, "tables": "sharded"}.items()
+    )
     assert result["train"]["epochs"] == 8 and result["train"]["seconds_per_epoch"] > 0
     assert result["metrics"]["ndcg@10"] > 2 * max(one["ndcg@10"] for one in result["baselines"].values())
     assert result["promoted"] is True
@@ -41,7 +44,9 @@ def test_the_result(finished, log):
 
 
 def test_the_lists_are_the_bundles_for_every_user(finished, log):
-    stored = pd.read_parquet(finished.result["recommendations"]).sort_values(["user_id", "rank"], ignore_index=True)
+    stored = pd.read_parquet(finished.result["recommendations"]).sort_values(
+        ["user_id", "rank"], ignore_index=True
+    )
     served = Recommender.load(finished.result["bundle"]).recommend(log)
     served = served.sort_values(["user_id", "rank"], ignore_index=True)
     assert len(stored) == 10 * log["user_id"].nunique()
@@ -137,7 +142,9 @@ def test_evaluate_export_and_verify(finished, copy):
 def test_serving_imports_neither_dagster_nor_torchrec_and_definitions_import_no_torch(finished):
     def loaded(code):
         script = f"import sys; {code}; print(*{{name.partition('.')[0] for name in sys.modules}})"
-        done = subprocess.run([sys.executable, "-c", script], cwd=finished.folder, capture_output=True, check=True)
+        done = subprocess.run(
+            [sys.executable, "-c", script], cwd=finished.folder, capture_output=True, check=True
+        )
         return set(done.stdout.decode().split())
 
     events = "pandas.DataFrame({'user_id': ['a'], 'item_id': ['sku-0001'], 'timestamp': [0]})"

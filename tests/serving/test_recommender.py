@@ -36,7 +36,9 @@ def test_users_without_known_events_get_what_is_popular_of_late(lab, served):
     log = lab.log()
     day = log["timestamp"] // 86_400
     counts = log[day > day.max() - 7]["item_id"].value_counts()
-    events = pd.DataFrame({"user_id": ["odd", "left out"], "item_id": ["unheard of", "sku-0001"], "timestamp": 0})
+    events = pd.DataFrame(
+        {"user_id": ["odd", "left out"], "item_id": ["unheard of", "sku-0001"], "timestamp": 0}
+    )
     lists = served.model.recommend(events, k=5, users=["007", "odd"])
     assert list(lists.columns) == ["user_id", "item_id", "rank", "score"]
     assert lists["user_id"].tolist() == ["007"] * 5 + ["odd"] * 5
@@ -64,7 +66,9 @@ def test_time_orders_the_events_however_it_is_spelt(lab, served, spell):
     assert not served.model.recommend(shuffled[["user_id", "item_id"]]).equals(expected)
 
 
-@pytest.mark.parametrize("ids", [[7, 2**60], pd.Categorical(["7", str(2**60)]), np.array([7, 2**60], dtype=object)])
+@pytest.mark.parametrize(
+    "ids", [[7, 2**60], pd.Categorical(["7", str(2**60)]), np.array([7, 2**60], dtype=object)]
+)
 def test_ids_come_back_as_text(served, ids):
     lists = served.model.recommend(pd.DataFrame({"user_id": ids, "item_id": "sku-0001"}), k=1)
     assert lists["user_id"].tolist() == ["7", str(2**60)]

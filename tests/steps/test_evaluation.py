@@ -62,7 +62,9 @@ def test_a_rerun_keeps_the_groups_that_were_done(lab, tmp_path):
 
 def test_a_checkpoint_is_scored_on_another_dataset_by_item_id(lab, tmp_path):
     """A first user with a new item moves every other item to another row."""
-    log = pd.concat([pd.DataFrame({"user_id": "x", "item_id": ["new", "newer"], "timestamp": 10**9}), lab.log()])
+    log = pd.concat(
+        [pd.DataFrame({"user_id": "x", "item_id": ["new", "newer"], "timestamp": 10**9}), lab.log()]
+    )
     log.to_csv(tmp_path / "log.csv", index=False)
     store = lab.copy(lab.reference().store)
     project = lab.project(store, f"data.events={tmp_path}/log.csv")

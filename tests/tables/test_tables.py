@@ -48,7 +48,9 @@ def test_updates_match_an_independent_optimizer(make_tables, optimizer):
     tables, everything = make_tables(optimizer), torch.arange(20_000)
     expected = torch.nn.Parameter(tables.read("item", everything).clone())
     brands = tables.read("brand", torch.arange(5)).clone()
-    kind = {"sgd": torch.optim.SGD, "adagrad": torch.optim.Adagrad, "rowwise_adagrad": RowWiseAdagrad}[optimizer]
+    kind = {"sgd": torch.optim.SGD, "adagrad": torch.optim.Adagrad, "rowwise_adagrad": RowWiseAdagrad}[
+        optimizer
+    ]
     reference = kind([expected], lr=1.0)
     for step, ids in enumerate(map(torch.tensor, [[3, 19_999], [3, 7], [19_999]]), 1):
         lookup = tables.lookup({"item": ids, "brand": torch.tensor([1])}, rates={"item": 0.1 / step})
@@ -65,7 +67,9 @@ def test_updates_match_an_independent_optimizer(make_tables, optimizer):
 def test_the_planner_divides_a_table_that_one_rank_cannot_hold():
     large = [TableSpec("item", 4_000_000, 64, 0.1)]  # 0.95 GiB, on the meta device.
     capped = ShardingSettings(memory_per_rank="800MiB")
-    assert plan_tables(large, "rowwise_adagrad", capped, CPU, 2).plan["item"]["item"].sharding_type == "row_wise"
+    assert (
+        plan_tables(large, "rowwise_adagrad", capped, CPU, 2).plan["item"]["item"].sharding_type == "row_wise"
+    )
     with pytest.raises(InputError, match=r"cannot fit 977 MiB .* on 1 rank"):
         plan_tables(large, "rowwise_adagrad", capped, CPU, 1)
     for tighter in ({"reserve": 0.5}, {"allowed": ("table_wise",)}):

@@ -40,7 +40,10 @@ def assert_scaled(changed, plain, factor):
         (ConstantSchedule(warmup_steps=4), [0.25, 0.5, 0.75, 1, 1, 1]),
         (DecaySchedule(kind="linear", warmup_steps=2), [0.5, 1, 1, 0.75, 0.5, 0.25]),
         (DecaySchedule(kind="cosine", final_factor=0.2), [1, 0.9464, 0.8, 0.6, 0.4, 0.2536]),
-        (PiecewiseSchedule(kind="piecewise", warmup_steps=2, factors={5: 0.01, 3: 0.1}), [0.5, 1, 1, 0.1, 0.1, 0.01]),
+        (
+            PiecewiseSchedule(kind="piecewise", warmup_steps=2, factors={5: 0.01, 3: 0.1}),
+            [0.5, 1, 1, 0.1, 0.1, 0.01],
+        ),
     ],
 )
 def test_schedules(schedule, expected):
@@ -110,7 +113,9 @@ def test_a_prefix_that_matches_nothing_is_refused(lab):
 @pytest.mark.parametrize("strategy", ["single", "torchrec", "zero3"])
 def test_activation_checkpointing_recomputes_and_changes_nothing(lab, strategy, tmp_path):
     settings = (*STRATEGIES[strategy], "train.max_steps=3")
-    recomputed = lab.train(*settings, "compute.activation_checkpointing=true", hook=["count_block_calls", tmp_path])
+    recomputed = lab.train(
+        *settings, "compute.activation_checkpointing=true", hook=["count_block_calls", tmp_path]
+    )
     assert (tmp_path / "calls").read_text() == "6"
     assert recomputed.sha == lab.train(*settings).sha
 
@@ -129,10 +134,16 @@ def validated(trained):
 def test_max_steps_and_when_validation_happens(lab):
     assert validated(lab.train("train.epochs=5", "train.validate_every_epochs=2")) == [10, 20, 25]
     by_steps = lab.train("train.max_steps=7", "train.validate_every_steps=3")
-    assert (validated(by_steps), by_steps.facts["steps"], by_steps.facts["train"]["epochs"]) == ([3, 6, 7], 7, 2)
+    assert (validated(by_steps), by_steps.facts["steps"], by_steps.facts["train"]["epochs"]) == (
+        [3, 6, 7],
+        7,
+        2,
+    )
 
 
-@pytest.mark.parametrize(("settings", "epochs"), [("patience=2", 3), ("patience=null", 7), ("min_epochs=7", 7)])
+@pytest.mark.parametrize(
+    ("settings", "epochs"), [("patience=2", 3), ("patience=null", 7), ("min_epochs=7", 7)]
+)
 def test_early_stopping_keeps_the_best(lab, settings, epochs):
     plateau = "train.schedule={kind: piecewise, factors: {5: 0}}"
     trained = lab.train("train.epochs=7", plateau, f"train.early_stopping.{settings}")
@@ -141,7 +152,10 @@ def test_early_stopping_keeps_the_best(lab, settings, epochs):
 
 
 def test_the_weights_are_those_that_were_best_on_the_chosen_metric(lab):
-    ruined_later = ("train.schedule={kind: piecewise, factors: {15: 300}}", "train.early_stopping.metric=mrr@3")
+    ruined_later = (
+        "train.schedule={kind: piecewise, factors: {15: 300}}",
+        "train.early_stopping.metric=mrr@3",
+    )
     trained = lab.train("train.epochs=4", *ruined_later)
     scores = {one["step"]: one["metrics"]["mrr@3"] for one in trained.facts["history"]["validations"]}
     best = max(scores, key=scores.get)
@@ -151,7 +165,9 @@ def test_the_weights_are_those_that_were_best_on_the_chosen_metric(lab):
 
 def test_the_seed_and_the_window_decide_the_weights(lab):
     assert lab.train().sha == lab.reference().sha
-    assert len({lab.reference().sha, lab.train("train.seed=1").sha, lab.train("train.window=random").sha}) == 3
+    assert (
+        len({lab.reference().sha, lab.train("train.seed=1").sha, lab.train("train.window=random").sha}) == 3
+    )
 
 
 def test_a_loss_that_is_not_finite_stops_all_ranks_before_any_backward_pass(lab, tmp_path):

@@ -15,7 +15,12 @@ from rec_pipeline.training.snapshots import tensors
 from tests.lab import ONLY_LAST_VALIDATED, STRATEGIES, assert_same_weights
 
 # Moments, a warm-up, a decay and dropout: all that a careless resume would lose or repeat.
-RUN = ("train.epochs=4", "train.schedule.kind=cosine", "train.schedule.warmup_steps=9", "train.checkpoint_every=3")
+RUN = (
+    "train.epochs=4",
+    "train.schedule.kind=cosine",
+    "train.schedule.warmup_steps=9",
+    "train.checkpoint_every=3",
+)
 ACROSS_RANKS = (*RUN, "model.dropout=0", ONLY_LAST_VALIDATED)
 
 PLACEMENTS = {
@@ -105,7 +110,9 @@ def test_column_shards_resume_on_other_ranks_but_not_as_rows(lab):
 
 
 def test_the_last_snapshots_are_kept_and_the_best_apart_from_them(lab):
-    store = stopped(lab, 19, *RUN, "train.keep_checkpoints=3", "train.schedule={kind: piecewise, factors: {5: 0}}")
+    store = stopped(
+        lab, 19, *RUN, "train.keep_checkpoints=3", "train.schedule={kind: piecewise, factors: {5: 0}}"
+    )
     assert steps_of(parcels(store, "step")) == [15, 18, 19]
     assert steps_of(parcels(store, "best")) == [5]
 

@@ -35,7 +35,10 @@ def test_tensorboard_gets_the_figures_and_logging_changes_no_weight(lab):
 
 @pytest.mark.parametrize("strategy", ["torchrec", "zero3"])
 def test_weight_figures_cover_what_is_divided_over_the_ranks(lab, strategy):
-    chosen = ("tracking.weight_reductions=[norm, mean, max_abs]", "tracking.weight_prefixes=[tables, encoder.pos]")
+    chosen = (
+        "tracking.weight_reductions=[norm, mean, max_abs]",
+        "tracking.weight_prefixes=[tables, encoder.pos]",
+    )
     trained = lab.train(*TENSORBOARD, *STRATEGIES[strategy], *chosen, ONLY_LAST_VALIDATED)
     logged = {tag: values[10] for tag, values in scalars(trained).items() if tag.startswith("model/")}
     expected = {}
@@ -70,10 +73,15 @@ def test_wandb_and_mlflow_offline(lab, tmp_path):
     last = trained.facts["history"]["validations"][-1]["metrics"]["ndcg@10"]
 
     [run] = tmp_path.glob(f"wandb/offline-run-*/run-{trained.checkpoint.version}.wandb")
-    assert all(text.encode() in run.read_bytes() for text in ("shop", "train/loss", json.dumps(last), "batch_size"))
+    assert all(
+        text.encode() in run.read_bytes() for text in ("shop", "train/loss", json.dumps(last), "batch_size")
+    )
 
     database = sqlite3.connect(tmp_path / "mlflow.db")
     query = "select r.name, r.status, e.name from runs r join experiments e using (experiment_id)"
     assert database.execute(query).fetchall() == [(trained.checkpoint.version, "FINISHED", "shop")]
     assert dict(database.execute("select key, value from params"))["train.batch_size"] == "64"
-    assert dict(database.execute("select step, value from metrics where key = 'validation/ndcg_at_10'"))[10] == last
+    assert (
+        dict(database.execute("select step, value from metrics where key = 'validation/ndcg_at_10'"))[10]
+        == last
+    )

@@ -5,6 +5,11 @@ model:
   width: 64
   blocks: 1
   length: 50
+  expansion: 1
   dropout: 0.4
+  loss:
+    negatives: 2048
 train:
-  epochs: 60
+  epochs: 24
+  batch_size: 256
+  validate_every_epochs: 4

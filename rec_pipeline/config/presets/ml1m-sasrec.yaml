@@ -5,5 +5,14 @@ model:
   width: 64
   blocks: 2
   length: 200
+  expansion: 1
+  loss:
+    negatives: 256
 train:
-  epochs: 100
+  epochs: 20
+  batch_size: 64
+  validate_every_epochs: 5
+  optimizer:
+    rate: 0.004
+  table_optimizer:
+    rate: 0.06

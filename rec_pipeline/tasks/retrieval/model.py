@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from torch import Tensor, nn
+from torch.nn.functional import normalize
 
-from rec_pipeline.config.model import ModelSettings
+from rec_pipeline.config.model import Cosine, ModelSettings
 from rec_pipeline.tables.base import Lookup, TableSpec
 from rec_pipeline.tables.stored import ITEM_TABLE
 from rec_pipeline.tasks.retrieval.losses import Contest, softmax_loss
@@ -36,15 +37,28 @@ def item_table(settings: ModelSettings, rows: int) -> TableSpec:
     return TableSpec(ITEM_TABLE, rows, settings.width, deviation=0.02)
 
 
+def item_vectors(settings: ModelSettings, rows: Tensor) -> Tensor:
+    """What the table's rows stand for, both in a history and as candidates."""
+    return normalize(rows) if isinstance(settings.similarity, Cosine) else rows
+
+
 class RetrievalModel(nn.Module):
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__()
+        self.settings = settings
         self.encoder = ENCODERS[settings.kind](settings)
 
+    def queries(self, items: Tensor, packed: Packed, only: Tensor | None = None) -> Tensor:
+        """An item's score is the dot product of its vector and the query."""
+        states, similarity = self.encoder(items, packed, only), self.settings.similarity
+        if isinstance(similarity, Cosine):
+            return states * (similarity.scale / states.norm(dim=1, keepdim=True).clamp_min(1e-12))
+        return states
+
     def forward(self, batch: NextItems, lookup: Lookup) -> tuple[Tensor, Contest]:
-        items = lookup.rows[ITEM_TABLE]
+        items = item_vectors(self.settings, lookup.rows[ITEM_TABLE])
         contest = Contest(
-            queries=self.encoder(items.index_select(0, batch.inputs), batch.packed),
+            queries=self.queries(items.index_select(0, batch.inputs), batch.packed),
             targets=items.index_select(0, batch.targets.clamp_min(0)),
             candidates=items.index_select(0, batch.candidates),
             clashes=batch.clashes,

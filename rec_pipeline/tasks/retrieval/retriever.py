@@ -39,7 +39,7 @@ class Retriever:
         with torch.random.fork_rng(devices=[]):  # The first weights are drawn only to be replaced.
             model = RetrievalModel(settings)
         model.load_state_dict(weights)
-        self._encoder = model.encoder.to(device).eval()
+        self._model = model.to(device).eval()
         self._length = settings.length
         self._vectors = vectors
         self._size = size
@@ -79,7 +79,7 @@ class Retriever:
         chunk_of, slot_in_chunk = np.divmod(packing.lasts, size * packing.width)
         for chunk, start in enumerate(range(0, packing.rows, size)):
             rows, users = slice(start, start + size), np.flatnonzero(chunk_of == chunk)
-            queries[self._tensor(users)] = self._encoder(
+            queries[self._tensor(users)] = self._model.queries(
                 items.index_select(0, self._tensor(inputs[rows].ravel())),
                 packing.packed(rows).to(self._device),
                 only=self._tensor(slot_in_chunk[users]),

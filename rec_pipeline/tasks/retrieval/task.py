@@ -21,7 +21,7 @@ from rec_pipeline.tables.stored import ITEM_TABLE
 from rec_pipeline.tasks.retrieval.collate import Collate
 from rec_pipeline.tasks.retrieval.diagnostics import diagnose
 from rec_pipeline.tasks.retrieval.losses import Contest
-from rec_pipeline.tasks.retrieval.model import RetrievalModel, item_table
+from rec_pipeline.tasks.retrieval.model import RetrievalModel, item_table, item_vectors
 from rec_pipeline.tasks.retrieval.retriever import Retriever, renumber
 from rec_pipeline.training.batch import Step
 
@@ -63,7 +63,7 @@ class RetrievalTask:
         retriever = Retriever(
             self._project.model,
             weights,
-            lambda items: tables.read(ITEM_TABLE, rows[items]),
+            lambda items: item_vectors(self._project.model, tables.read(ITEM_TABLE, rows[items])),
             len(rows),
             device,
         )

@@ -10,7 +10,7 @@ from rec_pipeline.tables.base import Lookup
 from rec_pipeline.tasks.retrieval import losses, retriever
 from rec_pipeline.tasks.retrieval.collate import Collate
 from rec_pipeline.tasks.retrieval.layers import Dropout
-from rec_pipeline.tasks.retrieval.model import RetrievalModel
+from rec_pipeline.tasks.retrieval.model import RetrievalModel, item_vectors
 from rec_pipeline.tasks.retrieval.packing import Packing
 from rec_pipeline.tasks.retrieval.retriever import Retriever
 from tests.sequences import sequences
@@ -20,10 +20,19 @@ RANDOM = np.random.default_rng(0)
 HISTORIES = [RANDOM.integers(0, ITEMS, length).tolist() for length in RANDOM.integers(2, 30, 25)]
 
 
-@pytest.fixture(params=["plain", "ligr"])
+@pytest.fixture(params=[("plain", "dot"), ("ligr", "cosine")])
 def settings(request):
     torch.manual_seed(0)
-    return SASRecSettings(width=8, heads=2, length=12, dropout=0, block=request.param, loss={"kind": "softmax"})
+    block, similarity = request.param
+    variant = {"block": block, "similarity": {"kind": similarity}, "loss": {"kind": "softmax"}}
+    return SASRecSettings(width=8, heads=2, length=12, dropout=0, **variant)
+
+
+def textbook_scores(model, settings, table, history):
+    if settings.similarity.kind == "dot":
+        return textbook_states(model, settings, table[history]) @ table.T
+    states = textbook_states(model, settings, table[history] / table[history].norm(dim=1)[:, None])
+    return settings.similarity.scale * torch.cosine_similarity(states[:, None], table[None], dim=2)
 
 
 def textbook_states(model, settings, vectors):
@@ -36,7 +45,10 @@ def textbook_states(model, settings, vectors):
         attention.in_proj_weight = block.attention.layer.project.weight
         attention.out_proj.weight = block.attention.layer.output.weight
         for branch in (block.attention, block.feed_forward):
-            x, layer = layer_norm(states, [settings.width], branch.norm.weight, branch.norm.bias), branch.layer
+            x, layer = (
+                layer_norm(states, [settings.width], branch.norm.weight, branch.norm.bias),
+                branch.layer,
+            )
             if branch is block.attention:
                 change = attention(x, x, x, attn_mask=future)[0]
             elif settings.block == "ligr":
@@ -48,7 +60,9 @@ def textbook_states(model, settings, vectors):
 
 
 def step_of(settings, histories, rank=0, ranks=1, **train):
-    return Collate(settings, TrainSettings(**train), np.arange(ITEMS), rank, ranks)(sequences(histories), Position())
+    return Collate(settings, TrainSettings(**train), np.arange(ITEMS), rank, ranks)(
+        sequences(histories), Position()
+    )
 
 
 def loss_of(model, table, step):
@@ -58,11 +72,13 @@ def loss_of(model, table, step):
 
 @pytest.mark.parametrize("negatives", [None, 15])
 def test_loss_and_gradients_are_those_of_each_history_alone(settings, negatives, monkeypatch):
-    """So no position sees the future or a neighbour, padding changes nothing, and no target is its own rival."""
+    """No position sees the future or a neighbour, padding changes nothing, and no target rivals itself."""
     monkeypatch.setitem(losses._CHUNK_LOGITS, "cpu", 1)
     monkeypatch.setattr(losses, "_LEAST_CHUNK_ROWS", 50)
     if negatives:
-        settings = SASRecSettings(**settings.model_dump() | {"loss": {"kind": "sampled_softmax", "negatives": 15}})
+        settings = SASRecSettings(
+            **settings.model_dump() | {"loss": {"kind": "sampled_softmax", "negatives": 15}}
+        )
     model, table = RetrievalModel(settings), torch.randn(ITEMS, 8).mul(0.3).requires_grad_()
     step = step_of(settings, HISTORIES)
     rivals = step.lookups["item"][step.parts[0].candidates]
@@ -71,12 +87,14 @@ def test_loss_and_gradients_are_those_of_each_history_alone(settings, negatives,
     expected = 0
     for window in (torch.tensor(history[-13:]) for history in HISTORIES):
         competing = torch.isin(torch.arange(ITEMS), rivals) | (torch.arange(ITEMS) == window[1:, None])
-        logits = textbook_states(model, settings, table[window[:-1]]) @ table.T
+        logits = textbook_scores(model, settings, table, window[:-1])
         expected += cross_entropy(logits.masked_fill(~competing, -torch.inf), window[1:], reduction="sum")
     ours, parameters = loss_of(model, table, step), [table, *model.parameters()]
     assert step.targets == sum(min(len(history) - 1, 12) for history in HISTORIES)
     torch.testing.assert_close(ours, expected)
-    for mine, theirs in zip(*(torch.autograd.grad(loss, parameters) for loss in (ours, expected)), strict=True):
+    for mine, theirs in zip(
+        *(torch.autograd.grad(loss, parameters) for loss in (ours, expected)), strict=True
+    ):
         assert mine.abs().max() > 0
         torch.testing.assert_close(mine, theirs, atol=1e-3, rtol=1e-3)
 
@@ -108,12 +126,12 @@ def test_random_windows_reach_every_part_of_a_long_history(settings):
 def test_scoring_uses_the_trained_encoder_in_any_chunks(settings, slots, monkeypatch):
     monkeypatch.setitem(retriever._CHUNK_SLOTS, "cpu", slots)
     model, table = RetrievalModel(settings), torch.randn(ITEMS, 8)
-    scorer = Retriever(settings, model.state_dict(), table.__getitem__, ITEMS, CPU)
+    scorer = Retriever(settings, model.state_dict(), item_vectors(settings, table).__getitem__, ITEMS, CPU)
     with_unknown_items = [[-1], *([-1, *history, -1] for history in HISTORIES)]
     result = scorer.rank(sequences(with_unknown_items), filter_seen=False, k=3)
     assert result.items[0].tolist() == [-1, -1, -1]
     for history, scores in zip(HISTORIES, result.scores[1:], strict=True):
-        expected = (textbook_states(model, settings, table[history[-12:]])[-1] @ table.T).topk(3).values
+        expected = textbook_scores(model, settings, table, history[-12:])[-1].topk(3).values
         assert scores == pytest.approx(expected.tolist(), abs=1e-4)
 
 
