@@ -10,6 +10,13 @@ model:
   loss:
     negatives: 2048
 train:
-  epochs: 24
+  epochs: 20
   batch_size: 256
   validate_every_epochs: 4
+  optimizer:
+    rate: 0.004
+  table_optimizer:
+    rate: 0.06
+  schedule:
+    kind: linear
+    warmup_steps: 50

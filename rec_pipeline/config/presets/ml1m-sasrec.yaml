@@ -9,10 +9,14 @@ model:
   loss:
     negatives: 256
 train:
-  epochs: 20
+  epochs: 60
   batch_size: 64
-  validate_every_epochs: 5
+  window: random
+  validate_every_epochs: 10
   optimizer:
     rate: 0.004
   table_optimizer:
     rate: 0.06
+  schedule:
+    kind: linear
+    warmup_steps: 50
