@@ -10,20 +10,24 @@ from typing import Any, NoReturn
 
 import dagster as dg
 
-from assets.graph import JOB, build_definitions
+from assets.automation import COMMAND_TAG, JOB
+from assets.graph import build_definitions
 from rec_pipeline.errors import PipelineError, StoppedError
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.store import Store
 from resources.instance import dagster_home, open_instance
 from resources.project import ProjectResource
 
+_TAGS = {COMMAND_TAG: "true", "dagster/max_retries": "0"}
+"""The daemon cannot start a run of the command line again."""
+
 
 def materialize(
     store: Store, as_of: date, file: str | None, preset: str | None, overrides: Sequence[str]
-) -> dict[str, Artifact]:
-    """Runs the whole graph in this process, and gives the assets' artifacts by name.
+) -> dict[str, dict[str, Any]]:
+    """Runs the whole graph in this process, and gives each asset's metadata and its `artifact`.
 
-    Those that the run made, and did not reuse, join `store.published`, even if it fails later.
+    Artifacts that the run made, and did not reuse, join `store.published`, even if it fails later.
     """
     source: dict[str, Any] = {"file": file, "preset": preset, "overrides": list(overrides)}
     job = build_definitions(ProjectResource(**source)).resolve_job_def(JOB)
@@ -36,26 +40,29 @@ def materialize(
         for about_dagster_itself in (dg.BetaWarning, dg.PreviewWarning):
             warnings.simplefilter("ignore", about_dagster_itself)
         try:
-            job.execute_in_process(run_config, instance, partition_key=as_of.isoformat(), run_id=run_id)
+            job.execute_in_process(
+                run_config, instance, partition_key=as_of.isoformat(), run_id=run_id, tags=_TAGS
+            )
         except dg.Failure as failure:
             raise failure.__cause__ or PipelineError(failure.description) from None
         except dg.DagsterExecutionInterruptedError:
             raise StoppedError("The run was stopped. Run again to go on.") from None
         finally:
-            artifacts = _collect(instance, run_id, store)
-    return artifacts
+            assets = _collect(instance, run_id, store)
+    return assets
 
 
-def _collect(instance: dg.DagsterInstance, run_id: str, store: Store) -> dict[str, Artifact]:
-    artifacts = {}
+def _collect(instance: dg.DagsterInstance, run_id: str, store: Store) -> dict[str, dict[str, Any]]:
+    assets = {}
     for entry in instance.all_logs(run_id, of_type=dg.DagsterEventType.ASSET_MATERIALIZATION):
-        assert entry.asset_materialization
-        metadata = entry.asset_materialization.metadata
-        artifact = Artifact.open(str(metadata["uri"].value))
-        artifacts[artifact.kind] = artifact
-        if not metadata["reused"].value:
+        made = entry.asset_materialization
+        assert made
+        metadata: dict[str, Any] = {name: value.value for name, value in made.metadata.items()}
+        artifact = Artifact.open(metadata["uri"])
+        assets[made.asset_key.to_user_string()] = metadata | {"artifact": artifact}
+        if not metadata["reused"]:
             store.published.append(artifact)
-    return artifacts
+    return assets
 
 
 def last_source(store: str) -> dict[str, Any] | None:

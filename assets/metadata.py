@@ -1,14 +1,18 @@
-"""What the Dagster UI shows of a checkpoint and of an evaluation."""
+"""What the Dagster UI shows of checkpoints, evaluations and verdicts."""
 
 import base64
+from pathlib import Path
 from typing import Any
 
 import dagster as dg
 
-from rec_pipeline.evaluation.charts import line_charts
-from rec_pipeline.steps.evaluation import REPORT
+from rec_pipeline.reporting.charts import side_by_side
+from rec_pipeline.reporting.page import learning_curves
+from rec_pipeline.steps.evaluation import FIGURES
 from rec_pipeline.storage.artifact import Artifact
-from rec_pipeline.training.history import History
+from rec_pipeline.storage.files import is_local
+
+_BUCKETS_IN_BROWSER = "https://storage.cloud.google.com/"
 
 
 def checkpoint_metadata(checkpoint: Artifact) -> dict[str, Any]:
@@ -16,8 +20,10 @@ def checkpoint_metadata(checkpoint: Artifact) -> dict[str, Any]:
     metric = train["early_stopping"]["metric"]
     plan = [shard | {"ranks": ", ".join(map(str, shard["ranks"]))} for shard in facts["plan"]]
     return {
-        "loss curve": _curves(History.model_validate(facts["history"]), metric),
+        "loss curve": _curves(checkpoint),
         f"validation {metric}": facts["best"]["metrics"][metric],
+        "start": facts["start"],
+        **(facts["increment"] or {}),
         "best step": facts["best"]["step"],
         **{name: facts[name] for name in ("steps", "resumed_from_step", "tables", "weights_sha256")},
         **facts["train"],
@@ -38,22 +44,34 @@ def evaluation_metadata(evaluation: Artifact) -> dict[str, Any]:
         "comparison": _table(rows),
         "test users": facts["users"],
         **facts["metrics"],
-        "report": dg.MetadataValue.path(evaluation.file(REPORT)),
+        "figures": dg.MetadataValue.path(evaluation.file(FIGURES)),
     }
+
+
+def verdict_metadata(verdict: Artifact, report: str) -> dict[str, Any]:
+    facts = verdict.facts
+    in_browser = Path(report).as_uri() if is_local(report) else report.replace("gs://", _BUCKETS_IN_BROWSER)
+    return {
+        "passed": facts["passed"],
+        "reason": facts["reason"],
+        "checks": _table(facts["checks"]),
+        "report": dg.MetadataValue.path(report),
+        "open the report": dg.MetadataValue.url(in_browser),
+    }
+
+
+def refit_metadata(weights: Artifact) -> dict[str, Any]:
+    if weights.kind != "refit":
+        return {"caught up": False, "reason": "The evaluated weights are served as they are."}
+    shown = {name: weights.facts[name] for name in ("reason", "steps", "weights_sha256")}
+    return {"caught up": weights.facts["sane"], **shown, **weights.facts["increment"]}
 
 
 def _table(rows: list[dict[str, Any]]) -> dg.MetadataValue:
     return dg.MetadataValue.table([dg.TableRecord(row) for row in rows])
 
 
-def _curves(history: History, metric: str) -> dg.MetadataValue:
-    ends = [sum(epoch.steps for epoch in history.epochs[: count + 1]) for count in range(len(history.epochs))]
-    picture = line_charts(
-        {
-            "training loss": [(step, epoch.loss) for step, epoch in zip(ends, history.epochs, strict=True)],
-            f"validation {metric}": [(one.step, one.metrics[metric]) for one in history.validations],
-        },
-        along="step",
-    )
+def _curves(checkpoint: Artifact) -> dg.MetadataValue:
+    picture = side_by_side(learning_curves(checkpoint))
     encoded = base64.b64encode(picture.encode()).decode()
     return dg.MetadataValue.md(f"![Loss and validation curves](data:image/svg+xml;base64,{encoded})")

@@ -11,6 +11,9 @@ from rec_pipeline.errors import InputError, PipelineError, StoppedError
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.store import Store
 
+POOL = "training"
+"""Of the assets that start ranks."""
+
 
 class _ToRunLog(logging.Handler):
     def __init__(self, context: dg.AssetExecutionContext) -> None:

@@ -6,7 +6,7 @@ import dagster as dg
 from pydantic import Field
 
 from assets.metadata import checkpoint_metadata
-from assets.step import explained, materialized
+from assets.step import POOL, explained, materialized
 from rec_pipeline.data.dataset import build_dataset
 from rec_pipeline.data.events import Events
 from rec_pipeline.steps.checkpoint import train
@@ -36,7 +36,7 @@ def dataset(
     return materialized(opened, artifact, artifact.facts)
 
 
-@dg.asset(group_name="model", kinds={"pytorch"})
+@dg.asset(group_name="model", kinds={"pytorch"}, pool=POOL)
 def checkpoint(
     context: dg.AssetExecutionContext,
     config: TrainingConfig,

@@ -14,8 +14,9 @@ PAGE = Path(__file__).with_name("settings.md")
 INTRODUCTION = """\
 # Settings
 
-Each can stand in `pipeline.yaml` or be given as `--set key=value`. Where a section has a `kind`, the keys below that line
-belong to it, and the first kind is the default. `docs/write_settings.py` writes this page from the code.
+Each can stand in `pipeline.yaml` or be given as `--set key=value`. Where a section has a `kind`, the keys
+below that line belong to it, and the first kind is the default.
+`docs/write_settings.py` writes this page from the code.
 """
 
 

@@ -10,12 +10,7 @@ from rec_pipeline.errors import InputError
 from rec_pipeline.storage.artifact import fingerprint
 from rec_pipeline.storage.files import normalize
 
-_SETTINGS = """\
-telemetry:
-  enabled: false
-nux:
-  enabled: false
-"""
+_SETTINGS = Path(__file__).with_name("dagster.yaml")
 
 
 def dagster_home(store: str) -> Path:
@@ -38,7 +33,7 @@ def open_instance(store: str) -> dg.DagsterInstance:
         with (home / ".rec-pipeline.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)  # Two first runs would both create the tables.
             if not (home / "dagster.yaml").exists():
-                (home / "dagster.yaml").write_text(_SETTINGS)
+                (home / "dagster.yaml").write_text(_SETTINGS.read_text())
             instance = dg.DagsterInstance.local_temp(str(home), overrides={"compute_logs": no_capture})
             instance.get_runs(limit=1)
             return instance

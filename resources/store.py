@@ -1,10 +1,15 @@
 """The store as a Dagster resource, and the passing of its artifacts from asset to asset."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Self
+
 import dagster as dg
 
 from rec_pipeline.errors import PipelineError
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.store import Store
+from resources.liveness import alive
 from resources.project import ProjectResource
 
 _RECENT_MATERIALIZATIONS = 50
@@ -12,6 +17,14 @@ _RECENT_MATERIALIZATIONS = 50
 
 class StoreResource(dg.ConfigurableResource):
     project: dg.ResourceDependency[ProjectResource]
+
+    @contextmanager
+    def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[Self]:
+        """Every asset uses the store, so this spans any run."""
+        with (
+            alive(context.instance, context.run.run_id) if context.instance and context.run else nullcontext()
+        ):
+            yield self
 
     def open(self) -> Store:
         return Store(self.project.load().store)

@@ -1,9 +1,13 @@
 """Running the real `rec-pipeline` command."""
 
 import json
+import os
+import signal
+import socket
 import subprocess
 import sys
 import time
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 BIN = Path(sys.executable).parent
@@ -36,3 +40,28 @@ def wait_for(condition, seconds):
         assert time.monotonic() < deadline, f"waited {seconds} s in vain"
         time.sleep(0.05)
     return result
+
+
+@contextmanager
+def serving(command, folder, environment=None):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    server = subprocess.Popen(
+        [*command, "--port", str(port)], cwd=folder, env=environment, start_new_session=True
+    )
+
+    def listening():
+        assert server.poll() is None
+        with socket.socket() as client:
+            return client.connect_ex(("127.0.0.1", port)) == 0
+
+    try:
+        wait_for(listening, 90)
+        yield f"http://127.0.0.1:{port}"
+    finally:
+        server.send_signal(signal.SIGINT)
+        with suppress(subprocess.TimeoutExpired):
+            server.wait(20)
+        with suppress(ProcessLookupError):
+            os.killpg(server.pid, signal.SIGKILL)

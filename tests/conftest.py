@@ -75,3 +75,25 @@ def lab(tmp_path_factory):
     pool = RankPool(tmp_path_factory.mktemp("ranks"))
     yield Lab(tmp_path_factory.mktemp("lab"), pool)
     pool.close()
+
+
+@pytest.fixture(scope="session")
+def nights(lab):
+    """Three weekly models in one store, each promoted. Tests change only copies of it."""
+    from tests.nights import DATES, night
+
+    store = lab.new_store()
+    return [night(lab, store, day) for day in DATES]
+
+
+@pytest.fixture
+def nights_store(lab, nights):
+    return lab.copy(nights[0].store)
+
+
+@pytest.fixture
+def webhook():
+    from tests.webhook import listening_webhook
+
+    with listening_webhook() as hook:
+        yield hook

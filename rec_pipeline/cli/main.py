@@ -12,7 +12,6 @@ import typer
 from rec_pipeline.cli import views
 from rec_pipeline.cli.options import (
     AsOf,
-    Events,
     File,
     Items,
     Json,
@@ -21,6 +20,8 @@ from rec_pipeline.cli.options import (
     Source,
     StoreUri,
     parse_date,
+    read_date,
+    with_source,
 )
 from rec_pipeline.cli.terminal import complain, out, print_json, showing_progress
 from rec_pipeline.errors import PipelineError
@@ -33,6 +34,7 @@ app = typer.Typer(
 )
 
 Version = Annotated[str, typer.Argument(help="A checkpoint's version, as `run` prints it.")]
+Port = Annotated[int, typer.Option(min=1, max=65535, help="The port to listen on.")]
 
 _DEMO_USERS = ["shopper-0001", "shopper-0002", "shopper-0003"]
 
@@ -109,119 +111,157 @@ def inspect(
 
 
 @app.command()
-def run(
-    as_of: AsOf = None,
-    file: File = None,
-    events: Events = None,
-    items: Items = None,
-    store: StoreUri = None,
-    preset: Preset = None,
-    overrides: Overrides = None,
-    as_json: Json = False,
-) -> None:
+@with_source
+def run(source: Source, as_of: AsOf = None, as_json: Json = False) -> None:
     """Materialize the graph through Dagster. What exists is reused, and stopped training resumes."""
     from rec_pipeline.cli.running import run_graph
 
-    result = run_graph(Source.of(file, events, items, store, preset, overrides), parse_date(as_of))
-    _answer(result, as_json, views.show_run)
+    _answer(run_graph(source, parse_date(as_of)), as_json, views.show_run)
 
 
 @app.command()
-def evaluate(
-    version: Version,
-    as_of: AsOf = None,
-    file: File = None,
-    events: Events = None,
-    items: Items = None,
-    store: StoreUri = None,
-    preset: Preset = None,
-    overrides: Overrides = None,
+@with_source
+def backfill(
+    source: Source,
+    first: Annotated[str, typer.Option("--from", metavar="DATE", help="The first as-of date.")],
+    last: Annotated[str, typer.Option("--to", metavar="DATE", help="The last as-of date.")],
+    every: Annotated[int, typer.Option(min=1, metavar="DAYS", help="Days between two dates.")] = 1,
     as_json: Json = False,
 ) -> None:
+    """Run for a range of dates, oldest first. Goes on after a failure, and then exits with 1."""
+    from rec_pipeline.cli.running import run_dates
+
+    result = run_dates(source, read_date(first, "--from"), read_date(last, "--to"), every)
+    _answer(result, as_json, views.show_backfill)
+    raise typer.Exit(1 if result["failed"] else 0)
+
+
+@app.command()
+@with_source
+def evaluate(source: Source, version: Version, as_of: AsOf = None, as_json: Json = False) -> None:
     """Score an existing checkpoint without training: on its own test set, or on that of --as-of."""
     from rec_pipeline.cli.using import evaluate_checkpoint
 
-    project = Source.of(file, events, items, store, preset, overrides).load()
-    _answer(evaluate_checkpoint(project, version, parse_date(as_of)), as_json, views.show_metrics)
+    _answer(evaluate_checkpoint(source.load(), version, parse_date(as_of)), as_json, views.show_metrics)
 
 
 @app.command()
+@with_source
+def tune(source: Source, as_of: AsOf = None, as_json: Json = False) -> None:
+    """Search the settings in tune.space on validation users, and print the best as YAML. It resumes."""
+    from rec_pipeline.cli.tuning import search_settings
+
+    _answer(search_settings(source, parse_date(as_of)), as_json, views.show_tuning)
+
+
+@app.command()
+@with_source
+def status(source: Source, as_json: Json = False) -> None:
+    """Show the champion, the history of promotions and the latest verdicts."""
+    from rec_pipeline.cli.operating import store_status
+
+    _answer(store_status(source.load()), as_json, views.show_status)
+
+
+@app.command()
+@with_source
+def promote(
+    source: Source,
+    version: Annotated[str, typer.Argument(help="A checkpoint's or a bundle's version.")],
+    as_json: Json = False,
+) -> None:
+    """Make a model the champion, whatever its date and whatever the gate said."""
+    from rec_pipeline.cli.operating import promote_version
+
+    _answer(promote_version(source.load(), version), as_json, views.show_status)
+
+
+@app.command()
+@with_source
+def rollback(source: Source, as_json: Json = False) -> None:
+    """Go back to the champion before this one, and to its lists."""
+    from rec_pipeline.cli.operating import go_back
+
+    _answer(go_back(source.load()), as_json, views.show_status)
+
+
+@app.command()
+@with_source
 def recommend(
+    source: Source,
     user: Annotated[str, typer.Option(metavar="ID", help="The user's id, as in the event log.")],
     k: Annotated[int, typer.Option("-k", min=1, help="How many items.")] = 10,
-    file: File = None,
-    events: Events = None,
-    items: Items = None,
-    store: StoreUri = None,
-    preset: Preset = None,
-    overrides: Overrides = None,
     as_json: Json = False,
 ) -> None:
     """Show the champion's recommendations for one user."""
     from rec_pipeline.cli.using import recommend_for
 
-    project = Source.of(file, events, items, store, preset, overrides).load()
-    _answer(recommend_for(project, [user], k)[0], as_json, views.show_list)
+    _answer(recommend_for(source.load(), [user], k)[0], as_json, views.show_list)
 
 
 @app.command()
+@with_source
+def serve(
+    source: Source,
+    port: Port = 8000,
+    host: Annotated[str, typer.Option(help="The address to listen on. There is no login.")] = "127.0.0.1",
+) -> None:
+    """Serve the champion over HTTP, and follow it when it changes."""
+    project = source.load()
+    from rec_pipeline.cli.serving import serve_champion
+
+    serve_champion(project, host, port)
+
+
+@app.command()
+@with_source
 def export(
+    source: Source,
     version: Version,
     to: Annotated[str, typer.Option(metavar="URI", help="The Parquet file to write.")],
     table: Annotated[str, typer.Option(metavar="NAME", help="Which embedding table.")] = "item",
-    file: File = None,
-    events: Events = None,
-    items: Items = None,
-    store: StoreUri = None,
-    preset: Preset = None,
-    overrides: Overrides = None,
     as_json: Json = False,
 ) -> None:
     """Write one of a checkpoint's tables as Parquet, under the original ids."""
     from rec_pipeline.cli.using import export_checkpoint_table
 
-    result = export_checkpoint_table(
-        Source.of(file, events, items, store, preset, overrides).load(), version, table, to
-    )
+    result = export_checkpoint_table(source.load(), version, table, to)
     _answer(result, as_json, lambda _: out.print(f"Wrote {result['rows']:,} rows to {to}.", soft_wrap=True))
 
 
 @app.command()
-def verify(
-    file: File = None,
-    events: Events = None,
-    items: Items = None,
-    store: StoreUri = None,
-    preset: Preset = None,
-    overrides: Overrides = None,
-    as_json: Json = False,
-) -> None:
+@with_source
+def verify(source: Source, as_json: Json = False) -> None:
     """Check every file of the store against its checksum. Exits with 1 if any is damaged."""
     from rec_pipeline.storage import verification
     from rec_pipeline.storage.store import Store
 
     with showing_progress():
-        found = verification.verify(
-            Store(Source.of(file, events, items, store, preset, overrides).load().store)
-        )
+        found = verification.verify(Store(source.load().store))
     _answer({"ok": not found.problems, **asdict(found)}, as_json, views.show_verification)
     raise typer.Exit(1 if found.problems else 0)
 
 
 @app.command()
-def ui(
-    port: Annotated[int, typer.Option(min=1, max=65535, help="The port on 127.0.0.1.")] = 3000,
-    file: File = None,
-    events: Events = None,
-    items: Items = None,
-    store: StoreUri = None,
-    preset: Preset = None,
-    overrides: Overrides = None,
+@with_source
+def gc(
+    source: Source,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list what would be removed.")] = False,
+    as_json: Json = False,
 ) -> None:
-    """Start Dagster's UI and daemon, which also show the runs of the command line."""
+    """Remove what is older than retention.keep_days, unless serving, a rollback or a warm start needs it."""
+    from rec_pipeline.cli.operating import collect_garbage
+
+    _answer(collect_garbage(source.load(), dry_run), as_json, views.show_garbage)
+
+
+@app.command()
+@with_source
+def ui(source: Source, port: Port = 3000) -> None:
+    """Start Dagster's UI and daemon on 127.0.0.1. They also show the runs of the command line."""
     from rec_pipeline.cli.running import open_ui
 
-    open_ui(Source.of(file, events, items, store, preset, overrides), port)
+    open_ui(source, port)
 
 
 @app.command()

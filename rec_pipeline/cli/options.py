@@ -1,9 +1,13 @@
 """The options that say which project a command acts on."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import date
+from functools import wraps
+from inspect import Parameter, Signature, signature
+from operator import attrgetter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import typer
 
@@ -43,12 +47,12 @@ class Source:
     @classmethod
     def of(
         cls,
-        file: str | None,
-        events: str | None,
-        items: str | None,
-        store: str | None,
-        preset: str | None,
-        overrides: list[str] | None,
+        file: File = None,
+        events: Events = None,
+        items: Items = None,
+        store: StoreUri = None,
+        preset: Preset = None,
+        overrides: Overrides = None,
     ) -> Self:
         from rec_pipeline.config.loading import PROJECT_FILE
 
@@ -73,15 +77,32 @@ class Source:
         from rec_pipeline.config.loading import PATH_SETTINGS
 
         project = self.load()
-        paths = {
-            key: getattr(project.data if "." in key else project, key.split(".")[-1]) for key in PATH_SETTINGS
-        }
+        paths = {key: attrgetter(key)(project) for key in PATH_SETTINGS}
         others = tuple(override for override in self.overrides if not paths.get(override.partition("=")[0]))
         return replace(self, overrides=(*others, *(f"{key}={path}" for key, path in paths.items() if path)))
 
 
+def with_source(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command whose first parameter is a `Source` the options that make one."""
+    shared = signature(Source.of).parameters
+    own = list(signature(command).parameters.values())[1:]
+
+    @wraps(command)
+    def wrapper(**given: Any) -> None:
+        command(Source.of(**{name: given.pop(name) for name in shared}), **given)
+
+    parameters = [one.replace(kind=Parameter.KEYWORD_ONLY) for one in (*own, *shared.values())]
+    wrapper.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {one.name: one.annotation for one in parameters}
+    return wrapper
+
+
 def parse_date(text: str | None) -> date | None:
+    return None if text is None else read_date(text, "--as-of")
+
+
+def read_date(text: str, option: str) -> date:
     try:
-        return date.fromisoformat(text) if text is not None else None
+        return date.fromisoformat(text)
     except ValueError:
-        raise InputError(f"--as-of takes a date such as 2024-03-01, not {text!r}.") from None
+        raise InputError(f"{option} takes a date such as 2024-03-01, not {text!r}.") from None

@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from pydantic import SecretStr
 from pydantic_core import to_jsonable_python
 
 from rec_pipeline.cli.inspection import Inspection
@@ -28,6 +29,8 @@ _OFFERED = {
     "evaluation": ("cutoffs",),
     "recommend": ("k", "filter_seen"),
     "compute": ("ranks", "tables"),
+    "gate": ("tolerance",),
+    "automation": ("cron", "timezone", "watch", "webhook"),
 }
 """The settings that a new user is most likely to want."""
 
@@ -104,6 +107,7 @@ def _section(name: str, body: list[str], nested: bool) -> list[str]:
 
 def _setting(settings: Settings, name: str, value: object, in_force: bool) -> Iterator[str]:
     yield from _comment(type(settings).model_fields[name].description or "")
+    value = value.get_secret_value() if isinstance(value, SecretStr) else value
     yield f"{'' if in_force else '# '}{name}: {_spell(to_jsonable_python(value))}"
 
 

@@ -1,22 +1,25 @@
-"""`run`, `demo` and `ui`: the commands that go through Dagster."""
+"""`run`, `backfill`, `demo` and `ui`: the commands that go through Dagster."""
 
 import logging
 import os
 import socket
-from datetime import date
+from datetime import date, timedelta
 from importlib import import_module
 from types import ModuleType
 from typing import Any
 
 from rec_pipeline.cli.options import Source
-from rec_pipeline.cli.terminal import err, showing_progress
+from rec_pipeline.cli.terminal import complain, err, showing_progress
+from rec_pipeline.config.project import Project
 from rec_pipeline.data.catalogue import read_catalogue
-from rec_pipeline.data.events import ingest
-from rec_pipeline.errors import InputError
+from rec_pipeline.data.events import Events, ingest
+from rec_pipeline.errors import InputError, PipelineError, StoppedError
+from rec_pipeline.serving.rules import Rules
+from rec_pipeline.steps.alerts import alert
 from rec_pipeline.steps.checkpoint import check_setup
-from rec_pipeline.steps.dates import choose_as_of, first_date
+from rec_pipeline.steps.dates import choose_as_of, first_date, today
 from rec_pipeline.steps.demo import DEMO_STORE, prepare_demo
-from rec_pipeline.steps.evaluation import REPORT
+from rec_pipeline.steps.recommendations import current_lists, published
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.champion import current_champion
 from rec_pipeline.storage.store import Store
@@ -28,25 +31,62 @@ def run_graph(source: Source, wanted: date | None) -> dict[str, Any]:
     """Materializes every asset for one date, and gives what `run --json` prints."""
     source = source.anchored()
     project = source.load()
+    try:
+        return _materialize(source, project, wanted)
+    except StoppedError:
+        raise
+    except Exception as error:
+        with showing_progress():
+            text = f"The run{f' for {wanted}' if wanted else ''} failed. {error}"
+            alert(project, "run_failed", text, as_of=wanted and wanted.isoformat())
+        raise
+
+
+def run_dates(source: Source, first: date, last: date, every: int) -> dict[str, Any]:
+    """Oldest first, so that each date can start from the one before. A failure does not stop the rest."""
+    if first > last:
+        raise InputError(f"--from {first} is after --to {last}.")
+    if last > today():
+        raise InputError(f"--to {last} lies in the future: it is {today()} in UTC.")
+    project = source.load()
+    with showing_progress(), (store := Store(project.store)).undoing_on_bad_input():
+        _read_inputs(store, project)  # What would fail every date fails here, once.
+    dates: list[dict[str, Any]] = []
+    for day in (first + timedelta(days=days) for days in range(0, (last - first).days + 1, every)):
+        err.print(f"As of {day}", style="bold")
+        try:
+            dates.append(run_graph(source, day) | {"error": None})
+        except StoppedError:
+            raise
+        except PipelineError as error:
+            complain("Error", str(error))
+            dates.append({"as_of": day.isoformat(), "error": str(error)})
+    return {"dates": dates, "failed": sum(bool(one["error"]) for one in dates)}
+
+
+def _read_inputs(store: Store, project: Project) -> Events:
+    """Before training, so that a bad file costs nothing. The `events` asset then finds its work done."""
     check_setup(project)
+    Rules.read(project)
+    for warning in read_catalogue(project.data).warnings:
+        log.warning(warning)
+    return ingest(store, project.data)
+
+
+def _materialize(source: Source, project: Project, wanted: date | None) -> dict[str, Any]:
     store = Store(project.store)
     try:
         with showing_progress():
-            # The catalogue is read before training so that a bad one costs nothing, and the events
-            # because they decide the partition. Their asset then finds them converted.
-            for warning in read_catalogue(project.data).warnings:
-                log.warning(warning)
-            events = ingest(store, project.data)
+            events = _read_inputs(store, project)
             as_of = choose_as_of(events, project, wanted)
             source = source.plus(f"data.first_date={min(first_date(project, events), as_of)}")
-            artifacts = _dagster().materialize(store, as_of, **vars(source))
+            assets = _dagster().materialize(store, as_of, **vars(source))
     except InputError:
-        if not any(
-            artifact.kind == "checkpoint" for artifact in store.published
-        ):  # Training is never undone.
+        # Training is never undone.
+        if not any(artifact.kind == "checkpoint" for artifact in store.published):
             store.withdraw_published()
         raise
-    return {"as_of": as_of.isoformat()} | _summary(store, artifacts)
+    return {"as_of": as_of.isoformat()} | _summary(store, assets)
 
 
 def demo_source(store: str | None, overrides: list[str] | None) -> Source:
@@ -86,16 +126,15 @@ def _dagster() -> ModuleType:
 
 def evaluation_summary(evaluation: Artifact) -> dict[str, Any]:
     shown = {name: evaluation.facts[name] for name in ("metrics", "baselines", "intervals")}
-    return shown | {"test_users": evaluation.facts["users"], "report": evaluation.file(REPORT)}
+    return shown | {"test_users": evaluation.facts["users"]}
 
 
-def _summary(store: Store, artifacts: dict[str, Artifact]) -> dict[str, Any]:
-    dataset, checkpoint = artifacts["dataset"], artifacts["checkpoint"]
-    reused = checkpoint not in store.published
-    champion, reason = current_champion(store), artifacts["champion"].facts["reason"]
-    promoted = bool(champion and "bundle" in artifacts and champion.bundle == artifacts["bundle"].version)
-    if champion and "bundle" in artifacts and not promoted:
-        reason += f" But the champion has seen later events, up to {champion.last_day}."
+def _summary(store: Store, assets: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    artifacts: dict[str, Artifact] = {name: asset["artifact"] for name, asset in assets.items()}
+    dataset, checkpoint, champion = artifacts["dataset"], artifacts["checkpoint"], current_champion(store)
+    reused, bundle = assets["checkpoint"]["reused"], assets.get("bundle", {})
+    promoted = bundle.get("promoted", False)
+    reason = " ".join(filter(None, [assets["champion"]["reason"], bundle.get("obstacle")]))
     return {
         "dataset": {name: dataset.facts[name] for name in ("events", "users", "items")}
         | {"rejected": artifacts["events"].facts["rejected"], "version": dataset.version, "uri": dataset.uri},
@@ -103,13 +142,16 @@ def _summary(store: Store, artifacts: dict[str, Artifact]) -> dict[str, Any]:
             "version": checkpoint.version,
             "uri": checkpoint.uri,
             "reused": reused,
+            "parent": checkpoint.facts["lineage"]["parent"],
             "resumed_from_step": None if reused else checkpoint.facts["resumed_from_step"],
             **{name: checkpoint.facts[name] for name in ("steps", "tables", "weights_sha256")},
         },
         "train": checkpoint.facts["train"],
         **evaluation_summary(artifacts["evaluation"]),
+        "report": assets["champion"]["report"],
+        "checks": artifacts["champion"].facts["checks"],
         "promoted": promoted,
         "reason": reason,
         "bundle": store.location("bundle", champion.bundle) if champion else None,
-        "recommendations": artifacts["recommendations"].folder if promoted else None,
+        "recommendations": current_lists(store) if published(store) else None,
     }

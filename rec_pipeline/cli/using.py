@@ -13,14 +13,16 @@ from rec_pipeline.config.project import Project
 from rec_pipeline.data.checks import check_events
 from rec_pipeline.data.dataset import build_dataset
 from rec_pipeline.data.events import ingest
-from rec_pipeline.data.id_list import read_ids
 from rec_pipeline.data.id_numbers import numbers_in
 from rec_pipeline.data.sequences import Sequences
 from rec_pipeline.data.shards import Shards
 from rec_pipeline.errors import InputError
+from rec_pipeline.serving.rules import Rules
 from rec_pipeline.steps.dates import choose_as_of
 from rec_pipeline.steps.evaluation import evaluate
 from rec_pipeline.steps.item_embeddings import embed_items
+from rec_pipeline.steps.promotion import find_checkpoint
+from rec_pipeline.steps.report import PAGE, write_report
 from rec_pipeline.steps.torchrun import run_ranks
 from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import Artifact
@@ -42,11 +44,11 @@ def recommend_for(project: Project, users: Sequence[str], k: int) -> list[dict[s
     if not (champion := current_champion(store)):
         raise InputError(f"The store {store.uri} has no promoted model yet. `rec-pipeline run` makes one.")
     bundle = store.open("bundle", champion.bundle)
-    excluded = set(read_ids(project.data.exclude_users)) if project.data.exclude_users else set()
+    rules = Rules.read(project)
     dataset = store.open("dataset", bundle.manifest.recipe.inputs["dataset"])
-    histories = _histories(dataset, [user for user in users if user not in excluded])
+    histories = _histories(dataset, [user for user in users if user not in rules.excluded_users])
     events = [(user, item) for user, items in histories.items() for item in items]
-    model = Recommender.load(bundle.uri)
+    model = Recommender.load(bundle.uri, allow=rules.allowed_items, block=rules.blocked_items)
     lists = model.recommend(pd.DataFrame(events, columns=["user_id", "item_id"]), k, users)
     titles = model.items.set_index("item_id")["title"].dropna()
     return [
@@ -82,39 +84,30 @@ def _histories(dataset: Artifact, users: Sequence[str]) -> dict[str, list[str]]:
 def evaluate_checkpoint(project: Project, version: str, wanted: date | None) -> dict[str, Any]:
     """On the checkpoint's own dataset, or with a date on the project's events up to it."""
     store = Store(project.store)
-    checkpoint = _find_checkpoint(store, version)
-    dataset = None
-    try:
-        with showing_progress():
-            if wanted:
-                events = ingest(store, project.data)
-                for finding in check_events(events, project.data):
-                    if finding.blocking and not finding.passed:
-                        raise InputError(finding.message)
-                as_of = choose_as_of(events, project, wanted)
-                dataset = build_dataset(store, events, as_of, project.data, project.split)
-            evaluation = evaluate(store, project, embed_items(store, checkpoint), run_ranks, dataset)
-    except InputError:
-        store.withdraw_published()
-        raise
+    checkpoint = find_checkpoint(store, version)
+    with showing_progress(), store.undoing_on_bad_input():
+        dataset = dataset_as_of(store, project, wanted) if wanted else None
+        evaluation = evaluate(store, project, embed_items(store, checkpoint), run_ranks, dataset)
+        report = write_report(store, project, evaluation).file(PAGE)
     described = {"version": checkpoint.version, "uri": checkpoint.uri, "reused": True}
     described["weights_sha256"] = checkpoint.facts["weights_sha256"]
-    return {"as_of": wanted, "checkpoint": described} | evaluation_summary(evaluation)
+    return {"as_of": wanted, "checkpoint": described, "report": report} | evaluation_summary(evaluation)
+
+
+def dataset_as_of(store: Store, project: Project, wanted: date | None) -> Artifact:
+    """Outside Dagster, but behind the same checks."""
+    events = ingest(store, project.data)
+    for finding in check_events(events, project.data):
+        if finding.blocking and not finding.passed:
+            raise InputError(finding.message)
+    return build_dataset(store, events, choose_as_of(events, project, wanted), project.data, project.split)
 
 
 def export_checkpoint_table(project: Project, version: str, table: str, uri: str) -> dict[str, Any]:
-    checkpoint = _find_checkpoint(Store(project.store), version)
+    checkpoint = find_checkpoint(Store(project.store), version)
     if files.exists(uri):
         raise InputError(f"{uri} exists. Remove it, or name another file with --to.")
     with files.scratch_folder() as folder:
         rows, width = export_table(checkpoint, table, folder / "table.parquet")
         files.move_in(folder / "table.parquet", uri)
     return {"uri": files.normalize(uri), "rows": rows, "width": width}
-
-
-def _find_checkpoint(store: Store, version: str) -> Artifact:
-    if version.isalnum() and (checkpoint := store.find("checkpoint", version)):
-        return checkpoint
-    latest = ", ".join(checkpoint.version for checkpoint in store.all("checkpoint")[::-1][:5])
-    others = f"The latest are {latest}." if latest else "It has none."
-    raise InputError(f"The store {store.uri} has no checkpoint {version!r}. {others}")

@@ -1,8 +1,10 @@
 """The results of commands, laid out for a person. Each takes what `--json` would print."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+import yaml
 from rich import box
 from rich.table import Table
 
@@ -19,8 +21,9 @@ def show_run(result: Mapping[str, Any]) -> None:
     resumed = (
         f", resumed after step {checkpoint['resumed_from_step']:,}" if checkpoint["resumed_from_step"] else ""
     )
+    parent = f" from {checkpoint['parent']}" if checkpoint["parent"] else ""
     _line(
-        f"{how} checkpoint {checkpoint['version']}: {train['epochs']} epochs of "
+        f"{how} checkpoint {checkpoint['version']}{parent}: {train['epochs']} epochs of "
         f"{train['seconds_per_epoch']:.2f} s on {checkpoint['tables']} tables{resumed}."
     )
     show_metrics(result)
@@ -58,6 +61,56 @@ def show_list(result: Mapping[str, Any]) -> None:
         title = [printable(row["title"] or "")] if titled else []
         table.add_row(str(row["rank"]), printable(row["item_id"]), f"{row['score']:.2f}", *title)
     out.print(table)
+
+
+def show_backfill(result: Mapping[str, Any]) -> None:
+    table = Table("as of", "checkpoint", "start", "ndcg@10", "outcome", box=box.SIMPLE_HEAD)
+    for one in result["dates"]:
+        if one["error"]:
+            table.add_row(one["as_of"], "", "", "", "failed")
+            continue
+        checkpoint, passed = (
+            one["checkpoint"],
+            all(check["passed"] or not check["blocking"] for check in one["checks"]),
+        )
+        start = "existed" if checkpoint["reused"] else "warm" if checkpoint["parent"] else "scratch"
+        outcome = "promoted" if one["promoted"] else "passed" if passed else "turned away"
+        table.add_row(one["as_of"], checkpoint["version"], start, f"{one['metrics']['ndcg@10']:.4f}", outcome)
+    out.print(table)
+
+
+def show_status(result: Mapping[str, Any]) -> None:
+    if champion := result["champion"]:
+        _line(f"The champion is checkpoint {champion['checkpoint']}. {result['stale'] or ''}".strip())
+        _line(f"Bundle: {result['bundle']}\nRecommendations: {result['recommendations'] or 'none yet'}")
+        table = Table("since (UTC)", "by", "events to", "checkpoint", box=box.SIMPLE_HEAD)
+        for entry in result["history"][:-11:-1]:
+            since = entry["time"][:16].replace("T", " ")
+            table.add_row(since, entry["action"], entry["last_day"] or "", entry["checkpoint"])
+        out.print(table)
+    else:
+        _line("There is no champion yet.")
+    for verdict in result["verdicts"][:-4:-1]:
+        outcome = "passed" if verdict["passed"] else "was turned away"
+        _line(f"{verdict['checkpoint']} ({verdict['last_day'] or 'no times'}) {outcome}. {verdict['reason']}")
+        if verdict["report"]:
+            _line(f"  {verdict['report']}")
+
+
+def show_garbage(result: Mapping[str, Any]) -> None:
+    for one in result["removed"]:
+        _line(one["uri"])
+    done = "Would remove" if result["dry_run"] else "Removed"
+    _line(f"{done} {len(result['removed']):,} folders with {result['bytes'] / 2**20:,.1f} MiB.")
+
+
+def show_tuning(result: Mapping[str, Any]) -> None:
+    """All of it is YAML."""
+    states = Counter(trial["state"] for trial in result["trials"])
+    _line(
+        f"# The best of {states.total()} trials ({states['pruned']} pruned, {states['fail']} failed): "
+        f"validation {result['metric']} {result['score']:.4f}.\n{yaml.safe_dump(result['settings']).rstrip()}"
+    )
 
 
 def show_verification(result: Mapping[str, Any]) -> None:

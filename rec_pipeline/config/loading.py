@@ -21,7 +21,14 @@ PROJECT_FILE = "pipeline.yaml"
 
 _PRESETS = resources.files("rec_pipeline.config") / "presets"
 _URI = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*:/")
-PATH_SETTINGS = ("store", "data.events", "data.items", "data.exclude_users")
+PATH_SETTINGS = (
+    "store",
+    "data.events",
+    "data.items",
+    "data.exclude_users",
+    "recommend.allow_items",
+    "recommend.block_items",
+)
 
 
 def preset_names() -> list[str]:

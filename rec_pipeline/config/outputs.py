@@ -24,6 +24,10 @@ class RecommendSettings(Settings):
     """Length of each user's list in `recommendations`."""
     filter_seen: bool = True
     """Leave out items that the user has had; validation, baselines, lists and bundle all follow this."""
+    allow_items: str | None = None
+    """A file of item ids. Only these are recommended, in the lists and by `serve`."""
+    block_items: str | None = None
+    """A file of item ids that are never recommended."""
 
 
 class TrackingSettings(Settings):

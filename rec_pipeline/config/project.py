@@ -8,9 +8,11 @@ from rec_pipeline.config.base import Settings
 from rec_pipeline.config.compute import ComputeSettings
 from rec_pipeline.config.data import DataSettings
 from rec_pipeline.config.model import ModelSettings
+from rec_pipeline.config.operations import AutomationSettings, GateSettings, RetentionSettings, ServeSettings
 from rec_pipeline.config.outputs import EvaluationSettings, RecommendSettings, TrackingSettings
 from rec_pipeline.config.split import Split, TimeSplit
 from rec_pipeline.config.train import TrainSettings
+from rec_pipeline.config.tuning import TuneSettings
 
 
 class Project(Settings):
@@ -24,6 +26,15 @@ class Project(Settings):
     recommend: RecommendSettings = RecommendSettings()
     compute: ComputeSettings = ComputeSettings()
     tracking: TrackingSettings = TrackingSettings()
+    gate: GateSettings = GateSettings()
+    automation: AutomationSettings = AutomationSettings()
+    retention: RetentionSettings = RetentionSettings()
+    serve: ServeSettings = ServeSettings()
+    tune: TuneSettings = TuneSettings()
+
+    @property
+    def starts_warm(self) -> bool:
+        return isinstance(self.split, TimeSplit) if self.train.warm_start == "auto" else self.train.warm_start
 
     @model_validator(mode="after")
     def _optimizer_fits_strategy(self) -> Self:

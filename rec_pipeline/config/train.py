@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from rec_pipeline.config.base import Settings
 from rec_pipeline.config.optimization import (
@@ -14,15 +14,27 @@ from rec_pipeline.config.optimization import (
 )
 
 Precision = Literal["fp32", "bf16"]
+METRIC = r"^(recall|ndcg|mrr)@[1-9][0-9]*$"
 
 
 class EarlyStopping(Settings):
-    metric: str = Field(default="ndcg@10", pattern=r"^(recall|ndcg|mrr)@[1-9][0-9]*$")
+    metric: str = Field(default="ndcg@10", pattern=METRIC)
     """The validation metric that chooses the weights to keep."""
     patience: PositiveInt | None = 5
     """Stop after this many validations in a row without a new best; `null` never stops early."""
     min_epochs: NonNegativeInt = 0
     """Do not stop early before this many epochs are done."""
+
+
+class WarmSettings(Settings):
+    epochs: PositiveInt = 8
+    """The most passes over the users with new events, and never more than `train.epochs`."""
+    replay: NonNegativeFloat = 2.0
+    """For each of those users, so many others are trained on too. The catch-up does the same."""
+    rate_factor: PositiveFloat = 0.5
+    """Multiplies `train.optimizer.rate`, in the catch-up too."""
+    full_retrain_days: PositiveInt | None = 90
+    """Train from scratch once the last full training is this many days back; `null` never does."""
 
 
 class TrainSettings(Settings):
@@ -56,11 +68,17 @@ class TrainSettings(Settings):
     """Optimizer steps between validations, in place of `validate_every_epochs`."""
     early_stopping: EarlyStopping = EarlyStopping()
     """Which weights are kept, and when training ends early."""
+    warm_start: Literal["auto"] | bool = "auto"
+    """Start from the latest earlier model that passed the gate; `auto` does so with the `time` split."""
+    warm: WarmSettings = WarmSettings()
+    """How training goes on from such a parent."""
+    refit_epochs: NonNegativeInt = 2
+    """Passes in which a model that passed the gate catches up on the `time` split's held-out days."""
     checkpoint_every: PositiveInt | None = 1000
     """Optimizer steps between snapshots to resume from. The end of an epoch and SIGTERM also save one."""
     keep_checkpoints: PositiveInt = 2
     """How many of the latest snapshots are kept while training is unfinished."""
 
 
-SAVING_ONLY = {"checkpoint_every", "keep_checkpoints"}
-"""Settings that cannot change the weights, and so stay out of the version."""
+NOT_IN_VERSION = {"checkpoint_every", "keep_checkpoints", "warm_start", "warm", "refit_epochs"}
+"""Settings that cannot change the weights, or only by way of a parent and the other settings."""

@@ -16,10 +16,10 @@ from rec_pipeline.data.building.filters import keep_core, without_duplicates
 from rec_pipeline.data.building.parts import count_items, write_parts
 from rec_pipeline.data.building.splitting import Splitter
 from rec_pipeline.data.building.spool import Spool
-from rec_pipeline.data.building.windows import EPOCH, as_date, choose_windows
+from rec_pipeline.data.building.windows import as_date, choose_windows
 from rec_pipeline.data.events import Events
-from rec_pipeline.data.id_list import read_ids
-from rec_pipeline.data.sequences import DAY
+from rec_pipeline.data.id_list import excluded_users
+from rec_pipeline.data.sequences import DAY, end_of
 from rec_pipeline.errors import InputError
 from rec_pipeline.progress import report
 from rec_pipeline.storage import files
@@ -42,8 +42,21 @@ def build_dataset(store: Store, events: Events, as_of: date, data: DataSettings,
         raise InputError("The log has no times, so it cannot be split by time. Set split.kind=leave_one_out.")
     if not events.timed and data.lookback_days:
         raise InputError("The log has no times, so data.lookback_days cannot apply. Remove that setting.")
-    excluded = sorted(set(read_ids(data.exclude_users))) if data.exclude_users else []
-    recipe = Recipe(
+    excluded = excluded_users(data)
+    recipe = dataset_recipe(events, as_of, excluded, data, split)
+
+    def make(draft: Draft) -> dict[str, Any]:
+        with files.scratch_folder() as scratch:
+            log = _encode(draft, events, as_of, excluded, data, scratch)
+            return _split_and_write(draft, log, data, split, scratch)
+
+    return store.produce(recipe, make)
+
+
+def dataset_recipe(
+    events: Events, as_of: date, excluded: list[str], data: DataSettings, split: Split
+) -> Recipe:
+    return Recipe(
         kind="dataset",
         code_version=_CODE_VERSION,
         inputs={"events": events.digest(as_of), "excluded_users": fingerprint(excluded)},
@@ -52,13 +65,6 @@ def build_dataset(store: Store, events: Events, as_of: date, data: DataSettings,
             "split": split.model_dump(mode="json"),
         },
     )
-
-    def make(draft: Draft) -> dict[str, Any]:
-        with files.scratch_folder() as scratch:
-            log = _encode(draft, events, as_of, excluded, data, scratch)
-            return _split_and_write(draft, log, data, split, scratch)
-
-    return store.produce(recipe, make)
 
 
 @dataclass(frozen=True)
@@ -76,7 +82,7 @@ def _encode(
 ) -> _EncodedLog:
     """Writes `users.parquet`, and spools the events that pass all but the core filter."""
     total = _count_until(events, as_of)
-    end = ((as_of - EPOCH).days + 1) * DAY if events.timed else None
+    end = end_of(as_of) if events.timed else None
     _report(0, "indexing")
     with open_encoder(events.parts(as_of), end, excluded, data.memory_limit, scratch) as encoder:
         included, last = encoder.extent()

@@ -16,7 +16,7 @@ from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import Artifact, Recipe, fingerprint
 from rec_pipeline.storage.store import Store
 
-__all__ = ["Events", "SchemaError", "ingest"]
+__all__ = ["Events", "SchemaError", "events_recipe", "ingest"]
 
 _CODE_VERSION = 1
 
@@ -76,18 +76,22 @@ class Events:
         return [files.join(self.store.uri, path) for path in self.artifact.facts["reject_tables"]]
 
 
+def events_recipe(listing: Listing, data: DataSettings) -> Recipe:
+    return Recipe(
+        kind="events",
+        code_version=_CODE_VERSION,
+        inputs={file.uri: source_recipe(file, data).version for file in listing.files},
+        settings={"timed": data.source.order == "time", "warnings": listing.warnings},
+    )
+
+
 def ingest(store: Store, data: DataSettings) -> Events:
     """Converts the files of `data.events` that the store does not hold yet.
 
     Bad input leaves the store as it was. After any other failure the finished files stay for the next run.
     """
     listing = find_log(data, store.uri)
-    recipe = Recipe(
-        kind="events",
-        code_version=_CODE_VERSION,
-        inputs={file.uri: source_recipe(file, data).version for file in listing.files},
-        settings={"timed": data.source.order == "time", "warnings": listing.warnings},
-    )
+    recipe = events_recipe(listing, data)
     if existing := store.find(recipe.kind, recipe.version):
         return Events(store, existing)
     attempt = Store(store.uri)

@@ -59,3 +59,4 @@ TITLE = Role(
     "title", ("title", f"{_THINGS}(title|name)|titel|titre|titulo", "name|displayname", "label|description")
 )
 LISTED_USER = Role("user", (*USER.tiers, "ids?|users"))
+LISTED_ITEM = Role("item", (*ITEM.tiers, "ids?|items"))

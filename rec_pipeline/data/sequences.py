@@ -2,12 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import date
 
 import numpy as np
 import pyarrow as pa
 
 DAY = 86_400_000_000
 """One day in the unit of event times, which is microseconds."""
+
+
+def end_of(day: date) -> int:
+    """The time at which a UTC day is over."""
+    return ((day - date(1970, 1, 1)).days + 1) * DAY
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,22 +1,107 @@
 """Whether an evaluated model may be served."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
+from rec_pipeline.config.operations import GateSettings
+from rec_pipeline.evaluation.metrics import per_user
+from rec_pipeline.evaluation.results import BASELINES, ranks_of, slices
+
+_RESAMPLES = 10_000
+
 
 @dataclass(frozen=True)
-class Verdict:
+class Check:
+    name: str
     passed: bool
-    reason: str
+    blocking: bool
+    """Whether a failure turns the model away. If not, it is a warning."""
+    message: str
 
 
-def judge(summary: Mapping[str, Any]) -> Verdict:
-    """Turns away a model whose test NDCG@10 random lists could reach too."""
-    score, ceiling = summary["metrics"]["ndcg@10"], summary["chance"]["ceiling"]
-    passed = score > ceiling
-    return Verdict(
-        passed,
-        f"NDCG@10 is {score:.4f} on {summary['users']:,} test users, which is "
-        f"{'better' if passed else 'no better'} than chance: random lists reach up to {ceiling:.4f}.",
+@dataclass(frozen=True)
+class Comparison:
+    """Of a model and the champion, on the same users."""
+
+    users: int
+    model: float
+    champion: float
+    difference: tuple[float, float]
+    """The 95% interval of the model's lead."""
+    within_tolerance: float
+    """The share of the resamples in which the model is."""
+
+
+def compare(ours: np.ndarray, theirs: np.ndarray, settings: GateSettings) -> Comparison | None:
+    """A paired bootstrap over users, from their two ranks. Users with equal scores are drawn together."""
+    if not len(ours):
+        return None
+    scores = np.column_stack([per_user(settings.metric, ours), per_user(settings.metric, theirs)])
+    pairs, counts = np.unique(scores, axis=0, return_counts=True)
+    random = np.random.default_rng(0)
+    draws = (random.multinomial(len(ours), counts / len(ours), 100) for _ in range(_RESAMPLES // 100))
+    model, champion = np.concatenate([draw @ pairs for draw in draws]).T / len(ours)
+    low, high = np.quantile(model - champion, [0.025, 0.975]).tolist()
+    within = float((model >= (1 - settings.tolerance) * champion - 1e-12).mean())
+    return Comparison(len(ours), float(scores[:, 0].mean()), float(scores[:, 1].mean()), (low, high), within)
+
+
+def check_alone(summary: Mapping[str, Any], ranks: pa.Table, settings: GateSettings) -> Iterator[Check]:
+    """All that does not involve the champion. `summary` and `ranks` are an evaluation's."""
+    metric = settings.metric
+    if len(ranks) < settings.min_users:
+        yield _too_few(f"There are {len(ranks):,} test users", settings)
+    yield check_chance(summary)
+    scores = per_user(metric, ranks_of(ranks))
+    for baseline in BASELINES:
+        ours, theirs = scores.mean(), per_user(metric, ranks_of(ranks, f"{baseline}_rank")).mean()
+        message = f"It {'beats' if ours > theirs else 'does not beat'} the baseline {baseline}"
+        message += f": {metric} is {ours:.4f} against {theirs:.4f}."
+        yield Check(baseline, bool(ours > theirs), baseline in settings.must_beat, message)
+    if floor := settings.min_coverage:
+        coverage = summary["metrics"]["coverage@10"]
+        message = f"Its lists cover {coverage:.1%} of the items, and gate.min_coverage is {floor:.1%}."
+        yield Check("coverage", coverage >= floor, True, message)
+    for name, floor in settings.min_on_slices.items():
+        if len(among := scores[slices(ranks)[name]]) < settings.min_users:
+            message = f"The slice {name} has {len(among):,} users, too few to hold it to its floor."
+            yield Check(name, False, False, message)
+        else:
+            message = f"On the slice {name}, {metric} is {among.mean():.4f}, and its floor is {floor:g}."
+            yield Check(name, bool(among.mean() >= floor), True, message)
+
+
+def check_chance(summary: Mapping[str, Any]) -> Check:
+    ndcg, ceiling = summary["metrics"]["ndcg@10"], summary["chance"]["ceiling"]
+    return Check(
+        "chance",
+        ndcg > ceiling,
+        True,
+        f"NDCG@10 is {ndcg:.4f} on {summary['users']:,} test users, which is "
+        f"{'better' if ndcg > ceiling else 'no better'} than chance: random lists reach up to {ceiling:.4f}.",
     )
+
+
+def check_against_champion(comparison: Comparison | None, settings: GateSettings) -> Check:
+    if not comparison or comparison.users < settings.min_users:
+        users = comparison.users if comparison else 0
+        return _too_few(f"{users:,} test users have a target that the champion was not trained on", settings)
+    passed = comparison.within_tolerance >= settings.confidence
+    return Check(
+        "champion",
+        passed,
+        True,
+        f"{settings.metric} is {comparison.model:.4f} against the champion's {comparison.champion:.4f} on "
+        f"{comparison.users:,} users. It is within {settings.tolerance * 100:g}% of the champion, or ahead, "
+        f"in {'' if passed else 'only '}{comparison.within_tolerance:.1%} of the resamples; "
+        f"{settings.confidence * 100:g}% are needed.",
+    )
+
+
+def _too_few(count: str, settings: GateSettings) -> Check:
+    message = f"{count}, which is too few for a verdict: gate.min_users is {settings.min_users:,}."
+    return Check("users", False, True, message)

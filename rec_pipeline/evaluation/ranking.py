@@ -41,13 +41,15 @@ def rank_catalogue(
     size: int,
     *,
     barred: Sequences | None = None,
+    withheld: np.ndarray | None = None,
     k: int = 0,
     targets: np.ndarray | None = None,
 ) -> Ranking:
     """Scores items `0..size` by their dot product with each of `queries`, `[users, width]`.
 
-    `vectors` gives the items' vectors, `barred` the items that each user must not get, and `targets`
-    the item to rank for each user, or -1. Ties count against the target.
+    `vectors` gives the items' vectors, `barred` the items that each user must not get, `withheld`
+    (bool `[size]`) those that nobody gets, and `targets` the item to rank for each user, or -1.
+    Ties count against the target.
     """
     users, device = len(queries), queries.device
     barred_users, barred_items = _pairs(barred)
@@ -63,7 +65,12 @@ def rank_catalogue(
     for first in range(0, size, TILE_ITEMS):
         tile = vectors(torch.arange(first, min(first + TILE_ITEMS, size), device=device))
         here = (barred_items >= first) & (barred_items < first + len(tile))
+        hidden = (
+            None if withheld is None else torch.from_numpy(withheld[first : first + len(tile)]).to(device)
+        )
         for rows, scores in _score_blocks(queries, tile, barred_users[here], barred_items[here] - first):
+            if hidden is not None:
+                scores.masked_fill_(hidden, -torch.inf)
             if k:
                 top = scores.topk(min(k, len(tile)), sorted=False)
                 best_scores[rows], order = torch.cat([best_scores[rows], top.values], 1).topk(k)

@@ -15,14 +15,20 @@ from rec_pipeline.evaluation.baselines import chance
 from rec_pipeline.evaluation.metrics import intervals, list_metrics, means
 from rec_pipeline.storage import files
 
+RANKS = "ranks.parquet"
 LIST_LENGTH = 10
+SHORT_HISTORY = 5
+HEAD_SHARE = 0.2
+"""The items that are not among this share of the most popular are the tail."""
 BASELINES = {"popular": "popularity", "recent_popular": "recent_popularity"}
 """Each baseline's column of counts in the dataset's items."""
+RANK_COLUMNS = {"model": "rank"} | {baseline: f"{baseline}_rank" for baseline in BASELINES}
 
 RESULTS = pa.schema(
     {
         "user": pa.int32(),
         "target": pa.int32(),
+        "target_time": pa.int64(),
         "history_events": pa.int64(),
         "rank": pa.float64(),
         "choices": pa.float64(),  # As `baselines.chance` takes them.
@@ -37,35 +43,86 @@ def group_result(work: str, group: int) -> str:
 
 
 def summarize(
-    results: pa.Table, items: pa.Table, known: pa.ChunkedArray, settings: EvaluationSettings
+    results: pa.Table, ranks: pa.Table, items: pa.Table, known: pa.ChunkedArray, settings: EvaluationSettings
 ) -> dict[str, Any]:
-    """`items` are the dataset's, and `known` the ids of the model's."""
-    ranks = results["rank"].to_numpy()
-    baselines = {baseline: results[f"{baseline}_rank"].to_numpy() for baseline in BASELINES}
+    """`ranks` are the readable ones, `items` the dataset's, and `known` the ids of the model's."""
+    everyone = {name: ranks_of(ranks, column) for name, column in RANK_COLUMNS.items()}
     lists = results["list"].combine_chunks().flatten().to_numpy().reshape(-1, LIST_LENGTH)
-    popularity = np.append(items["popularity"].to_numpy(), 0)[numbers_in(known, items["item_id"])]
-    new = numbers_in(items["item_id"].take(results["target"]), known) < 0
+    popularity = np.append(items["popularity"].to_numpy(), 0)
+    listed = np.append(numbers_in(known, items["item_id"]), -1)
+    groups = slices(ranks)
     return {
         "users": len(results),
-        "metrics": means(ranks, settings.cutoffs)
-        | list_metrics(lists, popularity)
-        | {"new_item_share": float(new.mean()), "unreachable_share": float(np.isinf(ranks).mean())},
-        "baselines": {name: means(theirs, settings.cutoffs) for name, theirs in baselines.items()},
+        "metrics": means(everyone["model"], settings.cutoffs)
+        | list_metrics(lists, popularity[listed[:-1]])
+        | {
+            "new_item_share": float(groups["new_items"].mean()),
+            "unreachable_share": float(np.isinf(everyone["model"]).mean()),
+        },
+        "baselines": {name: means(everyone[name], settings.cutoffs) for name in BASELINES},
         "intervals": {
-            name: intervals(theirs, settings.cutoffs, settings.resamples)
-            for name, theirs in {"model": ranks, **baselines}.items()
+            name: intervals(theirs, settings.cutoffs, settings.resamples) for name, theirs in everyone.items()
         },
         "chance": chance(results["choices"].to_numpy()),
+        "slices": {
+            group: {"users": int(among.sum())}
+            | {
+                name: means(theirs[among], settings.cutoffs)
+                for name, theirs in everyone.items()
+                if among.any()
+            }
+            for group, among in groups.items()
+        },
+        "by_popularity": {
+            "listed": _by_fifth(listed[lists[lists >= 0]], items),
+            "targets": _by_fifth(results["target"].to_numpy(), items),
+        },
     }
 
 
-def readable_ranks(results: pa.Table, users: pa.Table, items: pa.Table) -> pa.Table:
+def readable_ranks(results: pa.Table, users: pa.Table, items: pa.Table, known: pa.ChunkedArray) -> pa.Table:
     """Under the original ids, with a null rank where the target could not be recommended."""
+    targets = items["item_id"].take(results["target"])
+    standing = _standing(items)[results["target"].to_numpy()]
+    listed = results["list"].combine_chunks().flatten().to_numpy().reshape(-1, LIST_LENGTH)
+    offsets = np.append(0, (listed >= 0).sum(1).cumsum())
     columns = {
         "user_id": users["user_id"].take(results["user"]),
-        "item_id": items["item_id"].take(results["target"]),
+        "item_id": targets,
+        "target_time": results["target_time"].cast(pa.timestamp("us", "UTC")),
         "history_events": results["history_events"],
+        "new_item": numbers_in(targets, known) < 0,
+        "tail_item": standing >= HEAD_SHARE,
+        "top_items": pa.ListArray.from_arrays(offsets, known.combine_chunks().take(listed[listed >= 0])),
     }
-    for name in ("rank", *(f"{baseline}_rank" for baseline in BASELINES)):
+    for name in RANK_COLUMNS.values():
         columns[name] = pc.if_else(pc.is_inf(results[name]), None, results[name]).cast(pa.int64())
     return pa.table(columns)
+
+
+def ranks_of(ranks: pa.Table, column: str = "rank") -> np.ndarray:
+    """A column of the readable ranks as the metrics take it, with infinity for a miss."""
+    return ranks[column].cast(pa.float64()).fill_null(np.inf).to_numpy()
+
+
+def slices(ranks: pa.Table) -> dict[str, np.ndarray]:
+    """Which of the readable ranks' users belong to each slice."""
+    new = ranks["new_item"].to_numpy()
+    return {
+        "short_histories": ranks["history_events"].to_numpy() <= SHORT_HISTORY,
+        "tail_items": ranks["tail_item"].to_numpy() & ~new,
+        "new_items": new,
+    }
+
+
+def _standing(items: pa.Table) -> np.ndarray:
+    """For each item, the share of the items with events that had more of them. The last entry serves -1."""
+    counts = np.append(items["popularity"].to_numpy(), 0)
+    ascending = np.sort(counts[counts > 0])
+    return 1 - ascending.searchsorted(counts, side="right") / len(ascending)
+
+
+def _by_fifth(numbers: np.ndarray, items: pa.Table) -> list[float]:
+    """How these items spread over the fifths of the catalogue, the most popular first."""
+    fifths = np.minimum((_standing(items)[numbers] * 5 + 1e-9).astype(int), 4)
+    return (np.bincount(fifths, minlength=5) / max(len(numbers), 1)).tolist()

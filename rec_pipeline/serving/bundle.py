@@ -1,7 +1,5 @@
 """A loaded bundle: the model's lists, and popular items for those whom it cannot serve."""
 
-from functools import cached_property
-
 import numpy as np
 import pyarrow as pa
 import torch
@@ -9,6 +7,7 @@ import torch
 from rec_pipeline.data.id_numbers import numbers_in
 from rec_pipeline.data.sequences import Sequences
 from rec_pipeline.errors import InputError
+from rec_pipeline.serving.rules import Rules
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.parquet import read_parquet
 from rec_pipeline.tasks.retrieval.retriever import load_retriever, renumber
@@ -19,16 +18,20 @@ _USERS_AT_ONCE = 8192
 
 
 class Bundle:
-    def __init__(self, artifact: Artifact, device: torch.device) -> None:
+    def __init__(self, artifact: Artifact, device: torch.device, rules: Rules) -> None:
         if artifact.kind != "bundle":
             raise InputError(f"{artifact.uri} holds a {artifact.kind}, not a bundle.")
         self.artifact = artifact
         self.items = read_parquet(artifact, "items.parquet").combine_chunks()
         """`item_id`, `title` and `recent_events`, most popular first. Histories use these row numbers."""
-        self._retriever, known = load_retriever(artifact, artifact, device)
-        self._filter_seen: bool = artifact.settings["filter_seen"]
-        self._to_model = np.append(numbers_in(self.items["item_id"], known), -1)
-        self._from_model = np.append(numbers_in(known, self.items["item_id"]), -1)
+        self.retriever, known = load_retriever(artifact, artifact, device)
+        self.filter_seen: bool = artifact.settings["filter_seen"]
+        self.to_model = np.append(numbers_in(self.items["item_id"], known), -1)
+        self.from_model = np.append(numbers_in(known, self.items["item_id"]), -1)
+        self.offered = rules.offered(self.items["item_id"])
+        self._popular = np.flatnonzero(self.offered)
+        self._recent_events = self.items["recent_events"].to_numpy()
+        self._withheld = None if self.offered.all() else ~self.offered[self.from_model[:-1]]
 
     def lists(self, user_ids: pa.Array, histories: Sequences, k: int) -> pa.Table:
         """Up to `k` rows of `LISTS` for each history, in which -1 is an item that the bundle lacks."""
@@ -46,15 +49,16 @@ class Bundle:
         return pa.concat_tables(tables)
 
     def _best(self, histories: Sequences, k: int) -> tuple[np.ndarray, np.ndarray]:
-        known = renumber(histories, self._to_model)
-        ranking = self._retriever.rank(known, filter_seen=self._filter_seen, k=k)
-        items, scores = self._from_model[ranking.items], ranking.scores
+        known = renumber(histories, self.to_model)
+        ranking = self.retriever.rank(known, filter_seen=self.filter_seen, k=k, withheld=self._withheld)
+        items, scores = self.from_model[ranking.items], ranking.scores
         for user in np.flatnonzero(known.count(known.items >= 0) == 0).tolist():
-            seen = histories.slice(user, user + 1).items if self._filter_seen else np.zeros(0, dtype=int)
-            popular = np.setdiff1d(np.arange(min(k + len(seen), len(self.items))), seen)[:k]
-            items[user, : len(popular)], scores[user, : len(popular)] = popular, self._recent_events[popular]
+            seen = histories.slice(user, user + 1).items if self.filter_seen else np.zeros(0, dtype=int)
+            popular, events = self.popular(seen, k)
+            items[user, : len(popular)], scores[user, : len(popular)] = popular, events
         return items, scores
 
-    @cached_property
-    def _recent_events(self) -> np.ndarray:
-        return self.items["recent_events"].to_numpy()
+    def popular(self, seen: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """The `k` offered items, but for `seen`, that have the most recent events, and how many those are."""
+        items = np.setdiff1d(self._popular[: k + len(seen)], seen)[:k]
+        return items, self._recent_events[items]

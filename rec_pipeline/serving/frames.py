@@ -17,6 +17,8 @@ class RequestError(InputError, ValueError):
 
 def as_ids(values: Iterable[object], name: str) -> pa.Array:
     """Text stays as it is, and a whole number becomes its digits."""
+    if isinstance(values, str | bytes):
+        raise RequestError(f"{name} must be a list of ids, such as [{values!r}].")
     series = values if isinstance(values, pd.Series) else pd.Series(list(values), dtype=object)
     codes, distinct = pd.factorize(series)
     if (codes < 0).any():

@@ -13,6 +13,7 @@ from rec_pipeline.data.id_numbers import numbers_in
 from rec_pipeline.data.sequences import Sequences
 from rec_pipeline.serving.bundle import Bundle
 from rec_pipeline.serving.frames import RequestError, as_ids, as_microseconds
+from rec_pipeline.serving.rules import Rules
 from rec_pipeline.storage.artifact import Artifact
 
 
@@ -23,9 +24,23 @@ class Recommender:
         self._bundle = bundle
 
     @classmethod
-    def load(cls, uri: str | os.PathLike[str], device: str = "cpu") -> "Recommender":
-        """Reads a bundle, from a folder or from `gs://`, and checks its files against their checksums."""
-        return cls(Bundle(Artifact.open(os.fspath(uri)), torch.device(device)))
+    def load(
+        cls,
+        uri: str | os.PathLike[str],
+        device: str = "cpu",
+        *,
+        allow: Iterable[str | int] | None = None,
+        block: Iterable[str | int] = (),
+    ) -> "Recommender":
+        """Reads a bundle, from a folder or from `gs://`, and checks its files against their checksums.
+
+        Only items in `allow`, if it is given, are recommended, and none in `block`.
+        """
+        rules = Rules(
+            allowed_items=None if allow is None else as_ids(allow, "allow").to_pylist(),
+            blocked_items=as_ids(block, "block").to_pylist(),
+        )
+        return cls(Bundle(Artifact.open(os.fspath(uri)), torch.device(device), rules))
 
     @property
     def version(self) -> str:
@@ -49,8 +64,6 @@ class Recommender:
         """
         if isinstance(k, bool) or not isinstance(k, Integral) or k < 1:
             raise RequestError(f"k must be a whole number from 1, not {k!r}.")
-        if isinstance(users, str | bytes):
-            raise RequestError(f"users must be a list of ids, such as [{users!r}].")
         user_ids, item_ids, times = _columns(events)
         wanted = (user_ids if users is None else as_ids(users, "users")).unique()
         rows = numbers_in(user_ids, wanted)

@@ -8,9 +8,10 @@ import pyarrow as pa
 
 from rec_pipeline.config.project import Project
 from rec_pipeline.data.shards import Shards
-from rec_pipeline.evaluation.results import group_result, readable_ranks, summarize
+from rec_pipeline.evaluation.results import RANKS, group_result, readable_ranks, summarize
 from rec_pipeline.steps.distributed import produce_on_ranks
 from rec_pipeline.steps.job import Answer, Launch, work_folder
+from rec_pipeline.steps.lineage import Lineage
 from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import FORMAT, Artifact, Recipe
 from rec_pipeline.storage.draft import Draft
@@ -20,7 +21,7 @@ from rec_pipeline.tables.stored import EMBEDDINGS
 
 log = logging.getLogger(__name__)
 
-REPORT = "report.json"
+FIGURES = "figures.json"
 
 _CODE_VERSION = 1
 
@@ -30,9 +31,8 @@ def evaluate(
 ) -> Artifact:
     """On the test set of the model's own dataset, or of an `other`, whose items are matched by id."""
     checkpoint = store.open("checkpoint", embeddings.manifest.recipe.inputs["checkpoint"])
-    own = store.open("dataset", checkpoint.manifest.recipe.inputs["dataset"])
-    dataset = other or own
-    if dataset != own and (dataset.facts["last_day"] or "") < (own.facts["last_day"] or ""):
+    dataset = other or store.open("dataset", checkpoint.manifest.recipe.inputs["dataset"])
+    if str(Lineage.of(checkpoint).last_day or "") > (dataset.facts["last_day"] or "9"):
         log.warning("The checkpoint has seen later events than this test set, so its metrics may flatter it.")
     recipe = Recipe(
         kind="evaluation",
@@ -49,13 +49,12 @@ def evaluate(
         work, groups = work_folder(store, recipe), range(len(Shards(dataset, "test").groups))
         results = pa.concat_tables(from_bytes(files.read_bytes(group_result(work, n))) for n in groups)
         items = read_parquet(dataset, "items.parquet")
-        write_parquet(
-            draft, "ranks.parquet", readable_ranks(results, read_parquet(dataset, "users.parquet"), items)
-        )
         known = read_parquet(embeddings, EMBEDDINGS, ["item_id"])["item_id"]
-        summary = summarize(results, items, known, project.evaluation)
+        ranks = readable_ranks(results, read_parquet(dataset, "users.parquet"), items, known)
+        write_parquet(draft, RANKS, ranks)
+        summary = summarize(results, ranks, items, known, project.evaluation)
         report = {"format": FORMAT, **recipe.inputs, **recipe.settings, "windows": dataset.facts["windows"]}
-        draft.write(REPORT, json.dumps(report | summary, indent=1).encode())
+        draft.write(FIGURES, json.dumps(report | summary, indent=1).encode())
         return summary | {"peak_memory_bytes": [answer.facts["peak_memory_bytes"] for answer in answers]}
 
     return produce_on_ranks(store, project, recipe, launch, finish)

@@ -12,10 +12,15 @@ _CODE_VERSION = 1
 
 def embed_items(store: Store, checkpoint: Artifact) -> Artifact:
     def make(draft: Draft) -> dict[str, Any]:
-        cosine = checkpoint.settings["model"]["similarity"]["kind"] == "cosine"
-        with draft.writing(EMBEDDINGS) as path:
-            items, width = export_table(checkpoint, ITEM_TABLE, path, unit=cosine)
+        items, width = write_embeddings(draft, checkpoint)
         return {"items": items, "width": width}
 
     inputs = {"checkpoint": checkpoint.version}
     return store.produce(Recipe(kind="item_embeddings", code_version=_CODE_VERSION, inputs=inputs), make)
+
+
+def write_embeddings(draft: Draft, weights: Artifact) -> tuple[int, int]:
+    """Gives their number and width."""
+    cosine = weights.settings["model"]["similarity"]["kind"] == "cosine"
+    with draft.writing(EMBEDDINGS) as path:
+        return export_table(weights, ITEM_TABLE, path, unit=cosine)

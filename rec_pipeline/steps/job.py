@@ -23,8 +23,8 @@ class Job(BaseModel):
     draft: str
     """The folder for the artifact's files."""
 
-    def input(self, kind: str) -> Artifact:
-        return Store(self.project.store).open(kind, self.recipe.inputs[kind])
+    def input(self, kind: str, role: str | None = None) -> Artifact:
+        return Store(self.project.store).open(kind, self.recipe.inputs[role or kind])
 
     @property
     def work(self) -> str:

@@ -1,6 +1,7 @@
 """What a place that holds files must offer. The modules `disk` and `gcs` do."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from math import inf
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
@@ -11,6 +12,8 @@ class FileInfo:
     size: int
     generation: str
     """Changes whenever the content does: the object's generation, or the modification time on a disk."""
+    modified: float = field(default=inf, compare=False)
+    """In Unix seconds; infinite where unknown."""
 
 
 class Backend(Protocol):

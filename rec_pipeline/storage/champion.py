@@ -3,7 +3,12 @@
 An entry is created only if its number is free, so of two writers one wins and the other looks again.
 """
 
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from datetime import UTC, date, datetime
+from functools import cached_property, partial
+from typing import Literal
 
 from pydantic import BaseModel, Field
 
@@ -14,17 +19,64 @@ from rec_pipeline.storage.store import Store
 
 class Promotion(BaseModel):
     format: int = FORMAT
+    action: Literal["gate", "promote", "rollback"] = "gate"
+    """What made the bundle the champion: a run, or one of the two commands."""
     bundle: str
-    """A version, as is `verdict`."""
-    verdict: str
+    """A version, as are the next two."""
+    checkpoint: str
+    """The evaluated weights, from before any catch-up."""
+    verdict: str | None
     last_day: date | None
     """Of the events in the model's dataset; none for a log without times."""
     time: datetime = Field(default_factory=lambda: datetime.now(UTC))
 
+    def is_later_than(self, day: date | None) -> bool:
+        return bool(self.last_day and day and self.last_day > day)
 
-def promotions(store: Store) -> list[Promotion]:
-    """Oldest first."""
-    return [_read(store, number) for number in _numbers(store)]
+
+@dataclass(frozen=True)
+class Succession:
+    entries: list[Promotion]
+    """The whole log, oldest first."""
+    last_number: int = 0
+
+    @classmethod
+    def read(cls, store: Store) -> "Succession":
+        numbers = _numbers(store)
+        with ThreadPoolExecutor(16) as pool:
+            return cls(list(pool.map(partial(_read, store), numbers)), max(numbers, default=0))
+
+    @property
+    def champion(self) -> Promotion | None:
+        return self.entries[-1] if self.entries else None
+
+    @cached_property
+    def standing(self) -> list[Promotion]:
+        """The promotions that no rollback has undone, oldest first. The last is the champion's."""
+        standing: list[Promotion] = []
+        for entry in self.entries:
+            standing = standing[:-1] if entry.action == "rollback" else [*standing, entry]
+        return standing
+
+    def rolled_back(self, field: Literal["bundle", "checkpoint"]) -> set[str]:
+        ever, still = ({getattr(one, field) for one in entries} for entries in (self.entries, self.standing))
+        return ever - still
+
+    def obstacle(self, candidate: Promotion, compared_with: str | None) -> str | None:
+        """Why a model that passed the gate against that checkpoint does not become the champion."""
+        if not (champion := self.champion) or champion.bundle == candidate.bundle:
+            return None
+        if champion.is_later_than(candidate.last_day):
+            return f"The champion has seen later events, up to {champion.last_day}."
+        if candidate.bundle in self.rolled_back("bundle"):
+            return "It was rolled back, so only `rec-pipeline promote` brings it back."
+        if champion.checkpoint == candidate.checkpoint:  # The same weights, perhaps with new titles.
+            return None
+        if any(entry.checkpoint == candidate.checkpoint for entry in self.entries):
+            return "It has been replaced as the champion, so only `rec-pipeline promote` brings it back."
+        if champion.checkpoint != compared_with:
+            return f"It has not been compared with the champion, checkpoint {champion.checkpoint}."
+        return None
 
 
 def current_champion(store: Store) -> Promotion | None:
@@ -32,17 +84,24 @@ def current_champion(store: Store) -> Promotion | None:
     return _read(store, numbers[-1]) if numbers else None
 
 
-def promote(store: Store, candidate: Promotion) -> None:
-    """Makes the candidate the champion, unless the champion has seen later events."""
+def change_champion(store: Store, choose: Callable[[Succession], Promotion | None]) -> Succession:
+    """Adds the entry that `choose` gives, asking again if another writer came first. Gives the log then."""
     while True:
-        number = max(_numbers(store), default=0)
-        if number:
-            champion = _read(store, number)
-            newer = champion.last_day and candidate.last_day and champion.last_day > candidate.last_day
-            if newer or champion.bundle == candidate.bundle:
-                return
-        if files.create(_location(store, number + 1), candidate.model_dump_json(indent=1).encode()):
-            return
+        log = Succession.read(store)
+        if not (entry := choose(log)):
+            return log
+        if files.create(_location(store, log.last_number + 1), entry.model_dump_json(indent=1).encode()):
+            return Succession([*log.entries, entry], log.last_number + 1)
+
+
+def promote(store: Store, candidate: Promotion, compared_with: str | None) -> str | None:
+    """Makes a model that passed the gate the champion, or says why not."""
+
+    def choose(log: Succession) -> Promotion | None:
+        serving = log.champion and log.champion.bundle == candidate.bundle
+        return None if serving or log.obstacle(candidate, compared_with) else candidate
+
+    return change_champion(store, choose).obstacle(candidate, compared_with)
 
 
 def _numbers(store: Store) -> list[int]:

@@ -67,7 +67,7 @@ def _walk(path: Path, above: tuple[Path, ...]) -> Iterator[FileInfo]:
     with suppress(FileNotFoundError), _reading(str(path)):  # Another process may be removing files.
         if path.is_file():
             status = path.stat()
-            yield FileInfo(str(path), status.st_size, str(status.st_mtime_ns))
+            yield FileInfo(str(path), status.st_size, str(status.st_mtime_ns), status.st_mtime)
         elif path.is_dir() and (real := path.resolve()) not in above:
             for child in path.iterdir():
                 yield from _walk(child, (*above, real))

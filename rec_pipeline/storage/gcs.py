@@ -12,6 +12,8 @@ import uuid
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from datetime import datetime
+from math import inf
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -80,7 +82,12 @@ def _not_found(uri: str) -> FileNotFoundError:
 def _files(uri: str, objects: Iterable[dict[str, Any]]) -> list[FileInfo]:
     """Leaves out the empty objects with which the console and Hadoop stand in for folders."""
     return [
-        FileInfo(f"gs://{_split(uri)[0]}/{each['name']}", int(each["size"]), str(each["generation"]))
+        FileInfo(
+            f"gs://{_split(uri)[0]}/{each['name']}",
+            int(each["size"]),
+            str(each["generation"]),
+            datetime.fromisoformat(each["updated"]).timestamp() if "updated" in each else inf,
+        )
         for each in objects
         if not each["name"].endswith(("/", "_$folder$"))
     ]

@@ -1,15 +1,17 @@
 """The store: every artifact of a project, at `KIND/VERSION`."""
 
 import uuid
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from rec_pipeline.errors import PipelineError
+from rec_pipeline.errors import InputError, PipelineError
 from rec_pipeline.storage import disk, files
 from rec_pipeline.storage.artifact import MANIFEST, Artifact, Manifest, Recipe
 from rec_pipeline.storage.draft import Draft
@@ -34,7 +36,8 @@ class Store:
 
     def all(self, kind: str) -> list[Artifact]:
         """The finished artifacts of a kind, oldest first."""
-        found = (self.find(kind, version) for version in files.list_names(files.join(self.uri, kind)))
+        with ThreadPoolExecutor(16) as pool:
+            found = pool.map(partial(self.find, kind), files.list_names(files.join(self.uri, kind)))
         return sorted(filter(None, found), key=lambda artifact: artifact.manifest.created)
 
     def produce(self, recipe: Recipe, make: Callable[[Draft], Mapping[str, Any]]) -> Artifact:
@@ -78,9 +81,19 @@ class Store:
         self.published.append(artifact)
         return artifact
 
-    def withdraw_published(self) -> None:
-        """Removes what was made through this object, each manifest before its files."""
-        while self.published:
+    @contextmanager
+    def undoing_on_bad_input(self) -> Iterator[None]:
+        """Withdraws what the block published, if it ends in an `InputError`."""
+        before = len(self.published)
+        try:
+            yield
+        except InputError:
+            self.withdraw_published(keep=before)
+            raise
+
+    def withdraw_published(self, keep: int = 0) -> None:
+        """Removes what was made through this object but the first `keep`, each manifest before its files."""
+        while len(self.published) > keep:
             artifact = self.published.pop()
             files.remove(files.join(artifact.uri, MANIFEST))
             self._discard(artifact.folder)

@@ -8,7 +8,7 @@ from rec_pipeline import progress
 from rec_pipeline.errors import InputError, PipelineError
 from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import MANIFEST, Artifact, Checksum
-from rec_pipeline.storage.champion import promotions
+from rec_pipeline.storage.champion import Succession
 from rec_pipeline.storage.parcel import Parcel, damage
 from rec_pipeline.storage.store import Store
 
@@ -61,7 +61,7 @@ def _listed_by(uri: str, store: Store, result: Verification) -> Mapping[str, Che
 
 def _promotion_problems(store: Store) -> Iterator[str]:
     try:
-        for champion in promotions(store)[-1:]:
+        for champion in Succession.read(store).entries[-1:]:
             if not store.find("bundle", champion.bundle):
                 yield f"{store.location('bundle', champion.bundle)} is missing, and it is the champion"
     except PipelineError as error:

@@ -3,6 +3,7 @@
 `dense.safetensors` has all that is not a table. A table is cut into `tables/NAME/ROW-COLUMN.safetensors`,
 each with one fp32 tensor `weights` whose corner is at that row and column, so that no process has to
 hold a whole table to write or read it. `ids/NAME.parquet` has each row's id, and whether it was trained.
+Adagrad's sums of squares, which only a warm start reads, lie in the same way under `squares/`.
 """
 
 import hashlib
@@ -22,13 +23,14 @@ from rec_pipeline.storage.draft import Draft
 from rec_pipeline.storage.parquet import read_parquet
 
 DENSE = "dense.safetensors"
+WEIGHTS, SQUARES = "tables", "squares"
 ITEM_TABLE = "item"
 EMBEDDINGS = "embeddings.parquet"
 """The exported item table, in `item_embeddings` and in a bundle."""
 
 
-def block_name(table: str, row: int, column: int) -> str:
-    return f"tables/{table}/{row:012d}-{column:05d}.safetensors"
+def block_name(folder: str, table: str, row: int, column: int = 0) -> str:
+    return f"{folder}/{table}/{row:012d}-{column:05d}.safetensors"
 
 
 def ids_name(table: str) -> str:
@@ -44,7 +46,7 @@ def weights_sha256(draft: Draft) -> str:
     digest = hashlib.sha256()
     for _, values in sorted(load(read(DENSE)).items()):
         digest.update(values.tobytes())
-    for _, rows in _row_blocks((name for name in draft.checksums if name.startswith("tables/")), read):
+    for _, rows in row_blocks((name for name in draft.checksums if name.startswith(WEIGHTS)), read):
         digest.update(rows.tobytes())
     return digest.hexdigest()
 
@@ -59,7 +61,7 @@ def export_table(checkpoint: Artifact, table: str, path: Path, unit: bool = Fals
         raise InputError(f"Checkpoint {checkpoint.version} has no table {table!r}. Its tables are: {known}.")
     ids = read_parquet(checkpoint, ids_name(table))
     writer, count, width = None, 0, 0
-    for first, rows in _row_blocks(checkpoint.names(f"tables/{table}/"), checkpoint.read):
+    for first, rows in row_blocks(checkpoint.names(f"{WEIGHTS}/{table}/"), checkpoint.read):
         width = rows.shape[1]
         if unit:
             rows /= np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-12)
@@ -85,7 +87,7 @@ def read_embeddings(artifact: Artifact) -> tuple[pa.Array, np.ndarray]:
     return file.read(["item_id"])["item_id"].combine_chunks(), vectors
 
 
-def _row_blocks(names: Iterable[str], read: Callable[[str], bytes]) -> Iterator[tuple[int, np.ndarray]]:
+def row_blocks(names: Iterable[str], read: Callable[[str], bytes]) -> Iterator[tuple[int, np.ndarray]]:
     """Blocks of whole rows, in order, each with the number of its first row."""
     for corner, columns in groupby(sorted(names), lambda name: name.rpartition("-")[0]):
         yield int(PurePosixPath(corner).name), np.hstack([load(read(name))["weights"] for name in columns])

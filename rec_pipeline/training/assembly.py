@@ -6,12 +6,16 @@ from threading import Event
 
 import torch
 from lightning_fabric import Fabric
+from safetensors.torch import load
 from torch.utils.checkpoint import checkpoint
 
 from rec_pipeline.config.project import Project
 from rec_pipeline.errors import InputError
+from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.tables.base import Tables
 from rec_pipeline.tables.local import LocalTables
+from rec_pipeline.tables.stored import DENSE
+from rec_pipeline.training.inheritance import inherit_tables
 from rec_pipeline.training.rates import Groups
 from rec_pipeline.training.stepping import Stepper
 from rec_pipeline.training.strategies.base import Strategy
@@ -21,10 +25,14 @@ from rec_pipeline.training.task import Task
 log = logging.getLogger(__name__)
 
 
-def assemble(task: Task, project: Project, fabric: Fabric, stop: Event) -> Stepper:
+def assemble(
+    task: Task, project: Project, fabric: Fabric, stop: Event, parent: Artifact | None = None
+) -> Stepper:
     train, compute = project.train, project.compute
     torch.manual_seed(train.seed)
     model = task.model().to(fabric.device)
+    if parent:
+        model.load_state_dict(load(parent.read(DENSE)))
     groups = Groups(train, model, [table.name for table in task.tables])
     for block in task.blocks(model):
         forward = torch.compile(block.forward, dynamic=True) if compute.compile else block.forward
@@ -34,6 +42,8 @@ def assemble(task: Task, project: Project, fabric: Fabric, stop: Event) -> Stepp
 
     tables = _make_tables(task, project, fabric)
     tables.initialize(train.seed)
+    if parent:
+        inherit_tables(tables, parent, task.row_ids)
 
     strategy: Strategy
     if compute.strategy == "deepspeed":

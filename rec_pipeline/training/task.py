@@ -3,6 +3,7 @@
 from collections.abc import Generator, Mapping
 from typing import Any, Protocol
 
+import pyarrow as pa
 from torch import Tensor, nn
 
 from rec_pipeline.tables.base import Tables, TableSpec
@@ -21,6 +22,9 @@ class Task(Protocol):
         It is called with one of a step's parts and the step's `Lookup`, and returns the sum of the
         part's losses and its outputs.
         """
+
+    def row_ids(self, table: str) -> pa.ChunkedArray:
+        """What each row of a table stands for. A warm start matches rows by this."""
 
     def blocks(self, model: nn.Module) -> list[nn.Module]:
         """The model's repeated layers, which can be compiled and recomputed one by one."""

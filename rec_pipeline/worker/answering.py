@@ -13,7 +13,7 @@ from rec_pipeline.worker.rank import Rank
 from rec_pipeline.worker.reporting import reporting
 from rec_pipeline.worker.watchdog import Watchdog
 
-_WORK = {"checkpoint": "train", "evaluation": "evaluate", "recommendations": "recommend"}
+_WORK = {"checkpoint": "train", "refit": "train", "evaluation": "evaluate", "recommendations": "recommend"}
 """The module that makes each kind of artifact. Only the one that is needed gets imported."""
 
 

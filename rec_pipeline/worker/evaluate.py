@@ -65,6 +65,7 @@ class _Scorer:
         columns = [
             histories.users,
             targets,
+            group["target_time"],
             histories.lengths,
             ranking.ranks,
             np.where(np.isfinite(ranking.ranks), choices, np.inf),

@@ -1,12 +1,14 @@
-"""A rank of the `checkpoint` step."""
+"""A rank of the `checkpoint` and `refit` steps."""
 
 import logging
 from contextlib import closing
 from dataclasses import asdict
 from threading import Event
+from time import perf_counter
 
 import torch
 
+from rec_pipeline.data.shards import Shards
 from rec_pipeline.steps.job import Answer, Job
 from rec_pipeline.storage import files
 from rec_pipeline.storage.draft import Draft
@@ -32,8 +34,12 @@ def run(job: Job, rank: Rank) -> Answer:
     fabric = join_ranks(
         rank.placement.device, job.recipe.settings["train"]["precision"], project.compute.timeout
     )
-    task = RetrievalTask(project, job.input("dataset"), fabric)
-    stepper = assemble(task, project, fabric, stop=Event())
+    dataset, parent = job.input("dataset"), job.recipe.inputs.get("parent")
+    # A catch-up has no held-out events left, and is checked on those that the gate used.
+    validation = Shards(dataset, "test" if job.recipe.kind == "refit" else "validation")
+    task = RetrievalTask(project, job.input("increment") if parent else dataset, validation, fabric)
+    stepper = assemble(task, project, fabric, Event(), job.input("checkpoint", "parent") if parent else None)
+    started = perf_counter()
     tracking = project.tracking if rank.number == 0 else project.tracking.model_copy(update={"loggers": ()})
     with (
         rank.watchdog.patient(stepper.stop),
@@ -52,6 +58,7 @@ def run(job: Job, rank: Rank) -> Answer:
     keeper.publish_best(draft)
     facts = {
         "steps": history.step,
+        "loop_seconds": round(perf_counter() - started, 2),
         "resumed_from_step": resumed_from,
         "best": history.best(project.train.early_stopping.metric),
         "train": history.pace(task.steps_per_epoch),

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from rec_pipeline.evaluation.baselines import Popularity, chance, distinct
-from rec_pipeline.evaluation.gate import judge
+from rec_pipeline.evaluation.gate import check_chance
 from rec_pipeline.evaluation.metrics import intervals, list_metrics, means, per_user
 from tests.sequences import sequences
 
@@ -57,11 +57,13 @@ def test_the_gate_turns_away_random_lists_and_lets_a_weak_model_pass():
 
     def passes(worst_rank):
         metrics = means(random.integers(1, worst_rank + 1, 400).astype(float), [10])
-        return judge({"metrics": metrics, "chance": luck, "users": 400}).passed
+        return check_chance({"metrics": metrics, "chance": luck, "users": 400}).passed
 
     assert sum(passes(100) for _ in range(1000)) <= 15
     assert sum(passes(50) for _ in range(1000)) >= 950
 
 
 def test_no_reachable_target_is_no_better_than_chance():
-    assert not judge({"metrics": {"ndcg@10": 0.0}, "chance": chance(np.full(5, np.inf)), "users": 5}).passed
+    assert not check_chance(
+        {"metrics": {"ndcg@10": 0.0}, "chance": chance(np.full(5, np.inf)), "users": 5}
+    ).passed

@@ -1,7 +1,9 @@
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from playwright.sync_api import expect, sync_playwright
 
 from rec_pipeline.data.synthetic_shop import write_shop
 from tests.command import command, command_json, sets
@@ -10,6 +12,14 @@ SMALL = (
     *("model.width=32", "model.blocks=1", "model.length=16", "train.epochs=8", "train.batch_size=64"),
     *("compute.device=cpu", "compute.ranks=2", "compute.tables=sharded"),
 )
+QUIET_BROWSER = [
+    *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"),
+    *(
+        "--disable-component-update",
+        "--disable-sync",
+        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    ),
+]
 
 
 @dataclass(frozen=True)
@@ -32,3 +42,14 @@ def finished(tmp_path_factory):
     events, items = write_shop(str(folder), users=800, items=150)
     command("init", "--events", events, "--items", items, *sets(*SMALL), cwd=folder)
     return FinishedRun(folder, events, items, command_json("run", cwd=folder))
+
+
+@pytest.fixture
+def page():
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("chromium is not installed")
+    expect.set_options(timeout=60_000)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=QUIET_BROWSER)
+        yield browser.new_page(viewport={"width": 1600, "height": 1000})
+        browser.close()

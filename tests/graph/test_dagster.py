@@ -1,20 +1,15 @@
 """Dagster's own interfaces: its command, and its UI in a headless browser."""
 
 import os
-import shutil
-import signal
-import socket
 import subprocess
-from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import dagster as dg
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from rec_pipeline.storage.artifact import Artifact
 from resources.instance import dagster_home, open_instance
-from tests.command import BIN, wait_for
+from tests.command import BIN, serving, wait_for
 
 ASSETS = [
     "events",
@@ -23,16 +18,9 @@ ASSETS = [
     "item_embeddings",
     "evaluation",
     "champion",
+    "refit",
     "bundle",
     "recommendations",
-]
-QUIET_BROWSER = [
-    *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"),
-    *(
-        "--disable-component-update",
-        "--disable-sync",
-        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-    ),
 ]
 
 
@@ -50,7 +38,9 @@ def test_every_artifacts_version_is_its_assets_data_version(finished):
     assert [one.asset_key.to_user_string() for one in made] == ASSETS
     for one in made:
         assert one.tags["dagster/data_version"] == Artifact.open(one.metadata["uri"].value).version
-    assert sum("validation ndcg@10" in entry.user_message for entry in entries) == 8
+    assert (
+        sum("validation ndcg@10" in entry.user_message for entry in entries) == 8 + 1
+    )  # Each epoch, and the catch-up.
 
 
 def test_dagster_asset_materialize(finished):
@@ -64,42 +54,6 @@ def test_dagster_asset_materialize(finished):
         timeout=120,
     )
     assert [run.is_success for run in runs(finished)] == [True] * (before + 1)
-
-
-@contextmanager
-def serving(command, folder, environment=None):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    server = subprocess.Popen(
-        [*command, "--port", str(port)], cwd=folder, env=environment, start_new_session=True
-    )
-
-    def listening():
-        assert server.poll() is None
-        with socket.socket() as client:
-            return client.connect_ex(("127.0.0.1", port)) == 0
-
-    try:
-        wait_for(listening, 90)
-        yield f"http://127.0.0.1:{port}"
-    finally:
-        server.send_signal(signal.SIGINT)
-        with suppress(subprocess.TimeoutExpired):
-            server.wait(20)
-        with suppress(ProcessLookupError):
-            os.killpg(server.pid, signal.SIGKILL)
-
-
-@pytest.fixture
-def page():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not installed")
-    expect.set_options(timeout=60_000)
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=QUIET_BROWSER)
-        yield browser.new_page(viewport={"width": 1600, "height": 1000})
-        browser.close()
 
 
 def test_the_ui_shows_the_commands_run_and_materializes(finished, page, tmp_path):

@@ -1,6 +1,5 @@
 """The whole graph, through the real command."""
 
-import json
 import shutil
 import subprocess
 import sys
@@ -39,8 +38,8 @@ def test_the_result(finished, log):
     assert result["train"]["epochs"] == 8 and result["train"]["seconds_per_epoch"] > 0
     assert result["metrics"]["ndcg@10"] > 2 * max(one["ndcg@10"] for one in result["baselines"].values())
     assert result["promoted"] is True
-    assert json.loads(Path(result["report"]).read_text())["metrics"] == result["metrics"]
-    assert not (finished.store / "work").exists()
+    assert f"{result['metrics']['ndcg@10']:.4f}" in Path(result["report"]).read_text()
+    assert not files.list_files(f"{finished.store}/work")
 
 
 def test_the_lists_are_the_bundles_for_every_user(finished, log):

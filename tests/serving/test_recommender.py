@@ -5,8 +5,7 @@ import pandas as pd
 import pytest
 
 from rec_pipeline import InputError, Recommender
-from rec_pipeline.steps.bundle import release
-from rec_pipeline.steps.champion import decide
+from rec_pipeline.steps.bundle import make_bundle
 from rec_pipeline.steps.evaluation import evaluate
 from rec_pipeline.steps.item_embeddings import embed_items
 from rec_pipeline.storage.parquet import read_parquet
@@ -18,7 +17,7 @@ def served(lab, request):
     trained = lab.train(*settings)
     store, project = trained.store, lab.project(trained.store, *settings)
     evaluation = evaluate(store, project, embed_items(store, trained.checkpoint), lab.pool)
-    model = Recommender.load(release(store, project, decide(store, evaluation)).uri)
+    model = Recommender.load(make_bundle(store, project, evaluation, trained.checkpoint).uri)
     ranks = read_parquet(evaluation, "ranks.parquet").to_pandas()
     return SimpleNamespace(model=model, ranks=ranks, checkpoint=trained.checkpoint, filtered=request.param)
 

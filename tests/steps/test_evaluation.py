@@ -23,7 +23,7 @@ def evaluated(lab, *overrides, launch=None, store=None):
 def test_any_number_of_ranks_counts_each_user_once_with_the_same_result(lab):
     one, two, three = (evaluated(lab, f"compute.ranks={ranks}") for ranks in (1, 2, 3))
     assert one.read("ranks.parquet") == two.read("ranks.parquet") == three.read("ranks.parquet")
-    assert one.read("report.json") == two.read("report.json") == three.read("report.json")
+    assert one.read("figures.json") == two.read("figures.json") == three.read("figures.json")
     users = read_parquet(one, "ranks.parquet")["user_id"].to_pylist()
     assert len(set(users)) == len(users) == lab.dataset(lab.reference().store).facts["test_users"]
 

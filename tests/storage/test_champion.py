@@ -1,26 +1,36 @@
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 
-from rec_pipeline.storage.champion import Promotion, current_champion, promote, promotions
+from rec_pipeline.storage.champion import Promotion, Succession, current_champion, promote
 from rec_pipeline.storage.store import Store
 
 
-def candidate(day, name=None):
-    return Promotion(bundle=name or f"b{day}", verdict="v", last_day=date(2024, 1, day))
+def candidate(day, checkpoint=None, bundle=None):
+    checkpoint = checkpoint or f"c{day}"
+    return Promotion(
+        bundle=bundle or checkpoint, checkpoint=checkpoint, verdict="v", last_day=date(2024, 1, day)
+    )
 
 
-def test_older_events_never_replace_newer_ones(anywhere):
+def test_who_may_replace_the_champion(anywhere):
     store = Store(anywhere)
     assert current_champion(store) is None
-    for one in (candidate(2), candidate(2), candidate(1), candidate(2, "retuned"), candidate(3)):
-        promote(store, one)
-    assert [entry.bundle for entry in promotions(store)] == ["b2", "retuned", "b3"]
+    assert promote(store, candidate(2), None) is promote(store, candidate(2), None) is None
+    assert "later events" in promote(store, candidate(1), "c2")
+    assert "not been compared" in promote(store, candidate(3), None)
+    assert promote(store, candidate(2, "retuned"), "c2") is None
+    assert "has been replaced" in promote(store, candidate(2), "retuned")
+    assert promote(store, candidate(2, "retuned", "new titles"), "c2") is None
+    assert [entry.bundle for entry in Succession.read(store).entries] == ["c2", "retuned", "new titles"]
 
 
-def test_of_many_writers_the_latest_events_win(anywhere):
+def test_of_many_writers_who_beat_one_champion_exactly_one_replaces_it(anywhere):
     store = Store(anywhere)
+    promote(store, candidate(1), None)
     with ThreadPoolExecutor(6) as pool:
-        list(pool.map(lambda day: promote(store, candidate(day)), [3, 1, 6, 2, 5, 4]))
-    days = [entry.last_day for entry in promotions(store)]
-    assert days == sorted(set(days))
-    assert current_champion(store).bundle == "b6"
+        obstacles = list(pool.map(lambda day: promote(store, candidate(day), "c1"), range(2, 8)))
+    assert obstacles.count(None) == 1
+    assert [entry.bundle for entry in Succession.read(store).entries] == [
+        "c1",
+        f"c{2 + obstacles.index(None)}",
+    ]

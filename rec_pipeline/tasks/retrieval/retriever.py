@@ -16,7 +16,7 @@ from rec_pipeline.evaluation.ranking import Ranking, rank_catalogue
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.tables.stored import DENSE, read_embeddings
 from rec_pipeline.tasks.retrieval.model import RetrievalModel
-from rec_pipeline.tasks.retrieval.packing import Packing
+from rec_pipeline.tasks.retrieval.packing import Packed, Packing
 
 _CHUNK_SLOTS = {"cpu": 4096, "cuda": 262_144}
 
@@ -41,13 +41,19 @@ class Retriever:
         model.load_state_dict(weights)
         self._model = model.to(device).eval()
         self._length = settings.length
-        self._vectors = vectors
+        self.vectors = vectors
         self._size = size
         self._device = device
 
     @torch.no_grad()
     def rank(
-        self, histories: Sequences, *, filter_seen: bool, k: int = 0, targets: np.ndarray | None = None
+        self,
+        histories: Sequences,
+        *,
+        filter_seen: bool,
+        k: int = 0,
+        targets: np.ndarray | None = None,
+        withheld: np.ndarray | None = None,
     ) -> Ranking:
         """The best `k` items after each history, and the rank of its target.
 
@@ -59,17 +65,27 @@ class Retriever:
         histories = histories.take(usable) if len(usable) < (users := len(histories)) else histories
         ranking = rank_catalogue(
             self._queries(histories.last(self._length)),
-            self._vectors,
+            self.vectors,
             self._size,
             barred=histories if filter_seen else None,
+            withheld=withheld,
             k=k,
             targets=None if targets is None else targets[usable],
         )
         return ranking.spread(usable, users)
 
+    @torch.inference_mode()
+    def query(self, history: np.ndarray) -> Tensor:
+        """`[width]`, after one history of known items. It needs no packing, which would double the time."""
+        items = self.vectors(self._tensor(history[-self._length :]))
+        positions = torch.arange(len(items) - 1, -1, -1, device=self._device).unsqueeze(0)
+        return self._model.queries(
+            items, Packed(torch.zeros_like(positions), positions), only=positions[0, :1]
+        )[0]
+
     def _queries(self, histories: Sequences) -> Tensor:
         ids, numbers = np.unique(histories.items, return_inverse=True)
-        items = self._vectors(self._tensor(ids))
+        items = self.vectors(self._tensor(ids))
         queries = items.new_empty(len(histories), items.shape[1])
         if not len(histories):
             return queries

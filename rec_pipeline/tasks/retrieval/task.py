@@ -5,6 +5,7 @@ from contextlib import closing
 from itertools import chain, islice, repeat
 
 import numpy as np
+import pyarrow as pa
 import torch
 from lightning_fabric import Fabric
 from torch import Tensor, nn
@@ -27,11 +28,12 @@ from rec_pipeline.training.batch import Step
 
 
 class RetrievalTask:
-    def __init__(self, project: Project, dataset: Artifact, fabric: Fabric) -> None:
+    def __init__(self, project: Project, training: Artifact, validation: Shards, fabric: Fabric) -> None:
+        """`training` is a dataset, or an increment of the one that `validation` is a part of."""
         self._project = project
         self._fabric = fabric
-        self._train, self._validation = Shards(dataset, "train"), Shards(dataset, "validation")
-        counts = read_parquet(dataset, "items.parquet", ["train_events"])["train_events"].to_numpy()
+        self._train, self._validation = Shards(training, "train"), validation
+        counts = read_parquet(training, "items.parquet", ["train_events"])["train_events"].to_numpy()
         self._known = np.flatnonzero(counts)
         self._number_of = np.where(counts > 0, np.cumsum(counts > 0) - 1, -1)
         self.tables = [item_table(project.model, len(counts))]
@@ -39,6 +41,9 @@ class RetrievalTask:
 
     def model(self) -> RetrievalModel:
         return RetrievalModel(self._project.model)
+
+    def row_ids(self, table: str) -> pa.ChunkedArray:
+        return read_parquet(self._train.artifact, "items.parquet", ["item_id"])["item_id"]
 
     def blocks(self, model: nn.Module) -> list[nn.Module]:
         return list(model.get_submodule("encoder.blocks").children())

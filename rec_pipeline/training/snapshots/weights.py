@@ -7,16 +7,17 @@ from safetensors.torch import save
 from torch import Tensor
 
 from rec_pipeline.tables.base import Tables
-from rec_pipeline.tables.stored import DENSE, block_name
+from rec_pipeline.tables.stored import DENSE, SQUARES, WEIGHTS, block_name
 from rec_pipeline.training.snapshots.tensors import blocks
 
 
 def write_weights(folder: Path, dense: Mapping[str, Tensor], tables: Tables, rank: int) -> None:
     """This rank's share: its shards, and on rank 0 also what all ranks hold."""
     contents = {DENSE: dense} if rank == 0 else {}
-    for table, pieces in tables.weights().items():
-        if rank == 0 or not pieces.replicated:
-            contents |= {block_name(table, *at): {"weights": block} for at, block in blocks(pieces).items()}
+    for kind, state in ((WEIGHTS, tables.weights()), (SQUARES, tables.optimizer_state())):
+        for table, pieces in state.items():
+            for at, block in blocks(pieces).items() if rank == 0 or not pieces.replicated else ():
+                contents[block_name(kind, table, *at)] = {"weights": block.reshape(len(block), -1)}
     for name, tensors in contents.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(save({key: tensor.cpu().contiguous() for key, tensor in tensors.items()}))

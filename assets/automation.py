@@ -1,0 +1,94 @@
+"""What runs by itself: the schedule, the sensor on source files, and the sensors that raise alerts."""
+
+from collections.abc import Iterator
+from datetime import UTC, timedelta
+from typing import Any
+
+import dagster as dg
+
+from rec_pipeline.config.operations import AutomationSettings
+from rec_pipeline.errors import InputError
+from rec_pipeline.steps.alerts import alert, staleness
+from rec_pipeline.steps.dates import today
+from rec_pipeline.steps.watching import dates_to_train, look_at_sources
+from rec_pipeline.storage.champion import current_champion
+from rec_pipeline.storage.store import Store
+from resources.project import ProjectResource
+
+JOB, INGEST_JOB = "pipeline", "ingest"
+COMMAND_TAG = "rec-pipeline/command"
+"""Marks a run of the command line, which raises its own alert."""
+
+_SUGGESTED_CRON = "0 3 * * *"
+
+
+def retraining_schedule(settings: AutomationSettings) -> dg.ScheduleDefinition:
+    @dg.schedule(
+        job_name=JOB,
+        cron_schedule=settings.cron or _SUGGESTED_CRON,
+        execution_timezone=settings.timezone,
+        default_status=dg.DefaultScheduleStatus.RUNNING
+        if settings.cron
+        else dg.DefaultScheduleStatus.STOPPED,
+    )
+    def retraining(context: dg.ScheduleEvaluationContext) -> dg.RunRequest:
+        """Runs the whole graph for the last complete UTC day."""
+        day = context.scheduled_execution_time.astimezone(UTC).date() - timedelta(days=1)
+        return dg.RunRequest(partition_key=day.isoformat())
+
+    return retraining
+
+
+def sensors(settings: AutomationSettings, jobs: list[Any]) -> list[dg.SensorDefinition]:
+    def status(on: object) -> dg.DefaultSensorStatus:
+        return dg.DefaultSensorStatus.RUNNING if on else dg.DefaultSensorStatus.STOPPED
+
+    every = settings.watch_seconds
+
+    @dg.sensor(jobs=jobs, minimum_interval_seconds=every, default_status=status(settings.watch))
+    def source_files(project: ProjectResource) -> Iterator[dg.RunRequest | dg.SkipReason]:
+        """Has new and changed files converted, and then retrains those recent dates whose events changed."""
+        loaded = project.load()
+        store = Store(loaded.store)
+        try:
+            version, events = look_at_sources(store, loaded)
+        except InputError as error:
+            yield dg.SkipReason(str(error))
+            return
+        if not events:  # Converting can take longer than a sensor may.
+            yield dg.RunRequest(job_name=INGEST_JOB, run_key=version)
+            return
+        for day, dataset in dates_to_train(store, loaded, events, today()).items():
+            yield dg.RunRequest(job_name=JOB, partition_key=day.isoformat(), run_key=dataset)
+
+    @dg.run_failure_sensor(minimum_interval_seconds=min(every, 30), default_status=status(settings.webhook))
+    def failed_runs(context: dg.RunFailureSensorContext, project: ProjectResource) -> None:
+        """Tells the webhook of a run that failed."""
+        run = context.dagster_run
+        if COMMAND_TAG in run.tags:
+            return
+        errors = [event.step_failure_data for event in context.get_step_failure_events()]
+        causes = [
+            data.user_failure_data.description if data.user_failure_data else data.error_display_string
+            for data in errors
+        ]
+        cause = (causes[0] if causes else None) or context.failure_event.message
+        as_of = run.tags.get("dagster/partition")
+        text = f"The run{f' for {as_of}' if as_of else ''} failed. {cause}"
+        if not alert(project.load(), "run_failed", text, as_of=as_of, run_id=run.run_id):
+            raise dg.Failure("automation.webhook was not reached.")
+
+    @dg.sensor(minimum_interval_seconds=every, default_status=status(settings.webhook))
+    def stale_champion(context: dg.SensorEvaluationContext, project: ProjectResource) -> dg.SkipReason:
+        """Tells the webhook, once a day, while the champion is older than `automation.stale_days`."""
+        loaded, day = project.load(), today()
+        champion = current_champion(Store(loaded.store))
+        if not champion or not (problem := staleness(champion, loaded, day)):
+            return dg.SkipReason("No champion is stale.")
+        if context.cursor != day.isoformat():
+            if not alert(loaded, "champion_stale", problem, bundle=champion.bundle):
+                raise dg.Failure("automation.webhook was not reached.")
+            context.update_cursor(day.isoformat())
+        return dg.SkipReason(problem)
+
+    return [source_files, failed_runs, stale_champion]

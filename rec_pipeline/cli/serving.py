@@ -1,0 +1,47 @@
+"""`serve`: the champion over HTTP."""
+
+import logging
+import socket
+from contextlib import suppress
+
+import torch
+import uvicorn
+
+from rec_pipeline.cli.terminal import err
+from rec_pipeline.config.project import Project
+from rec_pipeline.errors import InputError
+from rec_pipeline.serving.api import create_app
+from rec_pipeline.serving.following import Follower
+from rec_pipeline.serving.rules import Rules
+from rec_pipeline.steps.recommendations import published
+from rec_pipeline.storage.store import Store
+
+log = logging.getLogger("rec_pipeline")
+
+
+def serve_champion(project: Project, host: str, port: int) -> None:
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    torch.set_num_threads(1)  # One request's products are too small to share out.
+    try:
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
+    except OSError as error:
+        raise InputError(f"Cannot listen on --host {host} and --port {port}: {error.strerror}.") from None
+    # asyncio sets this only on sockets that it made, and without it each answer waits 40 ms for an ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    follower = Follower(project)
+    if (
+        Rules.read(project) == Rules()
+        and published(Store(project.store)).get("rules", Rules().digest) != Rules().digest
+    ):
+        log.warning(
+            "The store's lists follow allowed, blocked or excluded ids, but these settings name none."
+        )
+    err.print(
+        f"Listening at http://{host}:{port}, described by /openapi.json. Ctrl-C ends it.", soft_wrap=True
+    )
+    config = uvicorn.Config(create_app(follower, project.serve), log_level="warning", access_log=False)
+    with follower.following(), suppress(KeyboardInterrupt):
+        uvicorn.Server(config).run([listener])

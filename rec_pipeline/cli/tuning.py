@@ -1,0 +1,42 @@
+"""`tune`: the search, and its best settings as they would stand in a project file."""
+
+from datetime import date
+from typing import Any
+
+from rec_pipeline.cli.options import Source
+from rec_pipeline.cli.terminal import showing_progress
+from rec_pipeline.cli.using import dataset_as_of
+from rec_pipeline.errors import PipelineError
+from rec_pipeline.steps.torchrun import run_ranks
+from rec_pipeline.steps.tuning import check_space, tune
+from rec_pipeline.storage.store import Store
+
+
+def search_settings(source: Source, wanted: date | None) -> dict[str, Any]:
+    project = source.load()
+    check_space(lambda *more: source.plus(*more).load())
+    store = Store(project.store)
+    with showing_progress():
+        with store.undoing_on_bad_input():
+            dataset = dataset_as_of(store, project, wanted)
+        trials = tune(store, lambda *more: source.plus(*more).load(), dataset, run_ranks)
+    if not (complete := [trial for trial in trials if trial.state == "complete"]):
+        raise PipelineError(f"No trial finished. The last one's problem: {trials[-1].problem}")
+    best = max(complete, key=lambda trial: trial.scores[-1])
+    nested: dict[str, Any] = {}
+    for key, value in best.settings.items():
+        *sections, name = key.split(".")
+        holder = nested
+        for section in sections:
+            holder = holder.setdefault(section, {})
+        holder[name] = value
+    return {
+        "metric": project.train.early_stopping.metric,
+        "score": best.scores[-1],
+        "settings": nested,
+        "checkpoint": best.checkpoint,
+        "trials": [
+            {"state": one.state, "settings": one.settings, "score": one.scores[-1] if one.scores else None}
+            for one in trials
+        ],
+    }

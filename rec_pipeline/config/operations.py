@@ -1,0 +1,108 @@
+"""The sections about running night after night: `gate`, `automation`, `retention` and `serve`."""
+
+from typing import Literal
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from croniter import croniter
+from pydantic import (
+    ByteSize,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    field_validator,
+)
+
+from rec_pipeline.config.base import Settings
+from rec_pipeline.config.train import METRIC
+
+Slice = Literal["short_histories", "tail_items", "new_items"]
+
+
+class GateSettings(Settings):
+    metric: str = Field(default="ndcg@10", pattern=METRIC)
+    """The test metric on which a model is compared with the champion, the baselines and the floors."""
+    tolerance: float = Field(default=0.05, ge=0, le=1)
+    """A model may fall short of the champion by this share of the champion's score."""
+    confidence: float = Field(default=0.8, ge=0.5, lt=1)
+    """The share of the paired bootstrap's resamples in which it must be within the tolerance."""
+    min_users: PositiveInt = 50
+    """With fewer test users there is no verdict, and the champion stays."""
+    must_beat: tuple[Literal["popular", "recent_popular"], ...] = ()
+    """Losing to one of these baselines turns a model away. Losing to another is a warning."""
+    min_coverage: float | None = Field(default=None, gt=0, le=1)
+    """The least share of its items that a model's top-10 lists must cover."""
+    min_on_slices: dict[Slice, PositiveFloat] = Field(default={})
+    """The least value of the metric on a slice of the test users: `{tail_items: 0.01}`."""
+
+
+class AutomationSettings(Settings):
+    cron: str | None = None
+    """When to retrain, such as `0 3 * * *`. Setting it switches the schedule on."""
+    timezone: str = "UTC"
+    """The zone of `cron`, such as `Europe/Berlin`. As-of dates are UTC days in any case."""
+    watch: bool = False
+    """Switches on the sensor that retrains when source files arrive or change."""
+    watch_days: PositiveInt = 3
+    """How many of the latest days with events that sensor retrains, if their events change."""
+    watch_seconds: PositiveInt = 300
+    """Seconds between two looks of a sensor."""
+    webhook: SecretStr | None = None
+    """A URL, or `$VARIABLE` holding one, to tell of failed runs, rejected models and a stale champion."""
+    stale_days: PositiveInt = 3
+    """The champion is stale when its last event is more than this many days old."""
+
+    @field_validator("cron")
+    @classmethod
+    def _is_cron(cls, cron: str | None) -> str | None:
+        if cron is not None and (len(cron.split()) not in (1, 5) or not croniter.is_valid(cron, strict=True)):
+            raise ValueError(f"{cron!r} is not a cron expression of five fields, such as '0 3 * * *'")
+        return cron
+
+    @field_validator("timezone")
+    @classmethod
+    def _is_zone(cls, name: str) -> str:
+        try:
+            ZoneInfo(name)
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            raise ValueError(f"{name!r} is not a time zone such as UTC or Europe/Berlin") from None
+        return name
+
+    @field_validator("webhook")
+    @classmethod
+    def _is_url(cls, url: SecretStr | None) -> SecretStr | None:
+        # Ranks get their settings as JSON, in which a secret is all stars.
+        if url and not url.get_secret_value().startswith(("http://", "https://", "$", "***")):
+            raise ValueError("it must start with https://, http:// or $")
+        return url
+
+
+class RetentionSettings(Settings):
+    keep_days: NonNegativeInt = 30
+    """`gc` keeps all that was made in the last so many days."""
+    rollbacks: NonNegativeInt = 3
+    """It also keeps what this many rollbacks in a row would need."""
+
+
+class ExactSearch(Settings):
+    kind: Literal["exact"] = "exact"
+    """Every request scores the whole catalogue."""
+
+
+class FaissSearch(Settings):
+    kind: Literal["faiss"]
+    """An inverted-file index, for large catalogues. It needs `rec-pipeline[faiss]`."""
+    probe_share: float = Field(default=0.1, gt=0, le=1)
+    """The share of the index's clusters that a request searches. More is slower and misses less."""
+
+
+class ServeSettings(Settings):
+    search: ExactSearch | FaissSearch = Field(default=ExactSearch(), discriminator="kind")
+    """How the best items are found."""
+    max_k: PositiveInt = 1000
+    """The longest list that a request can ask for."""
+    max_request_size: ByteSize = Field(default=ByteSize(2**20), gt=0)
+    """The largest body that a request can have."""
+    poll_seconds: PositiveFloat = 5
+    """Seconds between two looks for a new champion, or changed lists of ids."""

@@ -1,0 +1,59 @@
+"""Finding the items whose vectors score highest with one query: exactly, or through FAISS."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from rec_pipeline.config.operations import ExactSearch, FaissSearch
+from rec_pipeline.errors import InputError
+
+Search = Callable[[np.ndarray, int], tuple[np.ndarray, np.ndarray]]
+"""From a query `[width]` and a count to that many rows at most, best first, and their scores."""
+
+_TRAINING_ROWS_PER_CLUSTER = 40
+
+
+def build_search(vectors: np.ndarray, settings: ExactSearch | FaissSearch) -> Search:
+    return (
+        _faiss(vectors, settings) if isinstance(settings, FaissSearch) and len(vectors) else _exact(vectors)
+    )
+
+
+def recall(search: Search, vectors: np.ndarray, queries: np.ndarray, k: int = 10) -> float:
+    """The share of exact search's top `k` that `search` finds."""
+    exact = _exact(vectors)
+    found = [np.isin(exact(query, k)[0], search(query, k)[0]) for query in queries]
+    return float(np.concatenate(found).mean())
+
+
+def _exact(vectors: np.ndarray) -> Search:
+    def search(query: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+        scores = vectors @ query
+        rows = np.argpartition(scores, -count)[-count:] if count < len(scores) else np.arange(len(scores))
+        rows = rows[np.argsort(-scores[rows], kind="stable")]
+        return rows, scores[rows]
+
+    return search
+
+
+def _faiss(vectors: np.ndarray, settings: FaissSearch) -> Search:
+    try:
+        import faiss
+    except ImportError:
+        raise InputError("serve.search.kind=faiss needs faiss. Install rec-pipeline[faiss].") from None
+    clusters = max(min(round(len(vectors) ** 0.5), len(vectors) // _TRAINING_ROWS_PER_CLUSTER), 1)
+    index = faiss.index_factory(vectors.shape[1], f"IVF{clusters},Flat", faiss.METRIC_INNER_PRODUCT)
+    index.cp.min_points_per_centroid, index.cp.max_points_per_centroid = 1, 4 * _TRAINING_ROWS_PER_CLUSTER
+    index.train(vectors)
+    index.add(vectors)
+
+    def search(query: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+        count, probes = min(count, len(vectors)), max(round(settings.probe_share * clusters), 1)
+        while True:  # The clusters that were searched can hold too few items.
+            options = faiss.SearchParametersIVF(nprobe=min(probes, clusters))
+            [scores], [rows] = index.search(query[None], count, params=options)
+            if rows[-1] >= 0 or probes >= clusters:
+                return rows[rows >= 0], scores[rows >= 0]
+            probes *= 2
+
+    return search

@@ -1,0 +1,51 @@
+"""What a checkpoint has learned from. Its manifest keeps this, so it outlasts the dataset."""
+
+from datetime import date, timedelta
+from typing import Self
+
+from pydantic import BaseModel
+
+from rec_pipeline.data.sequences import end_of
+from rec_pipeline.storage.artifact import Artifact
+
+
+class Lineage(BaseModel):
+    """The dates are none for a log without times."""
+
+    split: str
+    last_day: date | None
+    """Of the dataset's events."""
+    trained_through: date | None
+    """No later day's event has been trained on."""
+    excluded_users: str
+    """The digest of their list."""
+    parent: str | None = None
+    """The checkpoint that training started from."""
+    full_training_day: date | None = None
+    """The `last_day` of the ancestor that was trained from scratch."""
+
+    @classmethod
+    def of(cls, checkpoint: Artifact) -> Self:
+        return cls.model_validate(checkpoint.facts["lineage"])
+
+    @classmethod
+    def from_scratch(cls, dataset: Artifact) -> Self:
+        through = last_day = dataset.facts["last_day"]
+        if windows := dataset.facts["windows"]:
+            through = date.fromisoformat(windows["validation"]["first_day"]) - timedelta(days=1)
+        return cls(
+            split=dataset.settings["split"]["kind"],
+            last_day=last_day,
+            trained_through=through,
+            excluded_users=dataset.manifest.recipe.inputs["excluded_users"],
+            full_training_day=last_day,
+        )
+
+    def unseen_from(self, other: "Lineage") -> int | None:
+        """The time from which `other`'s test targets are new to this model; none if they all are.
+
+        Under `leave_one_out` a user's last event was either held out from an earlier model too, or is new.
+        """
+        if self.split == other.split == "leave_one_out" or not self.trained_through:
+            return None
+        return end_of(self.trained_through)

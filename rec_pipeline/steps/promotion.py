@@ -1,0 +1,100 @@
+"""Making a bundle the champion: after the gate, by hand, or by going back."""
+
+import logging
+from datetime import UTC, datetime
+
+from rec_pipeline.config.project import Project
+from rec_pipeline.errors import InputError
+from rec_pipeline.steps.bundle import make_bundle
+from rec_pipeline.steps.champion import decide
+from rec_pipeline.steps.evaluation import evaluate
+from rec_pipeline.steps.item_embeddings import embed_items
+from rec_pipeline.steps.job import Launch
+from rec_pipeline.steps.refit import catch_up
+from rec_pipeline.storage.artifact import Artifact
+from rec_pipeline.storage.champion import Promotion, Succession, change_champion, promote
+from rec_pipeline.storage.store import Store
+
+log = logging.getLogger(__name__)
+
+
+def promote_passed(
+    store: Store, project: Project, verdict: Artifact, bundle: Artifact, launch: Launch
+) -> str | None:
+    """Says why, if the bundle does not become the champion. One that another run promoted is faced anew."""
+    while True:
+        inputs = verdict.manifest.recipe.inputs
+        if not (obstacle := promote(store, _entry(bundle, verdict.version), inputs.get("incumbent"))):
+            return None
+        again = decide(store, project, store.open("evaluation", inputs["evaluation"]), launch)
+        if again.version == verdict.version:
+            return obstacle
+        if not again.facts["passed"]:
+            return f"The champion has changed since. {again.facts['reason']}"
+        verdict = again
+
+
+def promote_by_hand(store: Store, project: Project, version: str, launch: Launch) -> Artifact:
+    """A bundle, or a checkpoint's, whatever the gate said. If the checkpoint has none, it is made."""
+    bundles = [
+        one
+        for one in store.all("bundle")
+        if version in (one.version, one.manifest.recipe.inputs["checkpoint"])
+    ]
+    if bundles:
+        bundle = bundles[-1]
+    else:
+        checkpoint = find_checkpoint(store, version)
+        evaluation = evaluate(store, project, embed_items(store, checkpoint), launch)
+        bundle = make_bundle(store, project, evaluation, catch_up(store, project, evaluation, launch))
+    _require_whole(store, bundle.version)
+    evaluated = bundle.manifest.recipe.inputs["checkpoint"]
+    verdicts = [one for one in store.all("champion") if one.manifest.recipe.inputs["checkpoint"] == evaluated]
+    if verdicts and not verdicts[-1].facts["passed"]:
+        log.warning("The gate turned this model away: %s", verdicts[-1].facts["reason"])
+    entry = _entry(bundle, verdicts[-1].version if verdicts else None).model_copy(
+        update={"action": "promote"}
+    )
+    change_champion(
+        store, lambda now: None if now.champion and now.champion.bundle == entry.bundle else entry
+    )
+    return bundle
+
+
+def roll_back(store: Store) -> Artifact:
+    """To the champion before this one. Doing it again goes further back."""
+
+    def previous(now: Succession) -> Promotion:
+        if len(now.standing) < 2:
+            raise InputError(f"The store {store.uri} has no earlier champion to go back to.")
+        _require_whole(store, now.standing[-2].bundle)
+        return now.standing[-2].model_copy(update={"action": "rollback", "time": datetime.now(UTC)})
+
+    return store.open("bundle", change_champion(store, previous).entries[-1].bundle)
+
+
+def find_checkpoint(store: Store, version: str) -> Artifact:
+    if version.isalnum() and (checkpoint := store.find("checkpoint", version)):
+        return checkpoint
+    latest = ", ".join(checkpoint.version for checkpoint in store.all("checkpoint")[::-1][:5])
+    others = f"The latest are {latest}." if latest else "It has none."
+    raise InputError(f"The store {store.uri} has no checkpoint {version!r}. {others}")
+
+
+def _entry(bundle: Artifact, verdict: str | None) -> Promotion:
+    checkpoint = bundle.manifest.recipe.inputs["checkpoint"]
+    return Promotion(
+        bundle=bundle.version, checkpoint=checkpoint, verdict=verdict, last_day=bundle.facts["last_day"]
+    )
+
+
+def _require_whole(store: Store, version: str) -> None:
+    if not (bundle := store.find("bundle", version)):
+        raise InputError(f"The bundle {version} is no longer in the store. The champion stays.")
+    for kind in ("dataset", "checkpoint"):
+        if not store.find(kind, bundle.manifest.recipe.inputs[kind]):
+            raise InputError(
+                f"The {kind} of the bundle {version} is no longer in the store. The champion stays."
+            )
+    for name in bundle.names():
+        bundle.read(name)

@@ -1,0 +1,129 @@
+"""Choosing the checkpoint that training starts from, and what it then trains on."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
+
+from rec_pipeline.config.optimization import DecaySchedule
+from rec_pipeline.config.project import Project
+from rec_pipeline.data.increment import Learned, write_increment
+from rec_pipeline.steps.lineage import Lineage
+from rec_pipeline.storage import files
+from rec_pipeline.storage.artifact import MANIFEST, Artifact, Recipe
+from rec_pipeline.storage.champion import Succession
+from rec_pipeline.storage.draft import Draft
+from rec_pipeline.storage.parquet import read_parquet
+from rec_pipeline.storage.store import Store
+from rec_pipeline.tables.stored import ITEM_TABLE, ids_name
+
+_CODE_VERSION = 1
+_FREE_TO_CHANGE = ("dropout", "loss")
+
+
+def choose_parent(store: Store, project: Project, dataset: Artifact, settings: Mapping[str, Any]) -> Artifact:
+    """Its facts are `parent`, which may be none, and `reason`. It is made once for data and `settings`."""
+    recipe = Recipe(
+        kind="parent",
+        code_version=_CODE_VERSION,
+        inputs={"dataset": dataset.version},
+        settings={**settings, "warm": project.train.warm.model_dump(mode="json")},
+    )
+    recorded = store.find(recipe.kind, recipe.version)
+    if recorded and _is_void(store, recorded.facts["parent"], dataset):
+        files.remove(files.join(recorded.uri, MANIFEST))
+    return store.produce(recipe, lambda _: _search(store, project, Lineage.from_scratch(dataset), settings))
+
+
+def _is_void(store: Store, parent: str | None, dataset: Artifact) -> bool:
+    """Whether the parent has been removed, and no child of it on this dataset is left either."""
+    if not parent or store.find("checkpoint", parent):
+        return False
+    wanted = {"dataset": dataset.version, "parent": parent}.items()
+    return not any(wanted <= one.manifest.recipe.inputs.items() for one in store.all("checkpoint"))
+
+
+def passed_checkpoints(store: Store) -> Iterator[Artifact]:
+    """Those that passed the gate or were promoted by hand, and not rolled back. Latest events first."""
+    log = Succession.read(store)
+    passed = [
+        (
+            verdict.facts["last_day"] or "",
+            verdict.manifest.created,
+            verdict.manifest.recipe.inputs["checkpoint"],
+        )
+        for verdict in store.all("champion")
+        if verdict.facts["passed"]
+    ]
+    passed += [(str(entry.last_day or ""), entry.time, entry.checkpoint) for entry in log.standing]
+    rolled_back = log.rolled_back("checkpoint")
+    for version in dict.fromkeys(version for *_, version in sorted(passed, reverse=True)):
+        if version not in rolled_back and (checkpoint := store.find("checkpoint", version)):
+            yield checkpoint
+
+
+def shape(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Of a checkpoint's settings, those that its child must share."""
+    model = {key: value for key, value in settings["model"].items() if key not in _FREE_TO_CHANGE}
+    return model | {
+        "similarity": model["similarity"]["kind"],
+        "tables": settings["train"]["table_optimizer"]["kind"],
+    }
+
+
+def _search(store: Store, project: Project, child: Lineage, settings: Mapping[str, Any]) -> dict[str, Any]:
+    def scratch(reason: str) -> dict[str, Any]:
+        return {"parent": None, "reason": f"From scratch: {reason}."}
+
+    if not child.last_day or not child.trained_through:
+        return scratch("the log has no times")
+    for checkpoint in passed_checkpoints(store):
+        parent = Lineage.of(checkpoint)
+        if not (parent.last_day and parent.trained_through and parent.full_training_day):
+            continue
+        # One that trained on the days that are now held out would pass its knowledge of them on.
+        earlier = parent.last_day < child.last_day and parent.trained_through <= child.trained_through
+        if not earlier or parent.split != child.split or shape(checkpoint.settings) != shape(settings):
+            continue
+        if parent.excluded_users != child.excluded_users:
+            return scratch("data.exclude_users has changed, and earlier weights may have learned from them")
+        every = project.train.warm.full_retrain_days
+        if every and (child.last_day - parent.full_training_day).days >= every:
+            return scratch(f"the last full training was for {parent.full_training_day}")
+        return {"parent": checkpoint.version, "reason": f"From {checkpoint.version}, of {parent.last_day}."}
+    return scratch("no earlier model of this shape has passed the gate")
+
+
+def increment_recipe(
+    project: Project, dataset: Artifact, part: Literal["train", "histories"], parent: str
+) -> Recipe:
+    return Recipe(
+        kind="increment",
+        code_version=_CODE_VERSION,
+        inputs={"dataset": dataset.version, "parent": parent},
+        settings={"part": part, "replay": project.train.warm.replay, "seed": project.train.seed},
+    )
+
+
+def build_increment(store: Store, recipe: Recipe) -> Artifact:
+    def make(draft: Draft) -> dict[str, Any]:
+        dataset = store.open("dataset", recipe.inputs["dataset"])
+        parent = store.open("checkpoint", recipe.inputs["parent"])
+        ids, through = read_parquet(parent, ids_name(ITEM_TABLE)), Lineage.of(parent).trained_through
+        assert through
+        learned = Learned(through, ids.filter(ids["trained"])["item_id"])
+        return write_increment(draft, dataset, learned=learned, **recipe.settings)
+
+    return store.produce(recipe, make)
+
+
+def continued(project: Project, epochs: int) -> Project:
+    """The project as it applies to weights that are already good: a short run at falling, lower rates."""
+    train, factor = project.train, project.train.warm.rate_factor
+    changes = {
+        "epochs": min(epochs, train.epochs),
+        "window": "latest",
+        "schedule": DecaySchedule(kind="linear"),
+        "validate_every_epochs": 1,
+        # The tables' rate stays: Adagrad's inherited sums hold old rows back, and new rows need it.
+        "optimizer": train.optimizer.model_copy(update={"rate": train.optimizer.rate * factor}),
+    }
+    return project.model_copy(update={"train": train.model_copy(update=changes)})

@@ -1,0 +1,126 @@
+from datetime import timedelta
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from rec_pipeline import Recommender
+from rec_pipeline.data.synthetic_shop import LAST_DAY
+from rec_pipeline.errors import InputError, PipelineError
+from rec_pipeline.steps.promotion import promote_by_hand, roll_back
+from rec_pipeline.steps.recommendations import current_lists, publish, published, recommend_all
+from rec_pipeline.storage.champion import Succession, current_champion
+from rec_pipeline.storage.parquet import read_parquet
+from tests.nights import DATES, UNTRAINED, judged, night, released, trained
+
+
+def test_the_champion_is_scored_on_the_candidates_users_with_its_evaluated_weights(nights):
+    run = nights[-1]
+    theirs = run.store.open("evaluation", run.verdict.facts["incumbent_evaluation"])
+    assert theirs.manifest.recipe.inputs["checkpoint"] == nights[1].checkpoint.version
+    targets = [read_parquet(one, "ranks.parquet", ["user_id", "item_id"]) for one in (run.evaluation, theirs)]
+    assert targets[0] == targets[1]
+    assert run.verdict.facts["comparison"]["champion"] == pytest.approx(theirs.facts["metrics"]["ndcg@10"])
+
+
+def test_targets_that_the_champion_trained_on_are_left_out(lab, nights_store):
+    run = judged(lab, nights_store, LAST_DAY, "split.test_days=45", "train.max_steps=2")
+    times = read_parquet(run.evaluation, "ranks.parquet").to_pandas()["target_time"]
+    unseen = (times.dt.date > DATES[-1] - timedelta(days=20)).sum()
+    assert 0 < run.verdict.facts["comparison"]["users"] == unseen < len(times)
+
+
+@pytest.mark.parametrize(
+    ("settings", "reason"),
+    [
+        (("train.warm_start=false", "train.epochs=2", "gate.tolerance=0.05"), "against the champion's"),
+        ((*UNTRAINED, "gate.tolerance=1"), "no better than chance"),
+        (("split.max_test_users=20",), "too few for a verdict"),
+    ],
+)
+def test_the_champion_and_its_lists_stay(lab, nights, nights_store, settings, reason):
+    verdict = night(lab, nights_store, LAST_DAY, *settings).verdict
+    assert not verdict.facts["passed"] and reason in verdict.facts["reason"]
+    assert (
+        current_champion(nights_store).bundle
+        == published(nights_store)["bundle"]
+        == nights[-1].bundle.version
+    )
+
+
+def test_a_rerun_of_any_date_makes_nothing(lab, nights_store):
+    before = Succession.read(nights_store)
+    for day in DATES:
+        night(lab, nights_store, day)
+    assert not nights_store.published and Succession.read(nights_store) == before
+
+
+def test_an_older_date_faces_the_champion_of_its_time_and_replaces_none(lab, nights, nights_store):
+    run = night(lab, nights_store, DATES[0] + timedelta(days=3))
+    assert run.verdict.manifest.recipe.inputs["incumbent"] == nights[0].checkpoint.version
+    assert "later events" in run.obstacle
+    assert (
+        current_champion(nights_store).bundle
+        == published(nights_store)["bundle"]
+        == nights[-1].bundle.version
+    )
+
+
+def test_a_model_is_judged_again_if_another_run_promotes_first(lab, nights_store):
+    slow = judged(lab, nights_store, LAST_DAY)
+    quick = night(lab, nights_store, LAST_DAY - timedelta(days=1))
+    assert released(lab, slow).obstacle is None
+    verdict = nights_store.open("champion", current_champion(nights_store).verdict)
+    assert verdict.manifest.recipe.inputs["incumbent"] == quick.checkpoint.version
+
+
+def test_a_rollback_lasts_and_goes_further_back_each_time(lab, nights, nights_store):
+    assert roll_back(nights_store).version == nights[1].bundle.version
+    publish(nights_store)
+    assert published(nights_store)["bundle"] == nights[1].bundle.version
+    assert "rolled back" in night(lab, nights_store, DATES[2]).obstacle
+    assert trained(lab, nights_store, LAST_DAY).parent == nights[1].checkpoint.version
+    assert roll_back(nights_store).version == nights[0].bundle.version
+    with pytest.raises(InputError, match="no earlier champion"):
+        roll_back(nights_store)
+    promote_by_hand(nights_store, lab.project(nights_store), nights[2].bundle.version, lab.pool)
+    actions = [entry.action for entry in Succession.read(nights_store).entries]
+    assert actions == ["gate"] * 3 + ["rollback"] * 2 + ["promote"]
+
+
+def test_no_rollback_to_a_damaged_bundle(nights, nights_store):
+    Path(nights_store.open("bundle", nights[1].bundle.version).file("items.parquet")).write_bytes(b"")
+    with pytest.raises(PipelineError, match="checksum"):
+        roll_back(nights_store)
+    assert current_champion(nights_store).bundle == nights[2].bundle.version
+
+
+def test_a_rejected_model_can_be_promoted_by_hand(lab, nights_store, caplog):
+    run = night(lab, nights_store, LAST_DAY, "gate.min_users=10000")
+    bundle = promote_by_hand(nights_store, run.project, run.checkpoint.version, lab.pool)
+    assert current_champion(nights_store).checkpoint == run.checkpoint.version
+    assert bundle.facts["weights"] == "refit" and "The gate turned this model away" in caplog.text
+
+
+def test_the_lists_follow_allowed_blocked_and_excluded_ids(lab, nights, nights_store, tmp_path):
+    bundle, items = nights[-1].bundle, [f"sku-{number:04d}" for number in range(1, 41)]
+    (tmp_path / "allow.csv").write_text("title;item_id\n" + "".join(f"x;{item}\n" for item in items))
+    (tmp_path / "block.txt").write_text("\n".join(items[:5]))
+    (tmp_path / "users.txt").write_text("shopper-0001")
+    rules = (f"recommend.allow_items={tmp_path}/allow.csv", f"recommend.block_items={tmp_path}/block.txt")
+    project = lab.project(nights_store, *rules, f"data.exclude_users={tmp_path}/users.txt", "compute.ranks=2")
+    before = pd.read_parquet(current_lists(nights_store))
+    publish(nights_store, recommend_all(nights_store, project, bundle, lab.pool))
+    lists = pd.read_parquet(current_lists(nights_store)).sort_values(["user_id", "rank"])
+    assert set(before["user_id"]) - set(lists["user_id"]) == {"shopper-0001"}
+
+    log = lab.log().query("user_id == 'shopper-0002'")
+    log = log[pd.to_datetime(log["timestamp"], unit="s").dt.date <= DATES[-1]]
+    everything = Recommender.load(bundle.uri).recommend(log, 100)["item_id"]
+    expected = everything[everything.isin(items[5:])][:10].tolist()
+    assert lists.query("user_id == 'shopper-0002'")["item_id"].tolist() == expected
+    ruled = Recommender.load(bundle.uri, allow=items, block=items[:5]).recommend(
+        log, users=["shopper-0002", "new"]
+    )
+    assert ruled["item_id"][:10].tolist() == expected
+    assert set(lists["item_id"]) | set(ruled["item_id"]) <= set(items[5:])
