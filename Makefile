@@ -38,7 +38,7 @@ test: setup
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2
 
 # The environments of the libraries that benchmarks/ compares with.
 peers: .peers/rectools/installed

@@ -55,19 +55,20 @@ def sensors(settings: AutomationSettings, jobs: list[Any]) -> list[dg.SensorDefi
         except InputError as error:
             yield dg.SkipReason(str(error))
             return
+        # The date in the keys gives what has failed another try each day.
         if not events:  # Converting can take longer than a sensor may.
-            yield dg.RunRequest(job_name=INGEST_JOB, run_key=version)
+            yield dg.RunRequest(job_name=INGEST_JOB, run_key=f"{version}/{today()}")
             return
         for day, dataset in dates_to_train(store, loaded, events, today()).items():
-            yield dg.RunRequest(job_name=JOB, partition_key=day.isoformat(), run_key=dataset)
+            yield dg.RunRequest(job_name=JOB, partition_key=day.isoformat(), run_key=f"{dataset}/{today()}")
 
     @dg.run_failure_sensor(minimum_interval_seconds=min(every, 30), default_status=status(settings.webhook))
     def failed_runs(context: dg.RunFailureSensorContext, project: ProjectResource) -> None:
         """Tells the webhook of a run that failed."""
         run = context.dagster_run
-        if COMMAND_TAG in run.tags:
-            return
         errors = [event.step_failure_data for event in context.get_step_failure_events()]
+        if COMMAND_TAG in run.tags and errors:  # Without any, it was killed before it could.
+            return
         causes = [
             data.user_failure_data.description if data.user_failure_data else data.error_display_string
             for data in errors

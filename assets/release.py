@@ -11,10 +11,11 @@ from rec_pipeline.steps.bundle import make_bundle
 from rec_pipeline.steps.champion import decide
 from rec_pipeline.steps.evaluation import evaluate
 from rec_pipeline.steps.promotion import promote_passed
-from rec_pipeline.steps.recommendations import current_lists, publish, recommend_all
+from rec_pipeline.steps.recommendations import apply_rules, recommend_all
 from rec_pipeline.steps.refit import catch_up
 from rec_pipeline.steps.report import PAGE, write_report
 from rec_pipeline.storage.artifact import Artifact
+from rec_pipeline.storage.current import current_lists, publish
 from resources.launcher import LauncherResource
 from resources.project import ProjectResource
 from resources.store import StoreResource
@@ -60,6 +61,8 @@ def champion(
         if not facts["passed"] and verdict in opened.published:
             text = f"The model for {context.partition_key} was turned away. {facts['reason']}"
             alert(settings, "model_rejected", text, as_of=context.partition_key, report=report)
+        if not facts["passed"]:
+            apply_rules(opened, settings, launcher.for_asset(context))
     metadata = verdict_metadata(verdict, report)
     yield materialized(opened, verdict, metadata)
     yield dg.AssetCheckResult(
@@ -126,6 +129,7 @@ def recommendations(
         opened = store.open()
         artifact = recommend_all(opened, project.load(), bundle, launcher.for_asset(context))
         publish(opened, artifact)
+        apply_rules(opened, project.load(), launcher.for_asset(context))
     places = {"files": artifact.folder, "the champion's lists": current_lists(opened)}
     return materialized(
         opened, artifact, artifact.facts | {name: dg.MetadataValue.path(uri) for name, uri in places.items()}

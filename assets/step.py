@@ -7,7 +7,7 @@ from typing import Any
 
 import dagster as dg
 
-from rec_pipeline.errors import InputError, PipelineError, StoppedError
+from rec_pipeline.errors import DivergedError, InputError, PipelineError, StoppedError
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.store import Store
 
@@ -32,7 +32,7 @@ def explained(context: dg.AssetExecutionContext, retries: int = 0) -> Iterator[l
     try:
         yield log
     except PipelineError as error:
-        may_pass = not isinstance(error, InputError | StoppedError)
+        may_pass = not isinstance(error, InputError | DivergedError | StoppedError)
         if may_pass and context.retry_number < retries:
             log.warning("%s\nTrying again.", error)
             raise dg.RetryRequested(max_retries=retries) from error

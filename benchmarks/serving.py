@@ -77,7 +77,7 @@ def measure(store: Store, seconds: float, overrides: list[str]) -> None:
             running = pool.starmap_async(client, work)
             if phase != "steady":
                 time.sleep(seconds / 4)
-                roll_back(store)
+                roll_back(store, Project(), run_ranks)
                 time.sleep(seconds / 3)
                 promote_by_hand(store, Project(), champion.version, run_ranks)
             times, versions = zip(

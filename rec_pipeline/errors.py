@@ -15,3 +15,7 @@ class InputError(PipelineError):
 
 class StoppedError(PipelineError):
     """The work was told to stop before it was done."""
+
+
+class DivergedError(PipelineError):
+    """Training broke down under its settings, and would again."""

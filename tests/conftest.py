@@ -13,6 +13,14 @@ os.environ.update(
 )
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a costly fixture go to the same process, so that it is made once."""
+    for item in items:
+        if group := next((name for name in ("finished", "lab") if name in item.fixturenames), None):
+            item.add_marker(pytest.mark.xdist_group(group))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _never_google():
     """A gs:// URI in a test that asked for no bucket goes to a port of ours that accepts nothing."""

@@ -12,9 +12,10 @@ from rec_pipeline.steps.checkpoint import train
 from rec_pipeline.steps.evaluation import evaluate
 from rec_pipeline.steps.item_embeddings import embed_items
 from rec_pipeline.steps.promotion import promote_passed
-from rec_pipeline.steps.recommendations import publish, recommend_all
+from rec_pipeline.steps.recommendations import recommend_all
 from rec_pipeline.steps.refit import catch_up
 from rec_pipeline.steps.report import write_report
+from rec_pipeline.storage.current import publish
 from tests.lab import Trained
 
 DATES = [LAST_DAY - timedelta(days=days) for days in (21, 14, 7)]

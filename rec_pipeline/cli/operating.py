@@ -1,6 +1,5 @@
 """`status`, `promote`, `rollback` and `gc`: the commands that look after the champion and the store."""
 
-import logging
 from dataclasses import asdict
 from typing import Any
 
@@ -10,16 +9,13 @@ from rec_pipeline.errors import InputError
 from rec_pipeline.steps.alerts import staleness
 from rec_pipeline.steps.dates import today
 from rec_pipeline.steps.promotion import promote_by_hand, roll_back
-from rec_pipeline.steps.recommendations import current_lists, publish, published, recommend_all
 from rec_pipeline.steps.report import PAGE
-from rec_pipeline.steps.retention import find_garbage, remove_garbage
+from rec_pipeline.steps.retention import collect, find_garbage
 from rec_pipeline.steps.torchrun import run_ranks
 from rec_pipeline.storage import files
-from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.champion import Succession
+from rec_pipeline.storage.current import current_lists, published
 from rec_pipeline.storage.store import Store
-
-log = logging.getLogger(__name__)
 
 _VERDICTS_SHOWN = 10
 
@@ -52,42 +48,20 @@ def store_status(project: Project) -> dict[str, Any]:
 def promote_version(project: Project, version: str) -> dict[str, Any]:
     store = Store(project.store)
     with showing_progress():
-        _bring_lists_along(store, project, promote_by_hand(store, project, version, run_ranks))
+        promote_by_hand(store, project, version, run_ranks)
     return store_status(project)
 
 
 def go_back(project: Project) -> dict[str, Any]:
     store = Store(project.store)
     with showing_progress():
-        _bring_lists_along(store, project, roll_back(store))
+        roll_back(store, project, run_ranks)
     return store_status(project)
-
-
-def _bring_lists_along(store: Store, project: Project, bundle: Artifact) -> None:
-    """Under the project's rules. A store alone knows no rules, so then the bundle's own lists come back."""
-    before = published(store)
-    if not _names_rules(project):
-        publish(store)
-    if published(store).get("bundle") != bundle.version or _names_rules(project):
-        publish(store, recommend_all(store, project, bundle, run_ranks))
-    if not _names_rules(project) and before and published(store)["rules"] != before["rules"]:
-        log.warning(
-            "The lists now follow other allowed, blocked or excluded ids than before. "
-            "Run `rec-pipeline promote %s` with the project file to apply today's.",
-            bundle.version,
-        )
-
-
-def _names_rules(project: Project) -> bool:
-    data, recommend = project.data, project.recommend
-    return any((data.events, data.exclude_users, recommend.allow_items, recommend.block_items))
 
 
 def collect_garbage(project: Project, dry_run: bool) -> dict[str, Any]:
     store = Store(project.store)
-    garbage = find_garbage(store, project.retention)
-    if not dry_run:
-        remove_garbage(store, garbage)
+    garbage = (find_garbage if dry_run else collect)(store, project.retention)
     return {
         "dry_run": dry_run,
         "bytes": sum(one.bytes for one in garbage),

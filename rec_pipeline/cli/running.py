@@ -19,9 +19,9 @@ from rec_pipeline.steps.alerts import alert
 from rec_pipeline.steps.checkpoint import check_setup
 from rec_pipeline.steps.dates import choose_as_of, first_date, today
 from rec_pipeline.steps.demo import DEMO_STORE, prepare_demo
-from rec_pipeline.steps.recommendations import current_lists, published
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.champion import current_champion
+from rec_pipeline.storage.current import current_lists, published
 from rec_pipeline.storage.store import Store
 
 log = logging.getLogger(__name__)
@@ -82,8 +82,8 @@ def _materialize(source: Source, project: Project, wanted: date | None) -> dict[
             source = source.plus(f"data.first_date={min(first_date(project, events), as_of)}")
             assets = _dagster().materialize(store, as_of, **vars(source))
     except InputError:
-        # Training is never undone.
-        if not any(artifact.kind == "checkpoint" for artifact in store.published):
+        # Training is never undone, and a bundle may be the champion by now.
+        if not any(artifact.kind in ("checkpoint", "refit", "bundle") for artifact in store.published):
             store.withdraw_published()
         raise
     return {"as_of": as_of.isoformat()} | _summary(store, assets)

@@ -12,9 +12,6 @@ from rec_pipeline.config.project import Project
 from rec_pipeline.errors import InputError
 from rec_pipeline.serving.api import create_app
 from rec_pipeline.serving.following import Follower
-from rec_pipeline.serving.rules import Rules
-from rec_pipeline.steps.recommendations import published
-from rec_pipeline.storage.store import Store
 
 log = logging.getLogger("rec_pipeline")
 
@@ -32,13 +29,6 @@ def serve_champion(project: Project, host: str, port: int) -> None:
     # asyncio sets this only on sockets that it made, and without it each answer waits 40 ms for an ACK.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     follower = Follower(project)
-    if (
-        Rules.read(project) == Rules()
-        and published(Store(project.store)).get("rules", Rules().digest) != Rules().digest
-    ):
-        log.warning(
-            "The store's lists follow allowed, blocked or excluded ids, but these settings name none."
-        )
     err.print(
         f"Listening at http://{host}:{port}, described by /openapi.json. Ctrl-C ends it.", soft_wrap=True
     )

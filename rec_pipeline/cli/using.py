@@ -44,7 +44,7 @@ def recommend_for(project: Project, users: Sequence[str], k: int) -> list[dict[s
     if not (champion := current_champion(store)):
         raise InputError(f"The store {store.uri} has no promoted model yet. `rec-pipeline run` makes one.")
     bundle = store.open("bundle", champion.bundle)
-    rules = Rules.read(project)
+    rules = Rules.in_force(store, project)
     dataset = store.open("dataset", bundle.manifest.recipe.inputs["dataset"])
     histories = _histories(dataset, [user for user in users if user not in rules.excluded_users])
     events = [(user, item) for user, items in histories.items() for item in items]

@@ -5,6 +5,7 @@ from typing import Any, Self
 from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
 from rec_pipeline.config.base import Settings
+from rec_pipeline.config.train import NOT_IN_VERSION
 
 
 class Range(Settings):
@@ -52,4 +53,6 @@ class TuneSettings(Settings):
                     f"{key} cannot be searched: trials must share their validation users and metric, "
                     "so only other keys under model and train can"
                 )
+            if key.split(".")[1] in NOT_IN_VERSION:
+                raise ValueError(f"{key} cannot be searched: it has no effect on training from scratch")
         return space

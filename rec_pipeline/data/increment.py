@@ -26,6 +26,7 @@ class Learned:
 
     through: date
     items: pa.ChunkedArray
+    dataset: Artifact
 
 
 def write_increment(
@@ -38,15 +39,18 @@ def write_increment(
 ) -> dict[str, Any]:
     """Writes `train/` and `items.parquet` as a dataset has them, with `replay` others for each new user.
 
-    A user is new who has a later event, or one on an item that the model does not know.
+    A user is new who has a later event, one on an item that the model does not know, or more events than
+    the model saw, as late ones make it.
     """
     shards, item_ids = Shards(dataset, part), read_parquet(dataset, "items.parquet", ["item_id"])["item_id"]
     unknown = numbers_in(item_ids, learned.items) < 0
+    seen = _events_by_user(learned.dataset, dataset)
     counts, marks = np.zeros(len(item_ids), dtype=np.int64), []
     for _, table in shards.scan():
         rows = _trainable(table)
         np.add.at(counts, rows.items, 1)
-        marks.append(rows.count((rows.times >= end_of(learned.through)) | unknown[rows.items]) > 0)
+        news = rows.count((rows.times >= end_of(learned.through)) | unknown[rows.items])
+        marks.append((news > 0) | (rows.lengths > seen[rows.users]))
     chosen = np.concatenate(marks)
     new, others = int(chosen.sum()), np.flatnonzero(~chosen)
     replayed = min(max(round(replay * new), _FEWEST_USERS - new), len(others))
@@ -61,6 +65,16 @@ def write_increment(
         writer.finish()
     write_parquet(draft, "items.parquet", pa.table({"item_id": item_ids, "train_events": counts}))
     return {"new_users": new, "replayed_users": replayed, "new_items": int((unknown & (counts > 0)).sum())}
+
+
+def _events_by_user(earlier: Artifact, dataset: Artifact) -> np.ndarray:
+    """How many training events each user of `dataset` has in `earlier`."""
+    theirs, ours = (read_parquet(one, "users.parquet")["user_id"] for one in (earlier, dataset))
+    counts = np.zeros(len(theirs) + 1, dtype=np.int64)
+    for _, table in Shards(earlier, "train").scan():
+        rows = Sequences.from_arrow(table)
+        counts[rows.users] = rows.lengths
+    return counts[numbers_in(ours, theirs)]
 
 
 def _trainable(table: pa.Table) -> Sequences:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from rec_pipeline.data.sequences import Sequences
-from rec_pipeline.errors import PipelineError
+from rec_pipeline.errors import DivergedError
 
 TILE_ITEMS = 32_768
 _BLOCK_SCORES = {"cpu": 2**21, "cuda": 2**27}
@@ -106,7 +106,7 @@ def _score_blocks(
 ) -> Iterator[tuple[slice, Tensor]]:
     """The scores of a few users at a time, in one reused buffer. `barred_users` ascends."""
     if len(queries) and not (queries.norm(dim=1).max() * tile.norm(dim=1).max()).isfinite():
-        raise PipelineError("The model's scores are not finite (NaN or infinite), so nothing can be ranked.")
+        raise DivergedError("The model's scores are not finite (NaN or infinite), so nothing can be ranked.")
     size = _BLOCK_SCORES[queries.device.type] // len(tile)
     buffer = queries.new_empty(min(size, len(queries)), len(tile))
     cells = torch.from_numpy(barred_users % size * len(tile) + barred_columns).to(queries.device)

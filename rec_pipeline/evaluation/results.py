@@ -20,6 +20,8 @@ LIST_LENGTH = 10
 SHORT_HISTORY = 5
 HEAD_SHARE = 0.2
 """The items that are not among this share of the most popular are the tail."""
+NEW_SHARE = 0.1
+"""This share of the trained items, which appeared last, is new, and so are all that appeared after them."""
 BASELINES = {"popular": "popularity", "recent_popular": "recent_popularity"}
 """Each baseline's column of counts in the dataset's items."""
 RANK_COLUMNS = {"model": "rank"} | {baseline: f"{baseline}_rank" for baseline in BASELINES}
@@ -56,7 +58,7 @@ def summarize(
         "metrics": means(everyone["model"], settings.cutoffs)
         | list_metrics(lists, popularity[listed[:-1]])
         | {
-            "new_item_share": float(groups["new_items"].mean()),
+            "new_item_share": float(ranks["unknown_item"].to_numpy().mean()),
             "unreachable_share": float(np.isinf(everyone["model"]).mean()),
         },
         "baselines": {name: means(everyone[name], settings.cutoffs) for name in BASELINES},
@@ -83,6 +85,7 @@ def summarize(
 def readable_ranks(results: pa.Table, users: pa.Table, items: pa.Table, known: pa.ChunkedArray) -> pa.Table:
     """Under the original ids, with a null rank where the target could not be recommended."""
     targets = items["item_id"].take(results["target"])
+    trained = np.flatnonzero(items["train_events"].to_numpy())  # Items are numbered by first appearance.
     standing = _standing(items)[results["target"].to_numpy()]
     listed = results["list"].combine_chunks().flatten().to_numpy().reshape(-1, LIST_LENGTH)
     offsets = np.append(0, (listed >= 0).sum(1).cumsum())
@@ -91,7 +94,8 @@ def readable_ranks(results: pa.Table, users: pa.Table, items: pa.Table, known: p
         "item_id": targets,
         "target_time": results["target_time"].cast(pa.timestamp("us", "UTC")),
         "history_events": results["history_events"],
-        "new_item": numbers_in(targets, known) < 0,
+        "unknown_item": numbers_in(targets, known) < 0,
+        "new_item": results["target"].to_numpy() >= trained[int(len(trained) * (1 - NEW_SHARE))],
         "tail_item": standing >= HEAD_SHARE,
         "top_items": pa.ListArray.from_arrays(offsets, known.combine_chunks().take(listed[listed >= 0])),
     }
@@ -107,11 +111,10 @@ def ranks_of(ranks: pa.Table, column: str = "rank") -> np.ndarray:
 
 def slices(ranks: pa.Table) -> dict[str, np.ndarray]:
     """Which of the readable ranks' users belong to each slice."""
-    new = ranks["new_item"].to_numpy()
     return {
         "short_histories": ranks["history_events"].to_numpy() <= SHORT_HISTORY,
-        "tail_items": ranks["tail_item"].to_numpy() & ~new,
-        "new_items": new,
+        "tail_items": ranks["tail_item"].to_numpy() & ~ranks["unknown_item"].to_numpy(),
+        "new_items": ranks["new_item"].to_numpy(),
     }
 
 

@@ -13,7 +13,15 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from rec_pipeline.data.sequences import Sequences
 from rec_pipeline.data.shards import Shards
 from rec_pipeline.evaluation.metrics import per_user
-from rec_pipeline.evaluation.results import HEAD_SHARE, RANK_COLUMNS, RANKS, SHORT_HISTORY, ranks_of, slices
+from rec_pipeline.evaluation.results import (
+    HEAD_SHARE,
+    NEW_SHARE,
+    RANK_COLUMNS,
+    RANKS,
+    SHORT_HISTORY,
+    ranks_of,
+    slices,
+)
 from rec_pipeline.reporting.charts import line_chart, share_chart
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.parquet import read_parquet
@@ -30,7 +38,7 @@ _NAMES = {
 _SLICES = {
     "short_histories": f"Users with up to {SHORT_HISTORY} earlier events",
     "tail_items": f"Targets outside the {HEAD_SHARE:.0%} most popular items",
-    "new_items": "Targets that this model never trained on",
+    "new_items": f"Targets among the newest {NEW_SHARE:.0%} of the items, or newer still",
 }
 
 

@@ -7,10 +7,11 @@ from threading import Event, Thread
 
 from rec_pipeline.config.project import Project
 from rec_pipeline.errors import InputError
-from rec_pipeline.serving.rules import Rules
+from rec_pipeline.serving.rules import Rules, rule_files
 from rec_pipeline.serving.service import Service
 from rec_pipeline.storage import files
 from rec_pipeline.storage.champion import current_champion
+from rec_pipeline.storage.current import published
 from rec_pipeline.storage.store import Store
 
 log = logging.getLogger(__name__)
@@ -34,12 +35,15 @@ class Follower:
                 f"The store {self._store.uri} has no promoted model yet. `rec-pipeline run` makes one."
             )
         project = self._project
-        lists = (project.recommend.allow_items, project.recommend.block_items, project.data.exclude_users)
-        state = (champion.bundle, [files.list_files(uri) for uri in lists if uri])
+        rules = [files.list_files(uri) for uri in rule_files(project)] or published(self._store).get("rules")
+        state = (champion.bundle, rules)
         if state != self._loaded:
             bundle = self._store.open("bundle", champion.bundle)
             dataset = self._store.open("dataset", bundle.manifest.recipe.inputs["dataset"])
-            self.service, self._loaded = Service(bundle, dataset, Rules.read(project), project.serve), state
+            self.service, self._loaded = (
+                Service(bundle, dataset, Rules.in_force(self._store, project), project.serve),
+                state,
+            )
             log.info("Serving the bundle %s.", bundle.version)
 
     @contextmanager

@@ -12,6 +12,11 @@ from rec_pipeline.data.id_numbers import numbers_in
 from rec_pipeline.data.roles import LISTED_ITEM
 from rec_pipeline.errors import InputError
 from rec_pipeline.storage.artifact import fingerprint
+from rec_pipeline.storage.current import published
+from rec_pipeline.storage.store import Store
+
+RULES_FILE = "_rules.json"
+"""Beside the lists that follow them. Readers of a Parquet folder pass over such a name."""
 
 
 class Rules(BaseModel):
@@ -28,6 +33,15 @@ class Rules(BaseModel):
         blocked = sorted(read_ids(block, "recommend.block_items", LISTED_ITEM)) if block else []
         return cls(allowed_items=allowed, blocked_items=blocked, excluded_users=excluded_users(project.data))
 
+    @classmethod
+    def in_force(cls, store: Store, project: Project) -> Self:
+        """The project's. If it names no file, as with `--store` alone, those of the current lists."""
+        if rule_files(project) or not (
+            lists := store.find("recommendations", published(store).get("version", "none"))
+        ):
+            return cls.read(project)
+        return cls.model_validate_json(lists.read(RULES_FILE))
+
     @property
     def digest(self) -> str:
         return fingerprint(self)
@@ -38,6 +52,11 @@ class Rules(BaseModel):
 
     def excluded(self, user_ids: pa.Array | pa.ChunkedArray) -> np.ndarray:
         return _among(user_ids, self.excluded_users)
+
+
+def rule_files(project: Project) -> list[str]:
+    named = (project.recommend.allow_items, project.recommend.block_items, project.data.exclude_users)
+    return [uri for uri in named if uri]
 
 
 def _among(ids: pa.Array | pa.ChunkedArray, listed: list[str]) -> np.ndarray:

@@ -4,10 +4,11 @@ import re
 import signal
 from pathlib import Path
 
-from rec_pipeline.errors import InputError, PipelineError, StoppedError
+from rec_pipeline.errors import DivergedError, InputError, PipelineError, StoppedError
 from rec_pipeline.steps.job import Answer, Failure, answer_file, failure_file
 
 _LOG_TAIL_LINES = 25
+_EXPLAINED = {"input": InputError, "diverged": DivergedError, "explained": PipelineError}
 
 
 def read_answers(folder: Path, ranks: int, output: str) -> list[Answer]:
@@ -22,8 +23,8 @@ def read_answers(folder: Path, ranks: int, output: str) -> list[Answer]:
     in_order = sorted(failures.items(), key=lambda entry: entry[1].time)
     # The others then fail on a broken connection, or are stopped, and can be quicker to say so.
     for _, failure in in_order:
-        if failure.kind in ("input", "explained"):
-            raise (InputError if failure.kind == "input" else PipelineError)(failure.message)
+        if failure.kind in _EXPLAINED:
+            raise _EXPLAINED[failure.kind](failure.message)
     for rank in missing:
         if rank not in failures:
             raise PipelineError(_silent_end(rank, output))

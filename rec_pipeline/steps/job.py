@@ -38,7 +38,7 @@ class Answer(BaseModel):
 
 
 class Failure(BaseModel):
-    kind: Literal["input", "explained", "unexpected", "stopped"]
+    kind: Literal["input", "diverged", "explained", "unexpected", "stopped"]
     message: str
     time: float
 

@@ -10,9 +10,11 @@ from rec_pipeline.steps.champion import decide
 from rec_pipeline.steps.evaluation import evaluate
 from rec_pipeline.steps.item_embeddings import embed_items
 from rec_pipeline.steps.job import Launch
+from rec_pipeline.steps.recommendations import lists_for_switch
 from rec_pipeline.steps.refit import catch_up
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.champion import Promotion, Succession, change_champion, promote
+from rec_pipeline.storage.current import publish
 from rec_pipeline.storage.store import Store
 
 log = logging.getLogger(__name__)
@@ -55,22 +57,27 @@ def promote_by_hand(store: Store, project: Project, version: str, launch: Launch
     entry = _entry(bundle, verdicts[-1].version if verdicts else None).model_copy(
         update={"action": "promote"}
     )
+    lists = lists_for_switch(store, project, launch, bundle)
     change_champion(
         store, lambda now: None if now.champion and now.champion.bundle == entry.bundle else entry
     )
+    publish(store, lists)
     return bundle
 
 
-def roll_back(store: Store) -> Artifact:
-    """To the champion before this one. Doing it again goes further back."""
+def roll_back(store: Store, project: Project, launch: Launch) -> Artifact:
+    """To the champion before this one. Its lists come first, so that a failure changes nothing."""
+    lists = []
 
     def previous(now: Succession) -> Promotion:
         if len(now.standing) < 2:
             raise InputError(f"The store {store.uri} has no earlier champion to go back to.")
-        _require_whole(store, now.standing[-2].bundle)
+        lists.append(lists_for_switch(store, project, launch, _require_whole(store, now.standing[-2].bundle)))
         return now.standing[-2].model_copy(update={"action": "rollback", "time": datetime.now(UTC)})
 
-    return store.open("bundle", change_champion(store, previous).entries[-1].bundle)
+    champion = change_champion(store, previous).entries[-1]
+    publish(store, lists[-1])
+    return store.open("bundle", champion.bundle)
 
 
 def find_checkpoint(store: Store, version: str) -> Artifact:
@@ -88,7 +95,7 @@ def _entry(bundle: Artifact, verdict: str | None) -> Promotion:
     )
 
 
-def _require_whole(store: Store, version: str) -> None:
+def _require_whole(store: Store, version: str) -> Artifact:
     if not (bundle := store.find("bundle", version)):
         raise InputError(f"The bundle {version} is no longer in the store. The champion stays.")
     for kind in ("dataset", "checkpoint"):
@@ -98,3 +105,4 @@ def _require_whole(store: Store, version: str) -> None:
             )
     for name in bundle.names():
         bundle.read(name)
+    return bundle

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
@@ -12,7 +12,7 @@ from rec_pipeline.steps.lineage import Lineage
 from rec_pipeline.steps.warm_start import passed_checkpoints, shape
 from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import MANIFEST, Artifact, fingerprint
-from rec_pipeline.storage.champion import Succession
+from rec_pipeline.storage.champion import Succession, current_champion
 from rec_pipeline.storage.store import Store
 
 RETIRED = "retired"
@@ -42,6 +42,9 @@ def find_garbage(store: Store, settings: RetentionSettings, now: datetime | None
     if not (stored := files.list_files(store.uri)):
         raise InputError(f"There is no store at {store.uri}.")
     now, keep = now or datetime.now(UTC), timedelta(days=settings.keep_days)
+    work = [file.modified for file in stored if file.uri.startswith(files.join(store.uri, "work/"))]
+    if max(work, default=0) > (now - _UNFINISHED_GRACE).timestamp():  # A run may be using today's artifacts.
+        keep = max(keep, _UNFINISHED_GRACE)
     artifacts = {(kind, one.version): one for kind in _KINDS for one in store.all(kind)}
     young = [key for key, one in artifacts.items() if one.manifest.created > now - keep]
     kept = _with_inputs([*young, *_in_use(store, settings, artifacts)], artifacts)
@@ -57,14 +60,27 @@ def find_garbage(store: Store, settings: RetentionSettings, now: datetime | None
     return garbage
 
 
-def remove_garbage(store: Store, garbage: Iterable[Garbage]) -> None:
-    for one in garbage:
-        if one.kind == "checkpoint" and (checkpoint := Artifact.find(one.uri)):
-            retired = files.join(store.uri, RETIRED, one.kind, checkpoint.version, MANIFEST)
-            files.create(retired, checkpoint.manifest.model_dump_json(indent=1).encode())
-            files.remove(files.join(store.uri, "logs", checkpoint.version))
-        files.remove(files.join(one.uri, MANIFEST))
-        files.remove(one.uri)
+def collect(store: Store, settings: RetentionSettings, now: datetime | None = None) -> list[Garbage]:
+    """Removes the garbage and lists it. If the champion changes meanwhile, what is left is judged anew."""
+    removed: list[Garbage] = []
+    while True:
+        champion = current_champion(store)
+        for one in find_garbage(store, settings, now):
+            if current_champion(store) != champion:
+                break
+            _remove(store, one)
+            removed.append(one)
+        else:
+            return removed
+
+
+def _remove(store: Store, garbage: Garbage) -> None:
+    if garbage.kind == "checkpoint" and (checkpoint := Artifact.find(garbage.uri)):
+        retired = files.join(store.uri, RETIRED, garbage.kind, checkpoint.version, MANIFEST)
+        files.create(retired, checkpoint.manifest.model_dump_json(indent=1).encode())
+        files.remove(files.join(store.uri, "logs", checkpoint.version))
+    files.remove(files.join(garbage.uri, MANIFEST))
+    files.remove(garbage.uri)
 
 
 def _in_use(store: Store, settings: RetentionSettings, artifacts: dict[Key, Artifact]) -> Iterator[Key]:

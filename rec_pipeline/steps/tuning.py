@@ -19,8 +19,8 @@ from pydantic import BaseModel
 from rec_pipeline import progress
 from rec_pipeline.config.project import Project
 from rec_pipeline.config.tuning import Range, TuneSettings
-from rec_pipeline.errors import InputError, PipelineError, StoppedError
-from rec_pipeline.steps.checkpoint import train, weight_settings
+from rec_pipeline.errors import DivergedError, InputError
+from rec_pipeline.steps.checkpoint import check_setup, train, weight_settings
 from rec_pipeline.steps.job import Answer, Job
 from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import FORMAT, Artifact, fingerprint, parse_stored
@@ -60,7 +60,7 @@ def check_space(configure: Configure) -> None:
     if not (space := configure().tune.space):
         raise InputError("tune.space is empty. Name the settings to search in the project file.")
     first = {key: own.choices[0] if own.choices else own.low for key, own in space.items()}
-    configure(*_overrides(first))
+    check_setup(configure(*_overrides(first)))
 
 
 def tune(store: Store, configure: Configure, dataset: Artifact, launch: WatchedLaunch) -> list[Trial]:
@@ -108,9 +108,7 @@ def _run(
     except optuna.TrialPruned:
         files.remove(watcher.work)
         return trial.model_copy(update={"state": "pruned", "scores": watcher.scores})
-    except StoppedError:
-        raise
-    except PipelineError as error:
+    except (InputError, DivergedError) as error:  # Any other failure is the machine's, and uses up no trial.
         log.warning("Trial %d failed: %s", asked.number + 1, error)
         return trial.model_copy(update={"state": "fail", "problem": str(error)})
     scores = _best_so_far(History.model_validate(checkpoint.facts["history"]), project)

@@ -34,26 +34,30 @@ def choose_parent(store: Store, project: Project, dataset: Artifact, settings: M
 
 
 def _is_void(store: Store, parent: str | None, dataset: Artifact) -> bool:
-    """Whether the parent has been removed, and no child of it on this dataset is left either."""
-    if not parent or store.find("checkpoint", parent):
+    """Whether the parent has been removed or set aside, and has no child on this dataset."""
+    if not parent or any(one.version == parent for one in passed_checkpoints(store)):
         return False
     wanted = {"dataset": dataset.version, "parent": parent}.items()
     return not any(wanted <= one.manifest.recipe.inputs.items() for one in store.all("checkpoint"))
 
 
 def passed_checkpoints(store: Store) -> Iterator[Artifact]:
-    """Those that passed the gate or were promoted by hand, and not rolled back. Latest events first."""
+    """Those whose last verdict let them pass, or that were promoted by hand. Latest events first.
+
+    A rollback sets a model aside, and so does promoting another by hand over it.
+    """
     log = Succession.read(store)
+    last_verdicts = {one.manifest.recipe.inputs["checkpoint"]: one for one in store.all("champion")}
     passed = [
-        (
-            verdict.facts["last_day"] or "",
-            verdict.manifest.created,
-            verdict.manifest.recipe.inputs["checkpoint"],
-        )
-        for verdict in store.all("champion")
+        (verdict.facts["last_day"] or "", verdict.manifest.created, version)
+        for version, verdict in last_verdicts.items()
         if verdict.facts["passed"]
     ]
-    passed += [(str(entry.last_day or ""), entry.time, entry.checkpoint) for entry in log.standing]
+    for entry in log.standing:
+        day = str(entry.last_day or "")
+        if entry.action == "promote":
+            passed = [one for one in passed if one[0] < day or one[1] > entry.time]
+        passed.append((day, entry.time, entry.checkpoint))
     rolled_back = log.rolled_back("checkpoint")
     for version in dict.fromkeys(version for *_, version in sorted(passed, reverse=True)):
         if version not in rolled_back and (checkpoint := store.find("checkpoint", version)):
@@ -109,7 +113,11 @@ def build_increment(store: Store, recipe: Recipe) -> Artifact:
         parent = store.open("checkpoint", recipe.inputs["parent"])
         ids, through = read_parquet(parent, ids_name(ITEM_TABLE)), Lineage.of(parent).trained_through
         assert through
-        learned = Learned(through, ids.filter(ids["trained"])["item_id"])
+        learned = Learned(
+            through,
+            ids.filter(ids["trained"])["item_id"],
+            store.open("dataset", parent.manifest.recipe.inputs["dataset"]),
+        )
         return write_increment(draft, dataset, learned=learned, **recipe.settings)
 
     return store.produce(recipe, make)

@@ -18,13 +18,21 @@ def look_at_sources(store: Store, project: Project) -> tuple[str, Events | None]
 
 
 def dates_to_train(store: Store, project: Project, events: Events, today: date) -> dict[date, str]:
-    """Of the latest complete days, those whose dataset has no verdict, with its version. Oldest first."""
+    """Of the latest complete days, those that no run has finished, with their datasets. Oldest first."""
     first = project.data.first_date or date.min
     days = [day for day in events.daily_counts() if first <= day < today] if events.timed else [today]
-    judged = {verdict.manifest.recipe.inputs["dataset"] for verdict in store.all("champion")}
+    verdicts = {one.manifest.recipe.inputs["dataset"]: one.facts["passed"] for one in store.all("champion")}
+    listed = {one.manifest.recipe.inputs["dataset"] for one in store.all("recommendations")}
+
+    def finished(dataset: str) -> bool:
+        """Turned away, or taken as far as its lists, which `gc` may have removed with it since."""
+        return dataset in verdicts and (
+            not verdicts[dataset] or dataset in listed or not store.find("dataset", dataset)
+        )
+
     excluded = excluded_users(project.data)
     versions = {
         day: dataset_recipe(events, day, excluded, project.data, project.split).version
         for day in days[-project.automation.watch_days :]
     }
-    return {day: version for day, version in versions.items() if version not in judged}
+    return {day: version for day, version in versions.items() if not finished(version)}

@@ -13,7 +13,7 @@ from lightning_fabric import Fabric
 from torch import Tensor
 
 from rec_pipeline.config.train import TrainSettings
-from rec_pipeline.errors import PipelineError
+from rec_pipeline.errors import DivergedError
 from rec_pipeline.tables.base import Lookup, Tables
 from rec_pipeline.training.batch import Step
 from rec_pipeline.training.strategies.base import Strategy
@@ -103,7 +103,7 @@ class _Clock:
 
 def _require_finite(what: str, value: float, number: int) -> None:
     if not math.isfinite(value):
-        raise PipelineError(
+        raise DivergedError(
             f"The {what} is {value} at step {number}, so training stops before it is applied to the tables. "
             "Lower train.optimizer.rate or train.table_optimizer.rate, or set train.clip_norm."
         )

@@ -33,7 +33,7 @@ class Task(Protocol):
         """The steps that follow the first `start`. Each depends only on the settings and its number."""
 
     def diagnose(self, outputs: Any) -> dict[str, float]:
-        """Figures that show whether the model learns. Raises `PipelineError` if it has collapsed."""
+        """Figures that show whether the model learns. Raises `DivergedError` if it has collapsed."""
 
     def validate(self, weights: Mapping[str, Tensor], tables: Tables) -> dict[str, float]:
         """Metrics over all ranks, of which higher is better. All ranks call this together."""

@@ -6,7 +6,7 @@ import traceback
 from importlib import import_module
 from pathlib import Path
 
-from rec_pipeline.errors import InputError, PipelineError, StoppedError
+from rec_pipeline.errors import DivergedError, InputError, PipelineError, StoppedError
 from rec_pipeline.steps.job import Failure, Job, answer_file, failure_file
 from rec_pipeline.storage import disk, files
 from rec_pipeline.worker.rank import Rank
@@ -37,7 +37,13 @@ def record_failure(folder: Path, error: BaseException) -> None:
     if isinstance(error, StoppedError):
         failure = Failure(kind="stopped", message=str(error), time=time.time())
     elif isinstance(error, PipelineError):
-        kind = "input" if isinstance(error, InputError) else "explained"
+        kind = (
+            "input"
+            if isinstance(error, InputError)
+            else "diverged"
+            if isinstance(error, DivergedError)
+            else "explained"
+        )
         failure = Failure(kind=kind, message=str(error), time=time.time())
     else:
         failure = Failure(

@@ -9,9 +9,8 @@ from rec_pipeline.data.id_numbers import numbers_in
 from rec_pipeline.data.sequences import Sequences
 from rec_pipeline.data.shards import Shards
 from rec_pipeline.serving.bundle import LISTS, Bundle
-from rec_pipeline.serving.rules import Rules
+from rec_pipeline.serving.rules import RULES_FILE, Rules
 from rec_pipeline.steps.job import Answer, Job
-from rec_pipeline.steps.recommendations import RULES_FILE
 from rec_pipeline.storage import files
 from rec_pipeline.storage.draft import Draft
 from rec_pipeline.storage.parquet import read_parquet

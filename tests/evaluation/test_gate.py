@@ -58,6 +58,7 @@ def test_floors(settings, failed):
     short = np.arange(200) < 100
     columns = {"rank": np.where(short, 1, 99), "popular_rank": [50] * 200, "recent_popular_rank": [1] * 200}
     columns |= {"history_events": np.where(short, 2, 9), "tail_item": ~short, "new_item": [False] * 200}
+    columns["unknown_item"] = columns["new_item"]
     summary = {"users": 200, "metrics": {"ndcg@10": 0.5, "coverage@10": 0.4}, "chance": {"ceiling": 0.01}}
     checks = list(check_alone(summary, pa.table(columns), GateSettings(**settings)))
     assert {check.name for check in checks if check.blocking and not check.passed} == failed

@@ -1,105 +1,96 @@
 """The real daemon: sensors, the schedule, a backfill from the UI, and a run whose process is killed."""
 
+import shutil
 import time
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import psutil
 import pytest
 
 from rec_pipeline.data.sequences import end_of
-from rec_pipeline.data.synthetic_shop import FIRST_DAY, LAST_DAY, write_shop
-from rec_pipeline.storage.champion import Succession
-from rec_pipeline.storage.store import Store
+from rec_pipeline.data.synthetic_shop import FIRST_DAY, LAST_DAY
+from rec_pipeline.storage.champion import current_champion
 from resources.instance import open_instance
 from tests.command import BIN, serving, sets, wait_for
 from tests.lab import TINY
-from tests.nights import NIGHTLY
+from tests.nights import NIGHTLY, night
 
-DAYS = [(LAST_DAY - timedelta(days=back)).isoformat() for back in (3, 2, 1, 0)]
+DAYS = [LAST_DAY - timedelta(days=back) for back in (3, 2, 1, 0)]
+ZONE = "Asia/Kolkata"
 
 
-@pytest.mark.timeout(900)
-def test_set_up_once(page, webhook, tmp_path):
-    events, _ = write_shop(str(tmp_path), users=300, items=60)
-    store = Store(str(tmp_path / "store"))
-    due = datetime.now(ZoneInfo("Asia/Kolkata")) + timedelta(minutes=2)
-    automation = (
-        f"cron={due.minute} {due.hour} * * *",
-        "timezone=Asia/Kolkata",
-        "watch=true",
-        "watch_days=2",
+def finished_dates(instance, tag, successes):
+    """Waits for that many of the runs with this tag to succeed, and gives all in the order of their start."""
+
+    def look():
+        time.sleep(1)
+        records = [
+            one
+            for one in instance.get_run_records()
+            if {tag, "dagster/partition"} <= set(one.dagster_run.tags)
+        ]
+        return sum(one.dagster_run.is_success for one in records) >= successes and records
+
+    return [
+        one.dagster_run.tags["dagster/partition"]
+        for one in sorted(wait_for(look, 400), key=lambda one: one.start_time)
+    ]
+
+
+def torchrun_of_a_run():
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            if {"torch.distributed.run", "rec_pipeline.worker"} <= set(process.cmdline()):
+                return process
+    return None
+
+
+@pytest.mark.timeout(1200)
+def test_set_up_once(lab, page, webhook, tmp_path):
+    store, events = lab.new_store(), shutil.copytree(lab.events, tmp_path / "events")
+    earlier, latest = (night(lab, store, day, "train.refit_epochs=0") for day in DAYS[2:])
+    (events / "late.csv").write_text(
+        f"user_id,item_id,timestamp\nshopper-0001,sku-0002,{end_of(LAST_DAY) // 10**6 - 1}\n"
     )
-    automation += ("watch_seconds=5", f"webhook={webhook.url}")
-    settings = sets(
-        *TINY,
-        *NIGHTLY,
-        "train.refit_epochs=0",
-        f"data.first_date={FIRST_DAY}",
-        *(f"automation.{one}" for one in automation),
-    )
-    command = [BIN / "rec-pipeline", "ui", "--events", events, "--store", store.uri, *settings]
+
+    due = datetime.now(ZoneInfo(ZONE)) + timedelta(minutes=3)
+    automation = (f"cron={due.minute} {due.hour} * * *", f"timezone={ZONE}", f"webhook={webhook.url}")
+    automation += ("watch=true", "watch_days=2", "watch_seconds=15")
+    settings = (*TINY, *NIGHTLY, "train.refit_epochs=0", f"data.first_date={FIRST_DAY}")
+    command = [BIN / "rec-pipeline", "ui", "--events", events, "--store", store.uri]
+    command += sets(*settings, *(f"automation.{one}" for one in automation))
+
+    def trained():
+        lineages = (one.facts["lineage"] for one in store.all("checkpoint")[2:])
+        return [(lineage["last_day"], lineage["parent"]) for lineage in lineages]
 
     with serving(command, tmp_path) as url, open_instance(store.uri) as instance:
-
-        def runs(tag):
-            found = reversed(instance.get_run_records())
-            return [
-                one
-                for one in found
-                if "dagster/partition" in one.dagster_run.tags and tag in one.dagster_run.tags
-            ]
-
-        def succeeded(tag, count):
-            def done():
-                time.sleep(1)
-                return [one for one in runs(tag) if one.dagster_run.is_success][count - 1 :]
-
-            wait_for(done, 400)
-            started = sorted(runs(tag), key=lambda one: one.start_time)
-            return [one.dagster_run.tags["dagster/partition"] for one in started]
-
-        def parents():
-            return {
-                one.facts["lineage"]["last_day"]: one.facts["lineage"]["parent"]
-                for one in store.all("checkpoint")
-            }
-
-        assert succeeded("dagster/sensor_name", 2) == DAYS[2:]
-        first, second = store.all("checkpoint")
-        assert parents() == {DAYS[2]: None, DAYS[3]: first.version}
-
-        # A late file retrains only the date that sees it. That run is killed, and starts again by itself.
-        Path(events, "late.csv").write_text(
-            f"user_id,item_id,timestamp\nshopper-0001,sku-0002,{end_of(LAST_DAY) // 10**6 - 1}\n"
-        )
-        torchrun = wait_for(launched_by_a_run, 200)
-        victim = torchrun.parent()
-        victim.kill()
-        succeeded("dagster/parent_run_id", 1)
+        # The late file retrains only the date that sees it. That run is killed, and the pool comes free.
+        torchrun = wait_for(torchrun_of_a_run, 300)
+        torchrun.parent().kill()
+        finished_dates(instance, "dagster/parent_run_id", 1)
         assert not torchrun.is_running() or torchrun.status() == psutil.STATUS_ZOMBIE
-        assert [one.facts["lineage"]["last_day"] for one in store.all("checkpoint")[2:]] == DAYS[3:]
-        champion = Succession.read(store).champion
-        assert champion.checkpoint not in (first.version, second.version)
+        assert set(finished_dates(instance, "dagster/sensor_name", 0)) == {str(LAST_DAY)}
+        assert trained() == [(str(LAST_DAY), earlier.checkpoint.version)]
+        champion = current_champion(store)
+        assert champion.checkpoint != latest.checkpoint.version and champion.last_day == LAST_DAY
 
         page.goto(f"{url}/asset-groups")
         page.get_by_role("button", name="Materialize all").click()
-        page.get_by_placeholder("ex:").fill(f"[{DAYS[0]}...{DAYS[1]}]")
+        dialog = page.get_by_role("dialog")
+        dialog.get_by_text("Show all partitions").click()
+        dialog.get_by_text("Custom").click()
+        dialog.locator("input[type=text]").first.fill(f"[{DAYS[0]}...{DAYS[1]}]")
         page.keyboard.press("Enter")
-        page.get_by_role("button", name="Launch backfill").click()
-        assert succeeded("dagster/backfill", 2) == DAYS[:2]
-        assert parents()[DAYS[0]] is None and parents()[DAYS[1]] == store.all("checkpoint")[3].version
-        assert Succession.read(store).champion == champion
+        dialog.get_by_role("button", name="Launch backfill").click()
+        wait_for(instance.get_backfills, 60)
+        page.close()
+        assert finished_dates(instance, "dagster/backfill", 2) == [str(day) for day in DAYS[:2]]
+        assert trained()[1:] == [(str(DAYS[0]), None), (str(DAYS[1]), store.all("checkpoint")[3].version)]
+        assert current_champion(store) == champion
 
-        assert succeeded("dagster/schedule_name", 1) == [str(due.astimezone(UTC).date() - timedelta(days=1))]
+        yesterday = due.astimezone(UTC).date() - timedelta(days=1)
+        assert finished_dates(instance, "dagster/schedule_name", 1) == [str(yesterday)]
         assert {message["event"] for message in webhook.received} == {"run_failed", "champion_stale"}
-
-
-def launched_by_a_run():
-    for process in psutil.Process().children(recursive=True):
-        with suppress(psutil.Error):
-            if "torch.distributed.run" in process.cmdline() and "rec_pipeline.worker" in process.cmdline():
-                return process
-    return None

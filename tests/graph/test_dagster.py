@@ -73,6 +73,7 @@ def test_the_ui_shows_the_commands_run_and_materializes(finished, page, tmp_path
 
         page.goto(f"{url}/asset-groups")
         page.get_by_role("button", name="Materialize all").click()
+        page.get_by_role("dialog").get_by_text("Latest").click()
         page.get_by_role("button", name="Launch 1 run").click()
         launched = wait_for(
             lambda: (now := runs(finished))[0].is_finished and now[len(before) :] and now[0], 150

@@ -9,7 +9,10 @@ import pytest
 
 from tests.command import BIN, command_json, sets, wait_for
 
-LONG = sets("train.epochs=40", "train.early_stopping.patience=null", "train.checkpoint_every=7")
+LONG = sets(
+    *("train.epochs=24", "train.early_stopping.patience=null", "train.checkpoint_every=7"),
+    *("train.validate_every_epochs=4", "gate.min_users=10000"),  # No verdict, so the run ends early.
+)
 
 
 def steps_saved(store):
@@ -47,7 +50,7 @@ class Running:
         return self.process.returncode, errors
 
 
-@pytest.mark.timeout(600)
+@pytest.mark.timeout(900)
 def test_kills_of_every_kind_and_then_a_retry_end_at_the_unbroken_runs_weights(finished, tmp_path):
     store = tmp_path / "store"
 

@@ -77,7 +77,7 @@ def test_buckets_on_both_ends_give_the_same_weights(finished, bucket, gcs_proxy,
     faults = [gcs_proxy.inject(fault, times=2, after=20 * n) for n, fault in enumerate([429, 503, "drop"], 1)]
     faults.append(gcs_proxy.inject("cut", times=2, method="GET", path="train"))
     places = ["--events", f"{bucket}/events", "--items", f"{bucket}/items.csv", "--store", f"{bucket}/store"]
-    result = command_json("run", *places, *sets(*finished.settings, "compute.loader_workers=1"), cwd=tmp_path)
+    result = command_json("run", *places, *sets(*finished.settings), cwd=tmp_path)
     assert all(fault.hits for fault in faults)
     for name in ("version", "weights_sha256"):
         assert result["checkpoint"][name] == finished.result["checkpoint"][name]

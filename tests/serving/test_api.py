@@ -14,7 +14,7 @@ from rec_pipeline.serving.api import create_app
 from rec_pipeline.serving.following import Follower
 from rec_pipeline.serving.search import build_search, recall
 from rec_pipeline.steps.promotion import roll_back
-from rec_pipeline.steps.recommendations import current_lists
+from rec_pipeline.storage.current import current_lists
 from rec_pipeline.storage.parquet import read_parquet
 from tests.command import BIN, serving, sets, wait_for
 
@@ -147,7 +147,7 @@ def test_no_champion(lab):
         client_of(lab, lab.new_store())
 
 
-def test_the_real_server_follows_the_champion_without_a_failed_request(nights, nights_store, tmp_path):
+def test_the_real_server_follows_the_champion_without_a_failed_request(lab, nights, nights_store, tmp_path):
     versions, seen = [run.bundle.version for run in nights], []
     with serving(
         [BIN / "rec-pipeline", "serve", "--store", nights_store.uri, *sets("serve.poll_seconds=0.05")],
@@ -166,7 +166,7 @@ def test_the_real_server_follows_the_champion_without_a_failed_request(nights, n
         with ThreadPoolExecutor(2) as pool:
             asking = [pool.submit(ask) for _ in range(2)]
             wait_for(lambda: seen, 60)
-            roll_back(nights_store)
+            roll_back(nights_store, lab.project(nights_store), lab.pool)
             [one.result(60) for one in asking]
         assert (seen[0], seen[-1]) == (versions[2], versions[1])
 

@@ -8,8 +8,9 @@ from rec_pipeline import Recommender
 from rec_pipeline.data.synthetic_shop import LAST_DAY
 from rec_pipeline.errors import InputError, PipelineError
 from rec_pipeline.steps.promotion import promote_by_hand, roll_back
-from rec_pipeline.steps.recommendations import current_lists, publish, published, recommend_all
+from rec_pipeline.steps.recommendations import apply_rules
 from rec_pipeline.storage.champion import Succession, current_champion
+from rec_pipeline.storage.current import current_lists, published
 from rec_pipeline.storage.parquet import read_parquet
 from tests.nights import DATES, UNTRAINED, judged, night, released, trained
 
@@ -75,23 +76,22 @@ def test_a_model_is_judged_again_if_another_run_promotes_first(lab, nights_store
 
 
 def test_a_rollback_lasts_and_goes_further_back_each_time(lab, nights, nights_store):
-    assert roll_back(nights_store).version == nights[1].bundle.version
-    publish(nights_store)
+    assert roll_back(nights_store, lab.project(nights_store), lab.pool).version == nights[1].bundle.version
     assert published(nights_store)["bundle"] == nights[1].bundle.version
     assert "rolled back" in night(lab, nights_store, DATES[2]).obstacle
     assert trained(lab, nights_store, LAST_DAY).parent == nights[1].checkpoint.version
-    assert roll_back(nights_store).version == nights[0].bundle.version
+    assert roll_back(nights_store, lab.project(nights_store), lab.pool).version == nights[0].bundle.version
     with pytest.raises(InputError, match="no earlier champion"):
-        roll_back(nights_store)
+        roll_back(nights_store, lab.project(nights_store), lab.pool)
     promote_by_hand(nights_store, lab.project(nights_store), nights[2].bundle.version, lab.pool)
     actions = [entry.action for entry in Succession.read(nights_store).entries]
     assert actions == ["gate"] * 3 + ["rollback"] * 2 + ["promote"]
 
 
-def test_no_rollback_to_a_damaged_bundle(nights, nights_store):
+def test_no_rollback_to_a_damaged_bundle(lab, nights, nights_store):
     Path(nights_store.open("bundle", nights[1].bundle.version).file("items.parquet")).write_bytes(b"")
     with pytest.raises(PipelineError, match="checksum"):
-        roll_back(nights_store)
+        roll_back(nights_store, lab.project(nights_store), lab.pool)
     assert current_champion(nights_store).bundle == nights[2].bundle.version
 
 
@@ -110,7 +110,7 @@ def test_the_lists_follow_allowed_blocked_and_excluded_ids(lab, nights, nights_s
     rules = (f"recommend.allow_items={tmp_path}/allow.csv", f"recommend.block_items={tmp_path}/block.txt")
     project = lab.project(nights_store, *rules, f"data.exclude_users={tmp_path}/users.txt", "compute.ranks=2")
     before = pd.read_parquet(current_lists(nights_store))
-    publish(nights_store, recommend_all(nights_store, project, bundle, lab.pool))
+    apply_rules(nights_store, project, lab.pool)
     lists = pd.read_parquet(current_lists(nights_store)).sort_values(["user_id", "rank"])
     assert set(before["user_id"]) - set(lists["user_id"]) == {"shopper-0001"}
 
@@ -124,3 +124,23 @@ def test_the_lists_follow_allowed_blocked_and_excluded_ids(lab, nights, nights_s
     )
     assert ruled["item_id"][:10].tolist() == expected
     assert set(lists["item_id"]) | set(ruled["item_id"]) <= set(items[5:])
+
+    # A rollback that is given no rules keeps them, and one that cannot read them changes nothing.
+    with pytest.raises(InputError, match="missing"):
+        roll_back(
+            nights_store, lab.project(nights_store, f"recommend.block_items={tmp_path}/missing"), lab.pool
+        )
+    assert roll_back(nights_store, lab.project(nights_store), lab.pool).version == nights[1].bundle.version
+    lists = pd.read_parquet(current_lists(nights_store))
+    assert set(lists["item_id"]) <= set(items[5:]) and "shopper-0001" not in set(lists["user_id"])
+
+
+def test_after_an_older_model_is_promoted_by_hand_the_next_starts_from_it(lab, nights, nights_store):
+    promote_by_hand(nights_store, lab.project(nights_store), nights[0].checkpoint.version, lab.pool)
+    assert trained(lab, nights_store, LAST_DAY, "train.max_steps=1").parent == nights[0].checkpoint.version
+
+
+def test_new_items_are_a_slice_that_a_model_can_get_right(lab, nights):
+    ranks = read_parquet(nights[0].evaluation, "ranks.parquet").to_pandas()
+    assert set(ranks["item_id"][ranks["new_item"]]) <= set(lab.log()["item_id"].unique()[-6:])
+    assert nights[0].evaluation.facts["slices"]["new_items"]["model"]["recall@50"] > 0

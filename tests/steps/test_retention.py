@@ -7,8 +7,9 @@ import pytest
 from rec_pipeline.config.operations import RetentionSettings
 from rec_pipeline.data.synthetic_shop import LAST_DAY
 from rec_pipeline.errors import InputError, StoppedError
-from rec_pipeline.steps.promotion import roll_back
-from rec_pipeline.steps.retention import find_garbage, remove_garbage
+from rec_pipeline.steps import retention
+from rec_pipeline.steps.promotion import promote_by_hand, roll_back
+from rec_pipeline.steps.retention import find_garbage
 from rec_pipeline.storage import files
 from rec_pipeline.storage.store import Store
 from rec_pipeline.storage.verification import verify
@@ -19,7 +20,7 @@ NEXT_YEAR = datetime.now(UTC) + timedelta(days=365)
 
 
 def collect(store, rollbacks):
-    remove_garbage(store, find_garbage(store, RetentionSettings(rollbacks=rollbacks), NEXT_YEAR))
+    retention.collect(store, RetentionSettings(rollbacks=rollbacks), NEXT_YEAR)
     assert not verify(store).problems
 
 
@@ -42,9 +43,9 @@ def test_what_a_rerun_a_rollback_and_the_next_night_need_stays(lab, nights, nigh
 
     assert night(lab, nights_store, DATES[-1]).obstacle is None
     assert not nights_store.published
-    roll_back(nights_store)
+    roll_back(nights_store, lab.project(nights_store), lab.pool)
     with pytest.raises(InputError, match="no longer in the store"):
-        roll_back(nights_store)
+        roll_back(nights_store, lab.project(nights_store), lab.pool)
     following = night(lab, nights_store, LAST_DAY)
     assert (following.parent, following.obstacle) == (nights[1].checkpoint.version, None)
 
@@ -63,8 +64,7 @@ def test_a_removed_date_can_be_trained_again(lab, nights_store):
 def test_abandoned_snapshots_go_but_not_those_of_today(lab, nights_store):
     with pytest.raises(StoppedError):
         trained(lab, nights_store, LAST_DAY, hook=["stop_after", 2])
-    garbage = find_garbage(nights_store, RetentionSettings(keep_days=0))
-    assert "unfinished" not in {one.kind for one in garbage}
+    assert not find_garbage(nights_store, RetentionSettings(keep_days=0))
     collect(nights_store, rollbacks=3)
     assert not files.list_files(f"{nights_store.uri}/work")
 
@@ -77,3 +77,14 @@ def test_only_our_own_leftovers_go(anywhere):
     assert not find_garbage(Store(anywhere), RetentionSettings())
     collect(Store(anywhere), rollbacks=0)
     assert [file.uri for file in files.list_files(anywhere)] == theirs
+
+
+def test_a_model_that_is_promoted_meanwhile_stays(lab, nights, nights_store, monkeypatch):
+    def and_then_promote(*arguments):
+        garbage = find_garbage(*arguments)
+        promote_by_hand(nights_store, lab.project(nights_store), nights[0].bundle.version, lab.pool)
+        return garbage
+
+    monkeypatch.setattr(retention, "find_garbage", and_then_promote)
+    collect(nights_store, rollbacks=0)
+    assert [one.version for one in nights_store.all("bundle")] == [nights[0].bundle.version]

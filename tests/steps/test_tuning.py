@@ -59,6 +59,7 @@ def test_a_trial_with_impossible_settings_fails_alone(lab):
     [
         ("{}", "tune.space is empty"),
         ("{model.widht: [8]}", "Did you mean width"),
+        ("{train.warm.replay: [1, 2]}", "has no effect"),
         ("{split.seed: [1, 2]}", "cannot be searched"),
         ("{model.dropout: {low: 0.5, high: 0.1}}", "low below high"),
     ],

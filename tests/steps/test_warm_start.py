@@ -154,3 +154,16 @@ def test_without_a_sane_catch_up_the_evaluated_weights_are_bundled(lab, nights, 
         nights_store, project, run.evaluation, catch_up(nights_store, project, run.evaluation, lab.pool)
     )
     assert bundle.facts["weights_sha256"] == run.checkpoint.facts["weights_sha256"]
+
+
+def test_a_late_event_for_a_day_that_the_parent_trained_on_is_new(lab, nights_store, tmp_path):
+    log = lab.log()
+    recent = log[log["timestamp"] >= end_of(DATES[-1] - timedelta(days=20)) // 10**6]["user_id"]
+    late = log[~log["user_id"].isin(recent)].drop_duplicates("user_id")[:3]
+    pd.concat([log, late]).to_csv(tmp_path / "log.csv", index=False)
+    runs = [
+        trained(lab, nights_store, LAST_DAY, ONE_STEP, *more)
+        for more in ((), [f"data.events={tmp_path}/log.csv"])
+    ]
+    without, with_late = (run.checkpoint.facts["increment"]["new_users"] for run in runs)
+    assert with_late == without + 3

@@ -139,10 +139,11 @@ def test_a_damaged_snapshot_gives_way_to_the_one_before(lab, victim):
 
 
 def test_damaged_best_weights_are_never_published(lab):
-    store = stopped(lab, 10, *RUN)
+    settings = (*RUN, "train.validate_every_steps=10")
+    store = stopped(lab, 10, *settings)
     (parcels(store, "best")[-1] / "dense.safetensors").write_bytes(b"")
-    resumed = lab.train(*RUN, store=store)
-    assert (resumed.facts["resumed_from_step"], resumed.sha) == (9, lab.reference(*RUN).sha)
+    resumed = lab.train(*settings, store=store)
+    assert (resumed.facts["resumed_from_step"], resumed.sha) == (9, lab.train(*settings).sha)
 
 
 def test_sigkill_in_the_middle_of_a_save(lab):

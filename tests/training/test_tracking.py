@@ -19,7 +19,8 @@ def scalars(trained):
 
 
 def test_tensorboard_gets_the_figures_and_logging_changes_no_weight(lab):
-    trained = lab.train(*TENSORBOARD, "train.schedule.warmup_steps=4")
+    settings = ("train.schedule.warmup_steps=4", "model.similarity.kind=dot")  # Which starts at chance.
+    trained = lab.train(*TENSORBOARD, *settings)
     logged = scalars(trained)
     assert list(logged["train/loss"]) == [2, 4, 5, 6, 8, 10]
     assert logged["train/rate"][2] == pytest.approx(logged["train/rate"][4] / 2)
@@ -30,7 +31,7 @@ def test_tensorboard_gets_the_figures_and_logging_changes_no_weight(lab):
     assert logged["train/top_5_lift"][10] == pytest.approx(logged["train/top_5"][10] * 25 / 5)
     positive = ["train/gradient_norm", "train/targets_per_second", "memory/peak_bytes"]
     assert all(logged[tag][10] > 0 for tag in [*positive, "time/data", "time/forward", "time/backward"])
-    assert trained.sha == lab.train("train.schedule.warmup_steps=4").sha
+    assert trained.sha == lab.train(*settings).sha
 
 
 @pytest.mark.parametrize("strategy", ["torchrec", "zero3"])

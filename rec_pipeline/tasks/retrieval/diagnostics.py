@@ -4,7 +4,7 @@ import math
 
 import torch
 
-from rec_pipeline.errors import PipelineError
+from rec_pipeline.errors import DivergedError
 from rec_pipeline.tasks.retrieval.losses import Contest
 
 _SAMPLE_LOGITS = 2**21
@@ -35,7 +35,7 @@ def diagnose(contest: Contest) -> dict[str, float]:
 
 def _refuse_collapse(items: torch.Tensor) -> None:
     if len(items) > 1 and (items - items.mean(0)).norm() <= _LEAST_SPREAD * items.norm():
-        raise PipelineError(
+        raise DivergedError(
             "The item vectors have collapsed: they are all nearly the same, so the model cannot tell items "
             "apart. Lower train.table_optimizer.rate or train.optimizer.rate."
         )
