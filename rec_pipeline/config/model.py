@@ -12,6 +12,8 @@ class SampledSoftmax(Settings):
     """Each target competes with a uniform sample of items that the whole batch shares."""
     negatives: PositiveInt = 512
     """How many items are sampled for a batch."""
+    log_q: bool = True
+    """Weigh each negative by the number of items that it stands for, so as to estimate the full softmax."""
 
 
 class FullSoftmax(Settings):

@@ -27,7 +27,11 @@ def test_it_is_whole_and_its_champion_gives_its_lists(lab, store):
     stored = pd.read_parquet(status["recommendations"]).sort_values(["user_id", "rank"], ignore_index=True)
     log = lab.log()
     log = log[pd.to_datetime(log["timestamp"], unit="s").dt.date <= DATES[1]]
-    lists = Recommender.load(status["bundle"]).recommend(log, 3).sort_values(["user_id", "rank"], ignore_index=True)
+    lists = (
+        Recommender.load(status["bundle"])
+        .recommend(log, 3)
+        .sort_values(["user_id", "rank"], ignore_index=True)
+    )
     assert (lists["item_id"] == stored["item_id"]).mean() > 0.995
     assert lists["score"].to_numpy() == pytest.approx(stored["score"].to_numpy(), abs=1e-3)
     served = Follower(lab.project(store)).service.for_user(stored["user_id"][0], 3)

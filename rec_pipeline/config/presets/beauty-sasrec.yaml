@@ -6,13 +6,13 @@ model:
   blocks: 1
   length: 50
   expansion: 1
-  dropout: 0.4
+  dropout: 0.3
   loss:
-    negatives: 2048
+    negatives: 1024
 train:
-  epochs: 20
+  epochs: 50
   batch_size: 256
-  validate_every_epochs: 4
+  validate_every_epochs: 10
   optimizer:
     rate: 0.004
   table_optimizer:

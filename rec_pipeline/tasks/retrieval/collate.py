@@ -1,5 +1,6 @@
 """From a global batch of histories to one rank's training step."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -47,11 +48,13 @@ class Collate:
         clash_of = np.full(len(ids) + 1, len(candidates))
         clash_of[number_of[candidates]] = np.arange(len(candidates))
 
+        corrected = isinstance(self.model.loss, SampledSoftmax) and self.model.loss.log_q
+        log_q = math.log(len(candidates) / len(self.known)) if corrected else 0.0
         parts: list[Batch] = []
         for rows in map(slice, mine[:-1], mine[1:]):
             wanted = number_of[targets[rows].ravel()]
             arrays = (number_of[inputs[rows].ravel()], wanted, number_of[candidates], clash_of[wanted])
-            parts.append(NextItems(packing.packed(rows), *map(torch.from_numpy, arrays)))
+            parts.append(NextItems(packing.packed(rows), log_q, *map(torch.from_numpy, arrays)))
         return Step({ITEM_TABLE: torch.from_numpy(ids)}, parts, int(lengths.sum()))
 
     def _windows(self, histories: Sequences, random: np.random.Generator) -> Sequences:

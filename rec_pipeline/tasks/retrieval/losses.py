@@ -31,11 +31,14 @@ class Contest:
     """int64 `[n]`: the candidate that is the query's own target, going by its id, or `m` if none is."""
     real: Tensor
     """bool `[n]`: false for padding, which has no loss and no gradient."""
+    log_q: float = 0.0
+    """The logarithm of an item's chance to be a candidate, which their logits are corrected by."""
 
 
 def softmax_loss(contest: Contest) -> Tensor:
     """The sum of the cross-entropies, in fp32."""
-    positives = (contest.queries * contest.targets).sum(1).masked_fill(~contest.real, _CERTAIN)
+    positives = (contest.queries * contest.targets).sum(1) + contest.log_q  # As good as raising all others.
+    positives = positives.masked_fill(~contest.real, _CERTAIN)
     dtype = compute_dtype(positives.device)
     # One more candidate, all zeros, makes the column into which the targets' own logits are written.
     candidates = torch.nn.functional.pad(contest.candidates, (0, 0, 0, 1))

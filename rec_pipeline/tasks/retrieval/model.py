@@ -22,6 +22,8 @@ class NextItems(Batch):
     """Histories whose every event predicts the next. Items are numbered as in the step's lookup."""
 
     packed: Packed
+    log_q: float
+    """See `Contest.log_q`."""
     inputs: Tensor
     """int64 `[slots]`."""
     targets: Tensor
@@ -63,5 +65,6 @@ class RetrievalModel(nn.Module):
             candidates=items.index_select(0, batch.candidates),
             clashes=batch.clashes,
             real=batch.targets >= 0,
+            log_q=batch.log_q,
         )
         return softmax_loss(contest), contest

@@ -70,14 +70,14 @@ def loss_of(model, table, step):
     return sum(model(part, lookup)[0] for part in step.parts)
 
 
-@pytest.mark.parametrize("negatives", [None, 15])
-def test_loss_and_gradients_are_those_of_each_history_alone(settings, negatives, monkeypatch):
+@pytest.mark.parametrize(("negatives", "log_q"), [(None, False), (15, False), (15, True)])
+def test_loss_and_gradients_are_those_of_each_history_alone(settings, negatives, log_q, monkeypatch):
     """No position sees the future or a neighbour, padding changes nothing, and no target rivals itself."""
     monkeypatch.setitem(losses._CHUNK_LOGITS, "cpu", 1)
     monkeypatch.setattr(losses, "_LEAST_CHUNK_ROWS", 50)
     if negatives:
         settings = SASRecSettings(
-            **settings.model_dump() | {"loss": {"kind": "sampled_softmax", "negatives": 15}}
+            **settings.model_dump() | {"loss": {"kind": "sampled_softmax", "negatives": 15, "log_q": log_q}}
         )
     model, table = RetrievalModel(settings), torch.randn(ITEMS, 8).mul(0.3).requires_grad_()
     step = step_of(settings, HISTORIES)
@@ -88,6 +88,8 @@ def test_loss_and_gradients_are_those_of_each_history_alone(settings, negatives,
     for window in (torch.tensor(history[-13:]) for history in HISTORIES):
         competing = torch.isin(torch.arange(ITEMS), rivals) | (torch.arange(ITEMS) == window[1:, None])
         logits = textbook_scores(model, settings, table, window[:-1])
+        if log_q:
+            logits = logits + np.log(ITEMS / negatives) * (torch.arange(ITEMS) != window[1:, None])
         expected += cross_entropy(logits.masked_fill(~competing, -torch.inf), window[1:], reduction="sum")
     ours, parameters = loss_of(model, table, step), [table, *model.parameters()]
     assert step.targets == sum(min(len(history) - 1, 12) for history in HISTORIES)
