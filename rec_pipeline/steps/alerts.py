@@ -3,7 +3,7 @@
 import logging
 import os
 from datetime import date
-from typing import Literal
+from typing import Any, Literal
 
 import requests
 from requests.adapters import HTTPAdapter, Retry
@@ -27,7 +27,7 @@ def alert(
     project: Project,
     event: Literal["run_failed", "model_rejected", "champion_stale"],
     text: str,
-    **details: object,
+    **details: Any,
 ) -> bool:
     """False if the webhook was not reached, which is a warning and never fails a run."""
     if not (secret := project.automation.webhook):
