@@ -38,7 +38,8 @@ test: setup
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest --numprocesses 2
+	$(BIN)/python -m compileall -q rec_pipeline assets resources
+	$(BIN)/pytest --numprocesses 3
 
 # The environments of the libraries that benchmarks/ compares with.
 peers: .peers/rectools/installed

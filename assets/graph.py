@@ -5,7 +5,7 @@ import dagster as dg
 from assets.automation import INGEST_JOB, JOB, retraining_schedule, sensors
 from assets.events import events
 from assets.release import bundle, champion, evaluation, recommendations, refit
-from assets.training import checkpoint, dataset, item_embeddings
+from assets.training import checkpoint, dataset, item_embeddings, item_features
 from rec_pipeline.steps.dates import first_date
 from resources.launcher import LauncherResource
 from resources.project import ProjectResource
@@ -24,6 +24,7 @@ def build_definitions(project: ProjectResource) -> dg.Definitions:
     return dg.Definitions(
         assets=[
             events,
+            item_features,
             *dg.map_asset_specs(lambda spec: spec.replace_attributes(partitions_def=as_of), dated),
         ],
         jobs=jobs,

@@ -96,7 +96,7 @@ def refit(
     yield materialized(opened, weights, refit_metadata(weights))
 
 
-@dg.asset(group_name="serving", kinds={"onnx"}, output_required=False)
+@dg.asset(group_name="serving", kinds={"onnx"}, pool=POOL, output_required=False)
 def bundle(
     context: dg.AssetExecutionContext,
     project: ProjectResource,
@@ -111,7 +111,7 @@ def bundle(
     with explained(context):
         settings, opened = project.load(), store.open()
         evaluation = opened.open("evaluation", champion.manifest.recipe.inputs["evaluation"])
-        artifact = make_bundle(opened, settings, evaluation, refit)
+        artifact = make_bundle(opened, settings, evaluation, refit, launcher.for_asset(context))
         obstacle = promote_passed(opened, settings, champion, artifact, launcher.for_asset(context))
     yield materialized(opened, artifact, artifact.facts | {"promoted": not obstacle, "obstacle": obstacle})
 

@@ -11,6 +11,7 @@ from rec_pipeline.data.dataset import build_dataset
 from rec_pipeline.data.events import Events
 from rec_pipeline.steps.checkpoint import train
 from rec_pipeline.steps.item_embeddings import embed_items
+from rec_pipeline.steps.item_features import compute_features
 from rec_pipeline.storage.artifact import Artifact
 from resources.launcher import LauncherResource
 from resources.project import ProjectResource
@@ -36,7 +37,22 @@ def dataset(
     return materialized(opened, artifact, artifact.facts)
 
 
-@dg.asset(group_name="model", kinds={"pytorch"}, pool=POOL)
+@dg.asset(group_name="data", kinds={"huggingface", "parquet"}, pool=POOL)
+def item_features(
+    context: dg.AssetExecutionContext,
+    project: ProjectResource,
+    store: StoreResource,
+    launcher: LauncherResource,
+) -> dg.Output[Artifact]:
+    """The catalogue's text, categories, numbers and vectors, for a model that reads them. Text is cached."""
+    with explained(context):
+        opened = store.open()
+        artifact = compute_features(opened, project.load(), launcher.for_asset(context))
+    return materialized(opened, artifact, artifact.facts)
+
+
+# It finds the features by their version, so that they always fit the model's settings.
+@dg.asset(group_name="model", kinds={"pytorch"}, pool=POOL, deps=[item_features])
 def checkpoint(
     context: dg.AssetExecutionContext,
     config: TrainingConfig,
@@ -54,12 +70,16 @@ def checkpoint(
     return materialized(opened, artifact, checkpoint_metadata(artifact))
 
 
-@dg.asset(group_name="model", kinds={"parquet"})
+@dg.asset(group_name="model", kinds={"parquet"}, pool=POOL)
 def item_embeddings(
-    context: dg.AssetExecutionContext, store: StoreResource, checkpoint: Artifact
+    context: dg.AssetExecutionContext,
+    project: ProjectResource,
+    store: StoreResource,
+    launcher: LauncherResource,
+    checkpoint: Artifact,
 ) -> dg.Output[Artifact]:
     """The vector of every item that the model can recommend, under the item's own id."""
     with explained(context):
         opened = store.open()
-        artifact = embed_items(opened, checkpoint)
+        artifact = embed_items(opened, project.load(), checkpoint, launcher.for_asset(context))
     return materialized(opened, artifact, artifact.facts)

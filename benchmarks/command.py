@@ -9,8 +9,14 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-PRESET_EVENTS = {"beauty-sasrec": "beauty/events.csv", "ml1m-sasrec": "ml-1m/ratings.dat"}
-"""Below the folder of the public data sets."""
+
+def events_of(data: Path, preset: str) -> Path:
+    """`data` is the folder of the public data sets."""
+    return data / ("beauty/events.csv" if preset.startswith("beauty") else "ml-1m/ratings.dat")
+
+
+def catalogue_of(data: Path) -> str:
+    return f"data.items={data}/beauty/items.csv"
 
 
 def run_command(

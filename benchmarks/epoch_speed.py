@@ -16,7 +16,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from benchmarks.command import PRESET_EVENTS, run, show
+from benchmarks.command import events_of, run, show
 from rec_pipeline.config.loading import load_project
 from rec_pipeline.config.placement import place, resolve_precision
 from rec_pipeline.config.project import Project
@@ -63,8 +63,8 @@ def compare(events: Path, preset: str, overrides: list[str]) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="Compares seconds per epoch with RecTools.")
     parser.add_argument("data", type=Path, help="holds beauty/events.csv and ml-1m/ratings.dat")
-    parser.add_argument("presets", nargs="*", default=list(PRESET_EVENTS))
+    parser.add_argument("presets", nargs="*", default=["beauty-sasrec", "ml1m-sasrec"])
     parser.add_argument("--set", action="append", default=[], dest="overrides")
     arguments = parser.parse_args()
     for name in arguments.presets:
-        compare(arguments.data / PRESET_EVENTS[name], name, arguments.overrides)
+        compare(events_of(arguments.data, name), name, arguments.overrides)

@@ -63,7 +63,7 @@ def memory(folder: Path) -> None:
         sizes = {name: dataset.facts[name] for name in ("events", "item_rows")}
         show(step="training", **sizes, steps=checkpoint.facts["steps"], peak_mb=megabytes(checkpoint))
     store = Store(project.store)
-    embeddings, start = embed_items(store, checkpoint), time.perf_counter()
+    embeddings, start = embed_items(store, project, checkpoint, run_ranks), time.perf_counter()
     evaluation = evaluate(store, project, embeddings, run_ranks)
     sizes = {"users": evaluation.facts["users"], "items": embeddings.facts["items"]}
     show(

@@ -36,7 +36,7 @@ def one_date(events: Path, store: Store, day: date, warm: bool) -> dict[str, Any
     start = time.perf_counter()
     checkpoint = train(store, project, dataset, run_ranks)
     seconds = time.perf_counter() - start
-    evaluation = evaluate(store, project, embed_items(store, checkpoint), run_ranks)
+    evaluation = evaluate(store, project, embed_items(store, project, checkpoint, run_ranks), run_ranks)
     figures = {
         "ndcg@10": round(evaluation.facts["metrics"]["ndcg@10"], 5),
         "loop_seconds": checkpoint.facts["loop_seconds"],

@@ -16,6 +16,7 @@ INTRODUCTION = """\
 
 Each can stand in `pipeline.yaml` or be given as `--set key=value`. Where a section has a `kind`, the keys
 below that line belong to it, and the first kind is the default.
+The keys of `model` above its first `kind` apply to several.
 `docs/write_settings.py` writes this page from the code.
 """
 
@@ -39,6 +40,7 @@ def rows(settings: type[BaseModel], prefix: str) -> Iterator[str]:
         choices = [str(choice) for part in parts if get_origin(part) is Literal for choice in get_args(part)]
         others = [f"`{choice}`" for choice in choices if choice != default]
         values = ", ".join([f"**`{default}`**"] * bool(default) + others)
+        values = values.replace("|", "\\|")
         yield f"| `{prefix}{name}` | {values} | {' '.join((field.description or '').split())} |"
 
 

@@ -1,6 +1,7 @@
 import os
 import socket
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -10,14 +11,17 @@ os.environ.update(
     NO_GCE_CHECK="true",
     GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false",
     DAGSTER_DISABLE_TELEMETRY="1",
+    HF_HUB_DISABLE_TELEMETRY="1",
 )
+pytest.register_assert_rewrite("tests.tasks.retrieval.contract")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Tests that share a costly fixture go to the same process, so that it is made once."""
     for item in items:
-        if group := next((name for name in ("finished", "lab") if name in item.fixturenames), None):
+        group = next((name for name in ("finished", "lab") if name in item.fixturenames), None)
+        if group and not item.get_closest_marker("xdist_group"):
             item.add_marker(pytest.mark.xdist_group(group))
 
 
@@ -83,6 +87,16 @@ def lab(tmp_path_factory):
     pool = RankPool(tmp_path_factory.mktemp("ranks"))
     yield Lab(tmp_path_factory.mktemp("lab"), pool)
     pool.close()
+
+
+@pytest.fixture(scope="session")
+def backbones(tmp_path_factory):
+    """The folders of a tiny `bert` and a tiny `llama`."""
+    from tests.backbones import write_backbone
+
+    return SimpleNamespace(
+        **{kind: write_backbone(tmp_path_factory.mktemp(kind), kind) for kind in ("bert", "llama")}
+    )
 
 
 @pytest.fixture(scope="session")

@@ -66,6 +66,8 @@ class Trained:
 
     @property
     def weights(self):
+        if not self.checkpoint.names("tables/"):
+            return load(self.checkpoint.read(DENSE))
         with files.scratch_folder() as folder:
             export_table(self.checkpoint, "item", folder / "rows.parquet")
             table = np.stack(pd.read_parquet(folder / "rows.parquet")["vector"])

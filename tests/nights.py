@@ -49,7 +49,9 @@ def trained(lab, store, day, *overrides, hook=()):
 
 def judged(lab, store, day, *overrides):
     run = trained(lab, store, day, *overrides)
-    run.evaluation = evaluate(store, run.project, embed_items(store, run.checkpoint), lab.pool)
+    run.evaluation = evaluate(
+        store, run.project, embed_items(store, run.project, run.checkpoint, lab.pool), lab.pool
+    )
     run.verdict = decide(store, run.project, run.evaluation, lab.pool)
     run.report = write_report(store, run.project, run.evaluation, run.verdict)
     return run
@@ -59,7 +61,7 @@ def released(lab, run):
     store, project = run.store, run.project
     if run.verdict.facts["passed"]:
         run.refit = catch_up(store, project, run.evaluation, lab.pool)
-        run.bundle = make_bundle(store, project, run.evaluation, run.refit)
+        run.bundle = make_bundle(store, project, run.evaluation, run.refit, lab.pool)
         run.obstacle = promote_passed(store, project, run.verdict, run.bundle, lab.pool)
         publish(store, recommend_all(store, project, run.bundle, lab.pool))
     return run

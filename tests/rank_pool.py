@@ -42,7 +42,8 @@ class RankPool:
         return read_answers(folder, ranks, self.log)
 
     def doing(self, *hook):
-        return lambda job: self(job, hook)
+        """Only training meets the hook."""
+        return lambda job: self(job, hook if job.recipe.kind != "item_features" else ())
 
     def close(self):
         for ranks in list(self._groups):

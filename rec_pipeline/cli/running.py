@@ -125,7 +125,8 @@ def _dagster() -> ModuleType:
 
 
 def evaluation_summary(evaluation: Artifact) -> dict[str, Any]:
-    shown = {name: evaluation.facts[name] for name in ("metrics", "baselines", "intervals")}
+    names = ("metrics", "baselines", "intervals", "slices", "request_time", "metrics_by_request_time")
+    shown = {name: evaluation.facts.get(name) for name in names}
     return shown | {"test_users": evaluation.facts["users"]}
 
 
@@ -138,6 +139,8 @@ def _summary(store: Store, assets: dict[str, dict[str, Any]]) -> dict[str, Any]:
     return {
         "dataset": {name: dataset.facts[name] for name in ("events", "users", "items")}
         | {"rejected": artifacts["events"].facts["rejected"], "version": dataset.version, "uri": dataset.uri},
+        "item_features": artifacts["item_features"].facts | {"reused": assets["item_features"]["reused"]},
+        "item_embeddings": artifacts["item_embeddings"].facts,
         "checkpoint": {
             "version": checkpoint.version,
             "uri": checkpoint.uri,

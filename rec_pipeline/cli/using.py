@@ -47,16 +47,16 @@ def recommend_for(project: Project, users: Sequence[str], k: int) -> list[dict[s
     rules = Rules.in_force(store, project)
     dataset = store.open("dataset", bundle.manifest.recipe.inputs["dataset"])
     histories = _histories(dataset, [user for user in users if user not in rules.excluded_users])
-    events = [(user, item) for user, items in histories.items() for item in items]
+    events = [(user, *event) for user, own in histories.items() for event in own]
     model = Recommender.load(bundle.uri, allow=rules.allowed_items, block=rules.blocked_items)
-    lists = model.recommend(pd.DataFrame(events, columns=["user_id", "item_id"]), k, users)
+    lists = model.recommend(pd.DataFrame(events, columns=["user_id", "item_id", "timestamp"]), k, users)
     titles = model.items.set_index("item_id")["title"].dropna()
     return [
         {
             "user_id": user,
             "bundle": bundle.uri,
             "events": len(histories.get(user, [])),
-            "recent": [titles.get(item) or item for item in histories.get(user, [])[-_RECENT_SHOWN:]],
+            "recent": [titles.get(item) or item for item, _ in histories.get(user, [])[-_RECENT_SHOWN:]],
             "recommendations": [
                 row | {"title": titles.get(row["item_id"])}
                 for row in lists[lists["user_id"] == user].drop(columns="user_id").to_dict("records")
@@ -66,7 +66,8 @@ def recommend_for(project: Project, users: Sequence[str], k: int) -> list[dict[s
     ]
 
 
-def _histories(dataset: Artifact, users: Sequence[str]) -> dict[str, list[str]]:
+def _histories(dataset: Artifact, users: Sequence[str]) -> dict[str, list[tuple[str, float]]]:
+    """Item ids with Unix seconds."""
     user_ids = read_parquet(dataset, "users.parquet")["user_id"]
     item_ids = read_parquet(dataset, "items.parquet", ["item_id"])["item_id"]
     missing = set(numbers_in(pa.array(users, pa.string()), user_ids).tolist()) - {-1}
@@ -74,7 +75,9 @@ def _histories(dataset: Artifact, users: Sequence[str]) -> dict[str, list[str]]:
     for _, table in Shards(dataset, "histories").scan() if missing else ():
         rows = Sequences.from_arrow(table)
         for row in np.flatnonzero(np.isin(rows.users, list(missing))).tolist():
-            found[user_ids[rows.users[row]].as_py()] = item_ids.take(rows.take([row]).items).to_pylist()
+            own = rows.take([row])
+            events = zip(item_ids.take(own.items).to_pylist(), (own.times / 1e6).tolist(), strict=True)
+            found[user_ids[rows.users[row]].as_py()] = list(events)
             missing.remove(rows.users[row])
         if not missing:
             break
@@ -87,7 +90,9 @@ def evaluate_checkpoint(project: Project, version: str, wanted: date | None) -> 
     checkpoint = find_checkpoint(store, version)
     with showing_progress(), store.undoing_on_bad_input():
         dataset = dataset_as_of(store, project, wanted) if wanted else None
-        evaluation = evaluate(store, project, embed_items(store, checkpoint), run_ranks, dataset)
+        evaluation = evaluate(
+            store, project, embed_items(store, project, checkpoint, run_ranks), run_ranks, dataset
+        )
         report = write_report(store, project, evaluation).file(PAGE)
     described = {"version": checkpoint.version, "uri": checkpoint.uri, "reused": True}
     described["weights_sha256"] = checkpoint.facts["weights_sha256"]

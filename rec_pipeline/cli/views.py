@@ -17,6 +17,13 @@ def show_run(result: Mapping[str, Any]) -> None:
         f"As of {result['as_of']}: {dataset['events']:,} events, {dataset['users']:,} users, "
         f"{dataset['items']:,} items, {dataset['rejected']:,} rows rejected."
     )
+    if (features := result["item_features"])["items"]:
+        items = result["item_embeddings"]
+        _line(
+            f"The catalogue has {features['items']:,} items: {features['without_text']:,} without text and "
+            f"{items['cold_items']:,} known by their features alone. "
+            f"It lacks {items['uncatalogued_items']:,} items that have events."
+        )
     how = "Reused" if checkpoint["reused"] else "Trained"
     resumed = (
         f", resumed after step {checkpoint['resumed_from_step']:,}" if checkpoint["resumed_from_step"] else ""
@@ -42,6 +49,9 @@ def show_metrics(result: Mapping[str, Any]) -> None:
         theirs = (f"{baseline[name]:.4f}" for baseline in baselines.values())
         table.add_row(name, f"{result['metrics'][name]:.4f}", f"{low:.4f} to {high:.4f}", *theirs)
     out.print(table)
+    if by_time := result["metrics_by_request_time"]:
+        scores = ", ".join(f"{own['ndcg@10']:.4f} at the {time} time" for time, own in by_time.items())
+        _line(f"These are for requests at the {result['request_time']} time. ndcg@10 is {scores}.")
     _line(f"Report: {result['report']}")
 
 

@@ -29,6 +29,7 @@ PATH_SETTINGS = (
     "recommend.allow_items",
     "recommend.block_items",
 )
+_FOLDERS_OR_HUB_IDS = ("features.encoder", "model.item_tower.backbone", "model.user_tower.backbone")
 
 
 def preset_names() -> list[str]:
@@ -159,13 +160,17 @@ def _merge(lower: Layer, upper: Layer, variants: Sequence[type[BaseModel]]) -> L
 
 
 def _anchor_paths(layer: Layer, folder: Path) -> None:
-    for setting in PATH_SETTINGS:
-        section, _, key = setting.rpartition(".")
-        holder = layer.get(section) if section else layer
+    for setting in PATH_SETTINGS + _FOLDERS_OR_HUB_IDS:
+        *sections, key = setting.split(".")
+        holder: Any = layer
+        for section in sections:
+            holder = holder.get(section) if isinstance(holder, dict) else None
         if not isinstance(holder, dict) or not isinstance(value := holder.get(key), str | int):
             continue
         if value != "" and not _URI.match(str(value)):
-            holder[key] = os.path.normpath(folder / os.path.expanduser(str(value)))  # noqa: PTH111 (never raises)
+            path = os.path.normpath(folder / os.path.expanduser(str(value)))  # noqa: PTH111 (never raises)
+            if setting in PATH_SETTINGS or os.path.isdir(path):  # noqa: PTH112 (never raises)
+                holder[key] = path
 
 
 def _describe(problem: ErrorDetails, given: Any) -> str:

@@ -1,59 +1,53 @@
 """The `model` section: the network and its loss."""
 
-from typing import Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
 from rec_pipeline.config.base import Settings
+from rec_pipeline.config.losses import Cosine, Loss, SampledSoftmax, Similarity
+from rec_pipeline.config.towers import ItemTower, Tower
 
 
-class SampledSoftmax(Settings):
-    kind: Literal["sampled_softmax"] = "sampled_softmax"
-    """Each target competes with a uniform sample of items that the whole batch shares."""
-    negatives: PositiveInt = 512
-    """How many items are sampled for a batch."""
-    log_q: bool = True
-    """Weigh each negative by the number of items that it stands for, so as to estimate the full softmax."""
+class Ids(Settings):
+    kind: Literal["ids"] = "ids"
+    """An item is a learned vector, so only items with events can be recommended."""
 
 
-class FullSoftmax(Settings):
-    kind: Literal["softmax"] = "softmax"
-    """Each target competes with the whole catalogue, which must fit on every rank."""
+class IdsAndFeatures(Settings):
+    kind: Literal["ids_and_features"] = "ids_and_features"
+    """A projection of the item's `features` is added, which alone stands for an item without events."""
+    id_dropout: float = Field(default=0.2, ge=0, lt=1)
+    """Share of a step's items that train without their own vector, as new items will have to do."""
 
 
-class Cosine(Settings):
-    kind: Literal["cosine"] = "cosine"
-    """Item vectors and queries are brought to length 1, so a rare item is not held back by a short vector."""
-    scale: PositiveFloat = 12.0
-    """Multiplies the cosines. A lower scale makes the model less sure, and so holds back overfitting."""
+class _Retrieval(Settings):
+    reads_times: ClassVar[bool] = False
+    """Whether a query depends on the times of the events and of the request."""
 
-
-class Dot(Settings):
-    kind: Literal["dot"] = "dot"
-    """A score is the plain dot product."""
-
-
-class SASRecSettings(Settings):
-    kind: Literal["sasrec"] = "sasrec"
-    """A causal transformer over item and position vectors."""
     width: PositiveInt = Field(default=64, multiple_of=4)
-    """Length of the item vectors and of the hidden states; fbgemm needs a multiple of 4."""
-    blocks: PositiveInt = 2
-    """Number of transformer blocks."""
-    heads: PositiveInt = 1
-    """Attention heads in a block."""
+    """Length of the item vectors and of the queries; fbgemm needs a multiple of 4."""
     length: PositiveInt = 50
     """How many of a user's latest events the model reads."""
-    block: Literal["plain", "ligr"] = "plain"
-    """`ligr` adds a sigmoid gate on each residual branch and makes the feed-forward a SwiGLU."""
-    expansion: PositiveInt = 4
-    """Width of the feed-forward layer, in multiples of `width`."""
     dropout: float = Field(default=0.2, ge=0, le=0.99)
-    """Share of the inputs and of each residual branch that training drops, in steps of 1/256."""
-    similarity: Cosine | Dot = Field(default=Cosine(), discriminator="kind")
+    """Share of the inputs, and of SASRec's and HSTU's residual branches, that training drops."""
+    similarity: Similarity = Field(default=Cosine(), discriminator="kind")
     """How a query scores an item."""
-    loss: SampledSoftmax | FullSoftmax = Field(default=SampledSoftmax(), discriminator="kind")
+    loss: Loss = Field(default=SampledSoftmax(), discriminator="kind")
     """What the next item has to beat."""
+
+
+class _OverTable(_Retrieval):
+    blocks: PositiveInt = 2
+    """Number of SASRec's or HSTU's blocks."""
+    heads: PositiveInt = 1
+    """Attention heads in such a block."""
+    items: Ids | IdsAndFeatures = Field(default=Ids(), discriminator="kind")
+    """What an item's vector is made of."""
+
+    @property
+    def reads_features(self) -> bool:
+        return isinstance(self.items, IdsAndFeatures)
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:
@@ -62,4 +56,33 @@ class SASRecSettings(Settings):
         return self
 
 
-ModelSettings = SASRecSettings
+class SASRecSettings(_OverTable):
+    kind: Literal["sasrec"] = "sasrec"
+    """A causal transformer over item and position vectors."""
+    block: Literal["plain", "ligr"] = "plain"
+    """`ligr` adds a sigmoid gate on each residual branch and makes the feed-forward a SwiGLU."""
+    expansion: PositiveInt = 4
+    """Width of the feed-forward layer, in multiples of `width`."""
+
+
+class HSTUSettings(_OverTable):
+    reads_times: ClassVar[bool] = True
+
+    kind: Literal["hstu"] = "hstu"
+    """Gated attention without a softmax, biased by how many events and how much time lie between."""
+
+
+class HLLMSettings(_Retrieval):
+    reads_features: ClassVar[bool] = True
+
+    kind: Literal["hllm"] = "hllm"
+    """One language model reads each item's text, and another the history. There is no table of ids."""
+    similarity: Similarity = Field(default=Cosine(scale="learned"), discriminator="kind")
+    """How a query scores an item."""
+    item_tower: ItemTower = ItemTower()
+    """From an item's text to its vector."""
+    user_tower: Tower = Tower()
+    """From the vectors of a history's items to the query."""
+
+
+ModelSettings = Annotated[SASRecSettings | HSTUSettings | HLLMSettings, Field(discriminator="kind")]

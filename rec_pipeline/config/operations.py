@@ -17,7 +17,7 @@ from pydantic import (
 from rec_pipeline.config.base import Settings
 from rec_pipeline.config.train import METRIC
 
-Slice = Literal["short_histories", "tail_items", "new_items"]
+Slice = Literal["short_histories", "tail_items", "new_items", "cold_items"]
 
 
 class GateSettings(Settings):

@@ -12,6 +12,8 @@ class EvaluationSettings(Settings):
     """The K of Recall@K, NDCG@K and MRR@K. 10 is always among them."""
     resamples: PositiveInt = 1000
     """Bootstrap resamples behind each 95% interval."""
+    request_time: Literal["as_of", "target"] = "as_of"
+    """When HSTU is asked, in validation too: at the end of the last day, or at the target's own time."""
 
     @field_validator("cutoffs")
     @classmethod

@@ -1,7 +1,7 @@
-"""The item catalogue, which gives items their titles."""
+"""The item catalogue, which gives items their titles and features."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,11 +10,17 @@ import pyarrow.compute as pc
 
 from rec_pipeline.config.data import DataSettings
 from rec_pipeline.config.source import CatalogueSource
-from rec_pipeline.data.reading.columns import recognizer, require_column, require_single
+from rec_pipeline.data.reading.columns import (
+    find_column,
+    named_column,
+    recognizer,
+    require_column,
+    require_single,
+)
 from rec_pipeline.data.reading.ids import IdColumn
 from rec_pipeline.data.reading.listing import list_tables
 from rec_pipeline.data.reading.opening import open_table
-from rec_pipeline.data.reading.table import REJECTS, Table, content, matches
+from rec_pipeline.data.reading.table import REJECTS, Faults, Table, content, is_list, matches
 from rec_pipeline.data.reading.values import as_text
 from rec_pipeline.data.roles import CATALOGUE_ITEM, TITLE
 from rec_pipeline.data.summary import BadRow
@@ -24,13 +30,30 @@ _TITLES = pa.schema({"item_id": pa.string(), "title": pa.string()})
 
 
 @dataclass(frozen=True)
+class Column:
+    """One that a setting names, and how its values are brought to one type."""
+
+    name: str
+    setting: str
+    read: Callable[[pa.Array], tuple[pa.Array, Faults]]
+
+    @property
+    def key(self) -> str:
+        return f"{self.setting}: {self.name}"
+
+
+@dataclass(frozen=True)
 class Catalogue:
-    titles: pa.Table
-    """`item_id` and `title`, each item once, in file order. A missing title is empty text."""
+    rows: pa.Table
+    """`item_id`, `title` and each `Column.key`: every item once, in file order. A missing title is empty."""
     rejects: pa.Table
     warnings: list[str]
     detected: dict[str, object]
     """The values of `data.catalogue` that the last file was read with."""
+
+    @property
+    def titles(self) -> pa.Table:
+        return self.rows.select(_TITLES.names)
 
 
 def read_titles(data: DataSettings) -> pa.Table:
@@ -48,7 +71,7 @@ def catalogue_digest(data: DataSettings) -> str:
     return digest.hexdigest()[:16]
 
 
-def read_catalogue(data: DataSettings) -> Catalogue:
+def read_catalogue(data: DataSettings, columns: Sequence[Column] = ()) -> Catalogue:
     """Of an item that is listed more than once, the last row counts: later files bring corrections."""
     titles, rejects = [_TITLES.empty_table()], [REJECTS.empty_table()]
     if data.items is None:
@@ -61,12 +84,12 @@ def read_catalogue(data: DataSettings) -> Catalogue:
     known = recognizer({CATALOGUE_ITEM: settings.item_column, TITLE: settings.title_column})
     for file in listing.files:
         with open_table(file.uri, settings, "data.catalogue", known) as table:
-            for good, bad in _read(table, settings) if table.names else ():
+            for good, bad in _read(table, settings, columns) if table.names else ():
                 titles.append(good)
                 rejects.append(bad)
             warnings += table.warnings
             detected = table.detected
-    rows, bad = pa.concat_tables(titles), pa.concat_tables(rejects)
+    rows, bad = pa.concat_tables(titles, promote_options="default"), pa.concat_tables(rejects)
     if len(bad):
         note = (
             f"{len(bad):,} rows of the catalogue were rejected. The first: {BadRow(**bad[:1].to_pylist()[0])}"
@@ -83,7 +106,9 @@ def read_catalogue(data: DataSettings) -> Catalogue:
     return Catalogue(rows.take(last), bad, warnings, detected)
 
 
-def _read(table: Table, settings: CatalogueSource) -> Iterator[tuple[pa.Table, pa.Table]]:
+def _read(
+    table: Table, settings: CatalogueSource, columns: Sequence[Column]
+) -> Iterator[tuple[pa.Table, pa.Table]]:
     item, title = settings.item_column, settings.title_column
     # MovieLens has no header, and the title second.
     by_position = not table.named and item is None and title is None and len(table.own_names) > 1
@@ -93,17 +118,25 @@ def _read(table: Table, settings: CatalogueSource) -> Iterator[tuple[pa.Table, p
             table.warn(
                 "no header was found, so the first column was read as the id and the second as the title."
             )
-    title = require_column(table, TITLE, title)
     item = require_column(table, CATALOGUE_ITEM, item)
     require_single(table, CATALOGUE_ITEM, item)
-    require_single(table, TITLE, title)
+    if title := find_column(table, TITLE, title):
+        require_single(table, TITLE, title)
+    else:
+        table.warn("it has no title column. Set data.catalogue.title_column if one holds the titles.")
     table.detected |= {"item_column": item, "title_column": title}
-    column = IdColumn(table, item)
-    for batch in table.batches([item, title]):
-        ids, faults = column.read(batch.columns[item])
-        good, rejects = table.sort_out(batch, [(ids, faults)])
-        yield (
-            pa.table([ids, as_text(batch.columns[title]).fill_null("")], schema=_TITLES).filter(good),
-            rejects,
-        )
-    column.warn()
+    names = {column: named_column(table, column.name, column.setting) for column in columns}
+    id_column = IdColumn(table, item)
+    for batch in table.batches([item, title or item, *names.values()]):
+        ids, faults = id_column.read(batch.columns[item])
+        titles = as_text(batch.columns[title]).fill_null("") if title else pa.repeat("", len(ids))
+        rows, checked = pa.table([ids, titles], schema=_TITLES), [(ids, faults)]
+        for column, name in names.items():
+            raw = batch.columns[name]
+            values, faults = column.read(raw)
+            rows = rows.append_column(column.key, values)
+            faults = {f"{name}: {reason}": wrong for reason, wrong in faults.items()}
+            checked.append((ids if is_list(raw.type) else as_text(raw), faults))
+        good, rejects = table.sort_out(batch, checked)
+        yield rows.filter(good), rejects
+    id_column.warn()

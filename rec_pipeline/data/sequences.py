@@ -16,6 +16,11 @@ def end_of(day: date) -> int:
     return ((day - date(1970, 1, 1)).days + 1) * DAY
 
 
+def as_of_time(last_day: str | None) -> int:
+    """When the lists of a dataset with that last day are asked for; 0 for a log without times."""
+    return end_of(date.fromisoformat(last_day)) if last_day else 0
+
+
 @dataclass(frozen=True, eq=False)
 class Sequences:
     """One row for each user. Row `r` holds the events `offsets[r]:offsets[r + 1]`, oldest first.

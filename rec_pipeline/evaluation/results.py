@@ -33,6 +33,7 @@ RESULTS = pa.schema(
         "target_time": pa.int64(),
         "history_events": pa.int64(),
         "rank": pa.float64(),
+        "other_time_rank": pa.float64(),  # At the request time that the settings do not name.
         "choices": pa.float64(),  # As `baselines.chance` takes them.
         "list": pa.list_(pa.int64(), LIST_LENGTH),  # Numbered as the model's items are.
     }
@@ -58,7 +59,7 @@ def summarize(
         "metrics": means(everyone["model"], settings.cutoffs)
         | list_metrics(lists, popularity[listed[:-1]])
         | {
-            "new_item_share": float(ranks["unknown_item"].to_numpy().mean()),
+            "new_item_share": float(ranks["cold_item"].to_numpy().mean()),
             "unreachable_share": float(np.isinf(everyone["model"]).mean()),
         },
         "baselines": {name: means(everyone[name], settings.cutoffs) for name in BASELINES},
@@ -82,8 +83,20 @@ def summarize(
     }
 
 
-def readable_ranks(results: pa.Table, users: pa.Table, items: pa.Table, known: pa.ChunkedArray) -> pa.Table:
-    """Under the original ids, with a null rank where the target could not be recommended."""
+def by_request_time(results: pa.Table, settings: EvaluationSettings) -> dict[str, dict[str, float]]:
+    """The metrics of a model that reads times, at both."""
+    other = "as_of" if settings.request_time == "target" else "target"
+    columns = {settings.request_time: "rank", other: "other_time_rank"}
+    return {time: means(results[column].to_numpy(), settings.cutoffs) for time, column in columns.items()}
+
+
+def readable_ranks(
+    results: pa.Table, users: pa.Table, items: pa.Table, known: pa.ChunkedArray, learned: pa.ChunkedArray
+) -> pa.Table:
+    """Under the original ids, with a null rank where the target could not be recommended.
+
+    The model can score the `known` items, and has been trained on the `learned` ones.
+    """
     targets = items["item_id"].take(results["target"])
     trained = np.flatnonzero(items["train_events"].to_numpy())  # Items are numbered by first appearance.
     standing = _standing(items)[results["target"].to_numpy()]
@@ -95,6 +108,7 @@ def readable_ranks(results: pa.Table, users: pa.Table, items: pa.Table, known: p
         "target_time": results["target_time"].cast(pa.timestamp("us", "UTC")),
         "history_events": results["history_events"],
         "unknown_item": numbers_in(targets, known) < 0,
+        "cold_item": numbers_in(targets, learned) < 0,
         "new_item": results["target"].to_numpy() >= trained[int(len(trained) * (1 - NEW_SHARE))],
         "tail_item": standing >= HEAD_SHARE,
         "top_items": pa.ListArray.from_arrays(offsets, known.combine_chunks().take(listed[listed >= 0])),
@@ -111,10 +125,12 @@ def ranks_of(ranks: pa.Table, column: str = "rank") -> np.ndarray:
 
 def slices(ranks: pa.Table) -> dict[str, np.ndarray]:
     """Which of the readable ranks' users belong to each slice."""
+    cold = ranks["cold_item"].to_numpy()
     return {
         "short_histories": ranks["history_events"].to_numpy() <= SHORT_HISTORY,
-        "tail_items": ranks["tail_item"].to_numpy() & ~ranks["unknown_item"].to_numpy(),
+        "tail_items": ranks["tail_item"].to_numpy() & ~cold,
         "new_items": ranks["new_item"].to_numpy(),
+        "cold_items": cold,
     }
 
 

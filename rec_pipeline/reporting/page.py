@@ -39,6 +39,7 @@ _SLICES = {
     "short_histories": f"Users with up to {SHORT_HISTORY} earlier events",
     "tail_items": f"Targets outside the {HEAD_SHARE:.0%} most popular items",
     "new_items": f"Targets among the newest {NEW_SHARE:.0%} of the items, or newer still",
+    "cold_items": "Targets that this model has seen no event of",
 }
 
 

@@ -2,17 +2,20 @@
 
 from datetime import date
 from importlib.metadata import version as package_version
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from fastapi import FastAPI, HTTPException, Query, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
-from pydantic import BaseModel, ConfigDict, Field, StrictInt, StrictStr
+from pydantic import BaseModel, ConfigDict, Field, StrictInt, StrictStr, model_validator
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from rec_pipeline.config.operations import ServeSettings
 from rec_pipeline.serving.following import Follower
 from rec_pipeline.serving.service import Found, Service
+
+UnixTime = Annotated[float, Field(ge=-1e11, le=1e11, allow_inf_nan=False)]
+_AT = "The request's time in Unix seconds, which only HSTU reads. By default the end of the champion's date."
 
 
 class Item(BaseModel):
@@ -60,18 +63,33 @@ def create_app(follower: Follower, settings: ServeSettings) -> FastAPI:
             description="Item ids, oldest first. Unknown ones are skipped."
         )
         k: int = Field(default=default_k, ge=1, le=settings.max_k, description="How many items.")
+        timestamps: list[UnixTime] | None = Field(
+            default=None, description="Of each event, in Unix seconds. By default all have just happened."
+        )
+        at: UnixTime | None = Field(default=None, description=_AT)
+
+        @model_validator(mode="after")
+        def _a_time_for_each_event(self) -> Self:
+            if self.timestamps is not None and len(self.timestamps) != len(self.history):
+                raise ValueError("timestamps and history must be equally long")
+            return self
 
     @app.get("/users/{user_id:path}/recommendations")
-    def for_user(user_id: str, k: Annotated[int, limits] = default_k) -> Recommendations:
+    def for_user(
+        user_id: str,
+        k: Annotated[int, limits] = default_k,
+        at: Annotated[UnixTime | None, Query(description=_AT)] = None,
+    ) -> Recommendations:
         """From the user's history up to the champion's date. An unknown user gets popular items."""
         service = follower.service
-        return _answer(service, service.for_user(user_id, k))
+        return _answer(service, service.for_user(user_id, k, at))
 
     @app.post("/recommendations")
     def for_history(request: History) -> Recommendations:
         """From the history in the request."""
         service = follower.service
-        return _answer(service, service.for_history(list(map(str, request.history)), request.k))
+        items = list(map(str, request.history))
+        return _answer(service, service.for_history(items, request.k, request.timestamps, request.at))
 
     @app.get("/items/{item_id:path}/similar", responses={404: {"description": "The model does not know it."}})
     def similar(item_id: str, k: Annotated[int, limits] = default_k) -> Recommendations:

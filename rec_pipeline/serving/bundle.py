@@ -1,11 +1,13 @@
 """A loaded bundle: the model's lists, and popular items for those whom it cannot serve."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 import torch
 
 from rec_pipeline.data.id_numbers import numbers_in
-from rec_pipeline.data.sequences import Sequences
+from rec_pipeline.data.sequences import Sequences, as_of_time
 from rec_pipeline.errors import InputError
 from rec_pipeline.serving.rules import Rules
 from rec_pipeline.storage.artifact import Artifact
@@ -26,6 +28,8 @@ class Bundle:
         """`item_id`, `title` and `recent_events`, most popular first. Histories use these row numbers."""
         self.retriever, known = load_retriever(artifact, artifact, device)
         self.filter_seen: bool = artifact.settings["filter_seen"]
+        self.as_of = as_of_time(artifact.facts["last_day"])
+        """The end of the last day with events; 0 if the model learned from a log without times."""
         self.to_model = np.append(numbers_in(self.items["item_id"], known), -1)
         self.from_model = np.append(numbers_in(known, self.items["item_id"]), -1)
         self.offered = rules.offered(self.items["item_id"])
@@ -33,12 +37,23 @@ class Bundle:
         self._recent_events = self.items["recent_events"].to_numpy()
         self._withheld = None if self.offered.all() else ~self.offered[self.from_model[:-1]]
 
-    def lists(self, user_ids: pa.Array, histories: Sequences, k: int) -> pa.Table:
-        """Up to `k` rows of `LISTS` for each history, in which -1 is an item that the bundle lacks."""
+    def lists(
+        self, user_ids: pa.Array, histories: Sequences, k: int, at: np.ndarray | None = None
+    ) -> pa.Table:
+        """Up to `k` rows of `LISTS` for each history, in which -1 is an item that the bundle lacks.
+
+        Each is asked for `at` its time: by default `as_of`, or that of its last event if that is later.
+        """
         k = min(k, len(self.items))
+        if not self.as_of:
+            histories, at = replace(histories, times=np.zeros_like(histories.times)), None
+        if at is None:
+            at = np.full(len(histories), self.as_of)
+            at[histories.lengths > 0] = np.maximum(histories.last(1).times, self.as_of)
         tables = [LISTS.empty_table()]
         for start in range(0, len(histories), _USERS_AT_ONCE):
-            items, scores = self._best(histories.slice(start, start + _USERS_AT_ONCE), k)
+            stop = start + _USERS_AT_ONCE
+            items, scores = self._best(histories.slice(start, stop), at[start:stop], k)
             users, places = np.nonzero(items >= 0)
             listed = self.items["item_id"].take(items[users, places])
             tables.append(
@@ -48,9 +63,9 @@ class Bundle:
             )
         return pa.concat_tables(tables)
 
-    def _best(self, histories: Sequences, k: int) -> tuple[np.ndarray, np.ndarray]:
+    def _best(self, histories: Sequences, at: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
         known = renumber(histories, self.to_model)
-        ranking = self.retriever.rank(known, filter_seen=self.filter_seen, k=k, withheld=self._withheld)
+        ranking = self.retriever.rank(known, at, filter_seen=self.filter_seen, k=k, withheld=self._withheld)
         items, scores = self.from_model[ranking.items], ranking.scores
         for user in np.flatnonzero(known.count(known.items >= 0) == 0).tolist():
             seen = histories.slice(user, user + 1).items if self.filter_seen else np.zeros(0, dtype=int)

@@ -34,10 +34,10 @@ def _as_id(value: object, name: str) -> str:
     raise RequestError(f"{name} holds the float {value!r}, which cannot be an exact id. Read ids as text.")
 
 
-def as_microseconds(times: pd.Series) -> np.ndarray:
+def as_microseconds(times: pd.Series, name: str = "timestamp") -> np.ndarray:
     """From datetimes or Unix seconds, either perhaps as text. A datetime without a zone is UTC."""
     if times.isna().any():
-        raise RequestError(f"timestamp is missing in {times.isna().sum():,} of {len(times):,} rows.")
+        raise RequestError(f"{name} is missing in {times.isna().sum():,} of {len(times):,} rows.")
     if isinstance(times.dtype, pd.CategoricalDtype):
         times = times.astype(times.dtype.categories.dtype)
     try:
@@ -50,4 +50,4 @@ def as_microseconds(times: pd.Series) -> np.ndarray:
         return pd.to_datetime(times, utc=True, format="ISO8601").dt.as_unit("us").astype("int64").to_numpy()
     except (ValueError, TypeError) as error:
         cause = str(error).partition(". You might")[0]
-        raise RequestError(f"timestamp must hold datetimes or Unix seconds: {cause}.") from None
+        raise RequestError(f"{name} must hold datetimes or Unix seconds: {cause}.") from None

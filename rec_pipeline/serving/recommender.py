@@ -1,7 +1,8 @@
 """Recommending from pandas. Neither Dagster nor TorchRec is imported."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from datetime import datetime
 from numbers import Integral
 
 import numpy as np
@@ -15,6 +16,9 @@ from rec_pipeline.serving.bundle import Bundle
 from rec_pipeline.serving.frames import RequestError, as_ids, as_microseconds
 from rec_pipeline.serving.rules import Rules
 from rec_pipeline.storage.artifact import Artifact
+
+Time = datetime | float | str
+"""A number is Unix seconds."""
 
 
 class Recommender:
@@ -52,7 +56,12 @@ class Recommender:
         return self._bundle.items.to_pandas()
 
     def recommend(
-        self, events: pd.DataFrame, k: int = 10, users: Iterable[str | int] | None = None
+        self,
+        events: pd.DataFrame,
+        k: int = 10,
+        users: Iterable[str | int] | None = None,
+        *,
+        at: Time | Mapping[str, Time] | pd.Series | None = None,
     ) -> pd.DataFrame:
         """The best `k` items for each user, as `user_id`, `item_id`, `rank` (from 1) and `score`.
 
@@ -61,10 +70,13 @@ class Recommender:
 
         The answer is for `users`, by default all in `events`. Those without an event on an item that the
         model knows get the recently popular items, whose score is their number of recent events.
+
+        `at` is the time of the request, for all users or by user id. Only HSTU reads it. By default it is
+        the end of the bundle's last day, or the time of the user's last event if that is later.
         """
         if isinstance(k, bool) or not isinstance(k, Integral) or k < 1:
             raise RequestError(f"k must be a whole number from 1, not {k!r}.")
-        user_ids, item_ids, times = _columns(events)
+        user_ids, item_ids, times = _columns(events, self._bundle.as_of)
         wanted = (user_ids if users is None else as_ids(users, "users")).unique()
         rows = numbers_in(user_ids, wanted)
         order = np.lexsort((times, rows))[(rows < 0).sum() :]
@@ -74,10 +86,21 @@ class Recommender:
             items=numbers_in(item_ids, self._bundle.items["item_id"])[order],
             times=times[order],
         )
-        return self._bundle.lists(wanted, histories, int(k)).to_pandas()
+        return self._bundle.lists(wanted, histories, int(k), _request_times(at, wanted)).to_pandas()
 
 
-def _columns(events: pd.DataFrame) -> tuple[pa.Array, pa.Array, np.ndarray]:
+def _request_times(at: Time | Mapping[str, Time] | pd.Series | None, users: pa.Array) -> np.ndarray | None:
+    if at is None:
+        return None
+    if not isinstance(at, Mapping | pd.Series):
+        return as_microseconds(pd.Series([at]), "at").repeat(len(users))
+    times = pd.Series(at)
+    if ((rows := numbers_in(users, as_ids(times.index, "at"))) < 0).any():
+        raise RequestError(f"at has no time for the user {users[rows.argmin()].as_py()!r}.")
+    return as_microseconds(times, "at")[rows]
+
+
+def _columns(events: pd.DataFrame, untimed: int) -> tuple[pa.Array, pa.Array, np.ndarray]:
     if not isinstance(events, pd.DataFrame):
         raise RequestError(f"events must be a pandas DataFrame, not a {type(events).__name__}.")
     if events.empty:
@@ -87,5 +110,5 @@ def _columns(events: pd.DataFrame) -> tuple[pa.Array, pa.Array, np.ndarray]:
     for name in ("user_id", "item_id", "timestamp")[: max(len(names), 2)]:
         if names.count(name) != 1:
             raise RequestError(f"events needs one column {name}, and has: {', '.join(map(str, names))}.")
-    times = as_microseconds(events["timestamp"]) if "timestamp" in names else np.zeros(len(events), np.int64)
+    times = as_microseconds(events["timestamp"]) if "timestamp" in names else np.full(len(events), untimed)
     return as_ids(events["user_id"], "user_id"), as_ids(events["item_id"], "item_id"), times

@@ -1,7 +1,9 @@
 """One bundle, made ready to answer single requests quickly."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -27,6 +29,14 @@ class Found:
     personalized: bool
 
 
+@dataclass(frozen=True)
+class _History:
+    items: np.ndarray
+    """Numbered as the bundle's are, and -1 where it lacks one."""
+    seconds: np.ndarray | None
+    """Unix time. Without it, all events count as having just happened."""
+
+
 class Service:
     """Nothing in it changes once it is made, so any number of threads can use it."""
 
@@ -35,7 +45,7 @@ class Service:
         self._bundle = bundle = Bundle(artifact, torch.device("cpu"), rules)
         self._ids, self._titles = (bundle.items[name].to_pylist() for name in ("item_id", "title"))
         self._item_numbers = {item: number for number, item in enumerate(self._ids)}
-        self._histories = _histories(dataset, bundle.items["item_id"], rules)
+        self._histories = _histories(dataset, bundle.items["item_id"], rules, bundle.retriever.reads_times)
 
         offered = np.flatnonzero(bundle.offered[bundle.from_model[:-1]])
         vectors = bundle.retriever.vectors(torch.from_numpy(offered)).numpy()
@@ -43,18 +53,24 @@ class Service:
         self._search = build_search(vectors, settings.search)
         self.search_recall = 1.0
         """The share of exact search's top 10 that the search finds, on a sample of known users."""
-        sample = [history for history, _ in zip(self._histories.values(), range(_RECALL_USERS), strict=False)]
+        sample = (self._history_of(user) for user in islice(self._histories, _RECALL_USERS))
         queries = [
             query for query in map(self._query, sample) if query is not None
         ]  # This warms torch up too.
         if isinstance(settings.search, FaissSearch) and queries and len(vectors):
             self.search_recall = recall(self._search, vectors, np.stack(queries))
 
-    def for_user(self, user_id: str, k: int) -> Found:
-        return self._after(np.frombuffer(self._histories.get(user_id, b""), np.int32), k)
+    def for_user(self, user_id: str, k: int, at: float | None = None) -> Found:
+        """Times are Unix seconds, with the default of `Bundle.lists`."""
+        return self._after(self._history_of(user_id), k, at)
 
-    def for_history(self, item_ids: Sequence[str], k: int) -> Found:
-        return self._after(np.array([self._item_numbers.get(item, -1) for item in item_ids], np.int32), k)
+    def for_history(
+        self, item_ids: Sequence[str], k: int, times: Sequence[float] | None = None, at: float | None = None
+    ) -> Found:
+        items = np.array([self._item_numbers.get(item, -1) for item in item_ids], np.int32)
+        return self._after(
+            _History(items, None if times is None else np.floor(times).astype(np.int64)), k, at
+        )
 
     def similar(self, item_id: str, k: int) -> Found | None:
         """None for an item that the model does not know."""
@@ -63,16 +79,26 @@ class Service:
             return None
         return self._best(self._bundle.retriever.vectors(torch.tensor([row]))[0].numpy(), np.array([item]), k)
 
-    def _after(self, history: np.ndarray, k: int) -> Found:
-        seen = np.unique(history) if self._bundle.filter_seen else history[:0]
-        if (query := self._query(history)) is None:
+    def _history_of(self, user_id: str) -> _History:
+        events = np.frombuffer(
+            self._histories.get(user_id, b""), _event_type(self._bundle.retriever.reads_times)
+        )
+        return _History(events["item"], events["second"] if self._bundle.retriever.reads_times else None)
+
+    def _after(self, history: _History, k: int, at: float | None) -> Found:
+        seen = np.unique(history.items) if self._bundle.filter_seen else history.items[:0]
+        if (query := self._query(history, at)) is None:
             return Found(self._rows(*self._bundle.popular(seen, k)), personalized=False)
         return self._best(query, seen, k)
 
-    def _query(self, history: np.ndarray | bytes) -> np.ndarray | None:
-        rows = self._bundle.to_model[np.frombuffer(history, np.int32)]
-        rows = rows[rows >= 0]
-        return self._bundle.retriever.query(rows).numpy() if len(rows) else None
+    def _query(self, history: _History, at: float | None = None) -> np.ndarray | None:
+        rows = self._bundle.to_model[history.items]
+        if not (known := rows >= 0).any():
+            return None
+        ages, as_of = np.zeros_like(rows), self._bundle.as_of // 1_000_000
+        if history.seconds is not None and as_of:
+            ages = (max(as_of, history.seconds[-1]) if at is None else math.floor(at)) - history.seconds
+        return self._bundle.retriever.query(rows[known], ages[known]).numpy()
 
     def _best(self, query: np.ndarray, barred: np.ndarray, k: int) -> Found:
         found, scores = self._search(query, k + len(barred))
@@ -87,16 +113,22 @@ class Service:
         ]
 
 
-def _histories(dataset: Artifact, item_ids: pa.ChunkedArray, rules: Rules) -> dict[str, bytes]:
-    """Each user's items as int32, numbered as in `item_ids`. Bytes take a third of an array's overhead."""
+def _event_type(timed: bool) -> np.dtype:
+    return np.dtype([("item", np.int32), ("second", np.int64)][: 1 + timed])
+
+
+def _histories(dataset: Artifact, item_ids: pa.ChunkedArray, rules: Rules, timed: bool) -> dict[str, bytes]:
+    """Each user's events, with items numbered as in `item_ids`. Bytes take a third of an array's overhead."""
     user_ids = read_parquet(dataset, "users.parquet")["user_id"].combine_chunks()
-    numbers = numbers_in(read_parquet(dataset, "items.parquet", ["item_id"])["item_id"], item_ids).astype(
-        np.int32
-    )
+    numbers = numbers_in(read_parquet(dataset, "items.parquet", ["item_id"])["item_id"], item_ids)
     histories: dict[str, bytes] = {}
     for _, table in Shards(dataset, "histories").scan():
         rows = Sequences.from_arrow(table)
-        content, ends = numbers[rows.items].tobytes(), (4 * rows.offsets).tolist()
+        events = np.empty(len(rows.items), _event_type(timed))
+        events["item"] = numbers[rows.items]
+        if timed:
+            events["second"] = rows.times // 1_000_000
+        content, ends = events.tobytes(), (events.itemsize * rows.offsets).tolist()
         users = user_ids.take(rows.users).to_pylist()
         histories.update(
             (user, content[start:end]) for user, start, end in zip(users, ends, ends[1:], strict=False)

@@ -25,21 +25,24 @@ def read_answers(folder: Path, ranks: int, output: str) -> list[Answer]:
     for _, failure in in_order:
         if failure.kind in _EXPLAINED:
             raise _EXPLAINED[failure.kind](failure.message)
-    for rank in missing:
-        if rank not in failures:
-            raise PipelineError(_silent_end(rank, output))
+    signals = {rank: _signal_of(rank, output) for rank in missing if rank not in failures}
+    if signals:  # SIGTERM is how torchrun ends the others, once one rank is gone.
+        rank = min(signals, key=lambda rank: signals[rank] == "SIGTERM")
+        raise PipelineError(_silent_end(rank, signals[rank], output))
     rank, first = in_order[0]
     if first.kind == "stopped":
         raise StoppedError(first.message)
     raise PipelineError(f"Rank {rank} failed:\n{first.message}")
 
 
-def _silent_end(rank: int, output: str) -> str:
+def _signal_of(rank: int, output: str) -> str | None:
     reported = re.search(rf"rank\s*: {rank} \(local_rank: \d+\)\s+exitcode\s*: -(\d+)", output)
-    ending = (
-        f"was killed by {signal.Signals(int(reported[1])).name}" if reported else "ended without an answer"
-    )
-    if ending.endswith("SIGKILL"):
+    return signal.Signals(int(reported[1])).name if reported else None
+
+
+def _silent_end(rank: int, reported: str | None, output: str) -> str:
+    ending = f"was killed by {reported}" if reported else "ended without an answer"
+    if reported == "SIGKILL":
         return f"Rank {rank} {ending}, which often means that memory ran out. Run again to go on."
     before_torchruns_report = output.rpartition("Traceback (most recent call last)")[0] or output
     last_lines = (before_torchruns_report if reported else output).splitlines()[-_LOG_TAIL_LINES:]

@@ -10,7 +10,7 @@ from rec_pipeline.config.project import Project
 from rec_pipeline.evaluation.gate import Comparison, check_against_champion, check_alone, compare
 from rec_pipeline.evaluation.metrics import per_user
 from rec_pipeline.evaluation.results import RANK_COLUMNS, RANKS, ranks_of
-from rec_pipeline.steps.evaluation import evaluate
+from rec_pipeline.steps.evaluation import evaluate, judged_as
 from rec_pipeline.steps.item_embeddings import embed_items
 from rec_pipeline.steps.job import Launch
 from rec_pipeline.steps.lineage import Lineage
@@ -40,11 +40,9 @@ def decide(store: Store, project: Project, evaluation: Artifact, launch: Launch)
         checks = list(check_alone(evaluation.facts, ranks, gate))
         theirs = comparison = None
         if incumbent and len(ranks) >= gate.min_users:
-            alike = project.recommend.model_copy(update={"filter_seen": evaluation.settings["filter_seen"]})
-            dataset, embeddings = store.open("dataset", inputs["dataset"]), embed_items(store, incumbent)
-            theirs = evaluate(
-                store, project.model_copy(update={"recommend": alike}), embeddings, launch, dataset
-            )
+            dataset = store.open("dataset", inputs["dataset"])
+            embeddings = embed_items(store, project, incumbent, launch)
+            theirs = evaluate(store, judged_as(project, evaluation), embeddings, launch, dataset)
             comparison = _compare(ranks, theirs, Lineage.of(incumbent).unseen_from(lineage), project)
             checks.insert(0, check_against_champion(comparison, gate))
         failed = [check for check in checks if check.blocking and not check.passed]

@@ -12,6 +12,7 @@ from rec_pipeline.config.project import Project
 from rec_pipeline.config.train import NOT_IN_VERSION
 from rec_pipeline.errors import InputError
 from rec_pipeline.steps.distributed import produce_on_ranks
+from rec_pipeline.steps.item_features import compute_features
 from rec_pipeline.steps.job import Answer, Launch
 from rec_pipeline.steps.lineage import Lineage
 from rec_pipeline.steps.warm_start import build_increment, choose_parent, continued, increment_recipe
@@ -20,6 +21,7 @@ from rec_pipeline.storage.draft import Draft
 from rec_pipeline.storage.parquet import read_parquet, write_parquet
 from rec_pipeline.storage.store import Store
 from rec_pipeline.tables.stored import ITEM_TABLE, ids_name, weights_sha256
+from rec_pipeline.tasks.retrieval.blueprint import Blueprint
 
 CODE_VERSION = 1
 
@@ -45,16 +47,22 @@ def train(store: Store, project: Project, dataset: Artifact, launch: Launch) -> 
     check_setup(project)
     with store.undoing_on_bad_input():
         inputs, start = {"dataset": dataset.version}, "From scratch: warm start is off."
+        features = compute_features(store, project, launch) if project.model.reads_features else None
+        inputs |= {"item_features": features.version} if features else {}
+        blueprint = Blueprint.draw(project.model, features)
         increment = None
         if project.starts_warm:
-            choice = choose_parent(store, project, dataset, weight_settings(project))
+            choice = choose_parent(store, project, dataset, weight_settings(project, blueprint))
             start = choice.facts["reason"]
             if parent := choice.facts["parent"]:
                 increment = increment_recipe(project, dataset, "train", parent)
                 inputs |= {"parent": parent, "increment": increment.version}
                 project = continued(project, project.train.warm.epochs)
         recipe = Recipe(
-            kind="checkpoint", code_version=CODE_VERSION, inputs=inputs, settings=weight_settings(project)
+            kind="checkpoint",
+            code_version=CODE_VERSION,
+            inputs=inputs,
+            settings=weight_settings(project, blueprint),
         )
 
         def describe(_: dict[str, Any]) -> dict[str, Any]:
@@ -67,14 +75,14 @@ def train(store: Store, project: Project, dataset: Artifact, launch: Launch) -> 
         return fit(store, project, recipe, increment, launch, describe)
 
 
-def weight_settings(project: Project) -> dict[str, Any]:
+def weight_settings(project: Project, blueprint: Blueprint) -> dict[str, Any]:
     """The settings that shape trained weights, as resolved on this machine."""
     resolved = project.train.model_copy(update={"precision": resolve_precision(project)})
     return {
-        "model": project.model.model_dump(mode="json"),
+        **blueprint.settings,
         "train": resolved.model_dump(mode="json", exclude=NOT_IN_VERSION),
         "filter_seen": project.recommend.filter_seen,
-    }
+    } | ({"request_time": project.evaluation.request_time} if blueprint.model.reads_times else {})
 
 
 def fit(

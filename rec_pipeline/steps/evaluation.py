@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from rec_pipeline.config.project import Project
 from rec_pipeline.data.shards import Shards
-from rec_pipeline.evaluation.results import RANKS, group_result, readable_ranks, summarize
+from rec_pipeline.evaluation.results import RANKS, by_request_time, group_result, readable_ranks, summarize
 from rec_pipeline.steps.distributed import produce_on_ranks
 from rec_pipeline.steps.job import Answer, Launch, work_folder
 from rec_pipeline.steps.lineage import Lineage
@@ -17,13 +17,14 @@ from rec_pipeline.storage.artifact import FORMAT, Artifact, Recipe
 from rec_pipeline.storage.draft import Draft
 from rec_pipeline.storage.parquet import from_bytes, read_parquet, write_parquet
 from rec_pipeline.storage.store import Store
-from rec_pipeline.tables.stored import EMBEDDINGS
+from rec_pipeline.tables.stored import EMBEDDINGS, trained_items
+from rec_pipeline.tasks.retrieval.blueprint import Blueprint
 
 log = logging.getLogger(__name__)
 
 FIGURES = "figures.json"
 
-_CODE_VERSION = 1
+_CODE_VERSION = 2
 
 
 def evaluate(
@@ -50,11 +51,30 @@ def evaluate(
         results = pa.concat_tables(from_bytes(files.read_bytes(group_result(work, n))) for n in groups)
         items = read_parquet(dataset, "items.parquet")
         known = read_parquet(embeddings, EMBEDDINGS, ["item_id"])["item_id"]
-        ranks = readable_ranks(results, read_parquet(dataset, "users.parquet"), items, known)
+        ranks = readable_ranks(
+            results, read_parquet(dataset, "users.parquet"), items, known, trained_items(checkpoint)
+        )
         write_parquet(draft, RANKS, ranks)
         summary = summarize(results, ranks, items, known, project.evaluation)
+        summary["request_time"] = None
+        if Blueprint.of(checkpoint.settings).model.reads_times:
+            summary["request_time"] = project.evaluation.request_time
+            summary["metrics_by_request_time"] = by_request_time(results, project.evaluation)
         report = {"format": FORMAT, **recipe.inputs, **recipe.settings, "windows": dataset.facts["windows"]}
         draft.write(FIGURES, json.dumps(report | summary, indent=1).encode())
         return summary | {"peak_memory_bytes": [answer.facts["peak_memory_bytes"] for answer in answers]}
 
     return produce_on_ranks(store, project, recipe, launch, finish)
+
+
+def judged_as(project: Project, evaluation: Artifact) -> Project:
+    """The project under the protocol of that evaluation, so that other scores compare with its own."""
+    own = evaluation.settings
+    return project.model_copy(
+        update={
+            "recommend": project.recommend.model_copy(update={"filter_seen": own["filter_seen"]}),
+            "evaluation": project.evaluation.model_copy(
+                update={"request_time": own.get("request_time", "as_of")}
+            ),
+        }
+    )

@@ -47,8 +47,8 @@ def promote_by_hand(store: Store, project: Project, version: str, launch: Launch
         bundle = bundles[-1]
     else:
         checkpoint = find_checkpoint(store, version)
-        evaluation = evaluate(store, project, embed_items(store, checkpoint), launch)
-        bundle = make_bundle(store, project, evaluation, catch_up(store, project, evaluation, launch))
+        evaluation = evaluate(store, project, embed_items(store, project, checkpoint, launch), launch)
+        bundle = make_bundle(store, project, evaluation, catch_up(store, project, evaluation, launch), launch)
     _require_whole(store, bundle.version)
     evaluated = bundle.manifest.recipe.inputs["checkpoint"]
     verdicts = [one for one in store.all("champion") if one.manifest.recipe.inputs["checkpoint"] == evaluated]

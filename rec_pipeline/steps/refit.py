@@ -3,12 +3,15 @@
 from typing import Any
 
 from rec_pipeline.config.project import Project
+from rec_pipeline.config.train import TrainSettings
 from rec_pipeline.steps.checkpoint import CODE_VERSION, fit, weight_settings
+from rec_pipeline.steps.evaluation import judged_as
 from rec_pipeline.steps.job import Launch
 from rec_pipeline.steps.lineage import Lineage
 from rec_pipeline.steps.warm_start import continued, increment_recipe
 from rec_pipeline.storage.artifact import Artifact, Recipe
 from rec_pipeline.storage.store import Store
+from rec_pipeline.tasks.retrieval.blueprint import Blueprint
 
 _LEAST_SHARE = 0.9
 """Having trained on the test targets, a model should beat its own test score. Below this share it broke."""
@@ -28,9 +31,9 @@ def catch_up(store: Store, project: Project, evaluation: Artifact, launch: Launc
         train["optimizer"] = train["optimizer"] | {"rate": project.train.optimizer.rate}
     if project.compute.strategy != "deepspeed" and train["optimizer"]["kind"] == "deepspeed_adam":
         train["optimizer"] = train["optimizer"] | {"kind": "adamw"}
-    recommend = project.recommend.model_dump() | {"filter_seen": evaluation.settings["filter_seen"]}
-    project = Project.model_validate(
-        {**dict(project), "model": own["model"], "train": train, "recommend": recommend}
+    blueprint = Blueprint.of(own)
+    project = judged_as(project, evaluation).model_copy(
+        update={"model": blueprint.model, "train": TrainSettings.model_validate(train)}
     )
     project = continued(project, project.train.refit_epochs)
     only_at_the_end = {"validate_every_epochs": project.train.epochs, "validate_every_steps": None}
@@ -38,7 +41,11 @@ def catch_up(store: Store, project: Project, evaluation: Artifact, launch: Launc
 
     increment = increment_recipe(project, dataset, "histories", checkpoint.version)
     inputs = {"dataset": dataset.version, "parent": checkpoint.version, "increment": increment.version}
-    recipe = Recipe(kind="refit", code_version=CODE_VERSION, inputs=inputs, settings=weight_settings(project))
+    if blueprint.features:
+        inputs["item_features"] = checkpoint.manifest.recipe.inputs["item_features"]
+    recipe = Recipe(
+        kind="refit", code_version=CODE_VERSION, inputs=inputs, settings=weight_settings(project, blueprint)
+    )
 
     def check(facts: dict[str, Any]) -> dict[str, Any]:
         before, after = evaluation.facts["metrics"]["ndcg@10"], facts["best"]["metrics"]["ndcg@10"]

@@ -20,7 +20,7 @@ RETIRED = "retired"
 
 _KINDS = (
     *("recommendations", "bundle", "refit", "report", "evaluation", "item_embeddings"),
-    *("checkpoint", "increment", "parent", "dataset", "events", "source"),
+    *("checkpoint", "increment", "parent", "item_features", "dataset", "events", "source"),
 )
 """In the order of removal, so that an interrupted one leaves nothing without its inputs. Verdicts stay."""
 _UNFINISHED_GRACE = timedelta(days=1)
@@ -84,7 +84,7 @@ def _remove(store: Store, garbage: Garbage) -> None:
 
 
 def _in_use(store: Store, settings: RetentionSettings, artifacts: dict[Key, Artifact]) -> Iterator[Key]:
-    """What serving, rollbacks, the next gate, the next warm start and the next ingestion need."""
+    """What serving, rollbacks, and the next gate, warm start, ingestion and encoding need."""
     standing = Succession.read(store).standing[-1 - settings.rollbacks :]
     yield from (("bundle", entry.bundle) for entry in standing)
     # The latest passed model of each shape is a parent, and so is the champion's line after a rollback.
@@ -94,7 +94,8 @@ def _in_use(store: Store, settings: RetentionSettings, artifacts: dict[Key, Arti
             fingerprint(shape(checkpoint.settings), Lineage.of(checkpoint).split), checkpoint.version
         )
     yield from (("checkpoint", version) for version in parents.values())
-    yield from [key for key in artifacts if key[0] == "events"][-1:]
+    for kind in ("events", "item_features"):
+        yield from [key for key in artifacts if key[0] == kind][-1:]
 
     # What was made of those, so that a rerun of their dates still finds everything.
     bundles, checkpoints = {entry.bundle for entry in standing}, {entry.checkpoint for entry in standing}

@@ -25,6 +25,7 @@ from rec_pipeline.steps.job import Answer, Job
 from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import FORMAT, Artifact, fingerprint, parse_stored
 from rec_pipeline.storage.store import Store
+from rec_pipeline.tasks.retrieval.blueprint import Blueprint
 from rec_pipeline.training.history import History
 
 log = logging.getLogger(__name__)
@@ -67,7 +68,9 @@ def tune(store: Store, configure: Configure, dataset: Artifact, launch: WatchedL
     """All trials, those of earlier starts first."""
     project = configure()
     settings, space = project.tune, {key: _distribution(own) for key, own in project.tune.space.items()}
-    version = fingerprint(dataset.version, weight_settings(project), settings.model_dump(exclude={"trials"}))
+    fixed = weight_settings(project, Blueprint(model=project.model))
+    fixed |= {"features": project.features} if project.model.reads_features else {}
+    version = fingerprint(dataset.version, fixed, settings.model_dump(exclude={"trials"}))
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     trials: list[Trial] = []
     for number in range(settings.trials):

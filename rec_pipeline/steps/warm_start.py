@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
+from rec_pipeline.config.losses import Cosine
 from rec_pipeline.config.optimization import DecaySchedule
 from rec_pipeline.config.project import Project
 from rec_pipeline.data.increment import Learned, write_increment
@@ -11,12 +12,16 @@ from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import MANIFEST, Artifact, Recipe
 from rec_pipeline.storage.champion import Succession
 from rec_pipeline.storage.draft import Draft
-from rec_pipeline.storage.parquet import read_parquet
 from rec_pipeline.storage.store import Store
-from rec_pipeline.tables.stored import ITEM_TABLE, ids_name
+from rec_pipeline.tables.stored import trained_items
+from rec_pipeline.tasks.retrieval.blueprint import Blueprint
 
 _CODE_VERSION = 1
-_FREE_TO_CHANGE = ("dropout", "loss")
+_FREE_TO_CHANGE: Any = {
+    **dict.fromkeys(("dropout", "loss", "similarity"), True),
+    "items": {"id_dropout"},
+    "item_tower": {"batching"},
+}
 
 
 def choose_parent(store: Store, project: Project, dataset: Artifact, settings: Mapping[str, Any]) -> Artifact:
@@ -66,9 +71,10 @@ def passed_checkpoints(store: Store) -> Iterator[Artifact]:
 
 def shape(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Of a checkpoint's settings, those that its child must share."""
-    model = {key: value for key, value in settings["model"].items() if key not in _FREE_TO_CHANGE}
-    return model | {
-        "similarity": model["similarity"]["kind"],
+    blueprint = Blueprint.of(settings)
+    similarity = blueprint.model.similarity
+    return blueprint.model_dump(mode="json", exclude={"model": _FREE_TO_CHANGE}) | {
+        "similarity": [similarity.kind, similarity == Cosine(scale="learned")],
         "tables": settings["train"]["table_optimizer"]["kind"],
     }
 
@@ -111,11 +117,11 @@ def build_increment(store: Store, recipe: Recipe) -> Artifact:
     def make(draft: Draft) -> dict[str, Any]:
         dataset = store.open("dataset", recipe.inputs["dataset"])
         parent = store.open("checkpoint", recipe.inputs["parent"])
-        ids, through = read_parquet(parent, ids_name(ITEM_TABLE)), Lineage.of(parent).trained_through
+        through = Lineage.of(parent).trained_through
         assert through
         learned = Learned(
             through,
-            ids.filter(ids["trained"])["item_id"],
+            trained_items(parent),
             store.open("dataset", parent.manifest.recipe.inputs["dataset"]),
         )
         return write_increment(draft, dataset, learned=learned, **recipe.settings)

@@ -26,7 +26,7 @@ DENSE = "dense.safetensors"
 WEIGHTS, SQUARES = "tables", "squares"
 ITEM_TABLE = "item"
 EMBEDDINGS = "embeddings.parquet"
-"""The exported item table, in `item_embeddings` and in a bundle."""
+"""The items' vectors, in `item_embeddings` and in a bundle."""
 
 
 def block_name(folder: str, table: str, row: int, column: int = 0) -> str:
@@ -35,6 +35,11 @@ def block_name(folder: str, table: str, row: int, column: int = 0) -> str:
 
 def ids_name(table: str) -> str:
     return f"ids/{table}.parquet"
+
+
+def trained_items(weights: Artifact) -> pa.ChunkedArray:
+    ids = read_parquet(weights, ids_name(ITEM_TABLE))
+    return ids.filter(ids["trained"])["item_id"]
 
 
 def weights_sha256(draft: Draft) -> str:
@@ -56,8 +61,8 @@ def export_table(checkpoint: Artifact, table: str, path: Path, unit: bool = Fals
 
     With `unit`, each is brought to length 1.
     """
-    if ids_name(table) not in checkpoint.manifest.files:
-        known = ", ".join(PurePosixPath(name).stem for name in checkpoint.names("ids/"))
+    if table not in (tables := {PurePosixPath(name).parent.name for name in checkpoint.names(f"{WEIGHTS}/")}):
+        known = ", ".join(sorted(tables)) or "none"
         raise InputError(f"Checkpoint {checkpoint.version} has no table {table!r}. Its tables are: {known}.")
     ids = read_parquet(checkpoint, ids_name(table))
     writer, count, width = None, 0, 0

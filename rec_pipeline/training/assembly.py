@@ -57,6 +57,8 @@ def assemble(
 
 def _make_tables(task: Task, project: Project, fabric: Fabric) -> Tables:
     compute, optimizer = project.compute, project.train.table_optimizer.kind
+    if not task.tables:
+        return LocalTables([], fabric.device, optimizer)
     required = compute.tables == "sharded" or compute.strategy == "torchrec"
     if required or (compute.tables == compute.strategy == "auto" and fabric.world_size > 1):
         try:

@@ -1,6 +1,7 @@
 """How fast each parameter learns at each step: the schedule, and the exceptions by name."""
 
 import math
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -29,6 +30,11 @@ def table_parameter(table: str) -> str:
     return f"tables.{table}"
 
 
+def _outline(names: list[str]) -> list[str]:
+    """Of repeated layers, only the first's."""
+    return [name for name in names if not re.search(r"\.[1-9]\d*\.", name)]
+
+
 class Groups:
     """`train.groups`, applied to one model and its tables."""
 
@@ -41,7 +47,7 @@ class Groups:
             if not any(name.startswith(group.prefix) for name in names):
                 raise InputError(
                     f"train.groups: no parameter's name starts with {group.prefix!r}. "
-                    f"The names are {', '.join(names)}."
+                    f"The names are {', '.join(_outline(names))}."
                 )
             if group.weight_decay and not any(name.startswith(group.prefix) for name in self._parameters):
                 raise InputError(

@@ -3,17 +3,24 @@
 import os
 import time
 import traceback
-from importlib import import_module
 from pathlib import Path
 
 from rec_pipeline.errors import DivergedError, InputError, PipelineError, StoppedError
 from rec_pipeline.steps.job import Failure, Job, answer_file, failure_file
 from rec_pipeline.storage import disk, files
+from rec_pipeline.worker.importing import import_work
 from rec_pipeline.worker.rank import Rank
 from rec_pipeline.worker.reporting import reporting
 from rec_pipeline.worker.watchdog import Watchdog
 
-_WORK = {"checkpoint": "train", "refit": "train", "evaluation": "evaluate", "recommendations": "recommend"}
+_WORK = {
+    "item_features": "encode",
+    "checkpoint": "train",
+    "refit": "train",
+    "item_embeddings": "embed",
+    "evaluation": "evaluate",
+    "recommendations": "recommend",
+}
 """The module that makes each kind of artifact. Only the one that is needed gets imported."""
 
 
@@ -22,7 +29,7 @@ def answer(job: Job, folder: Path, watchdog: Watchdog) -> bool:
     number = int(os.environ["RANK"])
     try:
         with reporting(number == 0), files.scratch_folder(near=str(folder)) as scratch:
-            work = import_module(f"rec_pipeline.worker.{_WORK[job.recipe.kind]}")
+            work = import_work(f"rec_pipeline.worker.{_WORK[job.recipe.kind]}")
             result = work.run(job, Rank(number, job.placement, scratch, watchdog))
         files.create(str(answer_file(folder, number)), result.model_dump_json().encode())
     except BaseException as error:

@@ -1,6 +1,7 @@
 """A rank of the `evaluation` step. It needs no other rank."""
 
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -8,7 +9,7 @@ import torch
 
 from rec_pipeline import progress
 from rec_pipeline.data.id_numbers import numbers_in
-from rec_pipeline.data.sequences import Sequences
+from rec_pipeline.data.sequences import Sequences, as_of_time
 from rec_pipeline.data.shards import Shards
 from rec_pipeline.evaluation.baselines import Popularity, distinct
 from rec_pipeline.evaluation.results import BASELINES, LIST_LENGTH, RESULTS, group_result
@@ -51,15 +52,20 @@ class _Scorer:
         self._to_model = numbers_in(items["item_id"], known)
         self._baselines = [Popularity(items[counts].to_numpy()) for counts in BASELINES.values()]
         self._filter_seen = job.project.recommend.filter_seen
+        self._as_of = as_of_time(job.input("dataset").facts["last_day"])
+        self._at_target = job.project.evaluation.request_time == "target"
 
     def score(self, group: pa.Table) -> pa.Table:
         histories, targets = Sequences.from_arrow(group), group["target"].to_numpy()
-        ranking = self._retriever.rank(
+        rank = partial(
+            self._retriever.rank,
             renumber(histories, self._to_model),
             filter_seen=self._filter_seen,
-            k=LIST_LENGTH,
             targets=self._to_model[targets],
         )
+        times = (group["target_time"].to_numpy(), self._as_of)
+        at, otherwise = times if self._at_target else times[::-1]
+        ranking = rank(at, k=LIST_LENGTH)
         barred = distinct(histories) if self._filter_seen else histories.first(0)
         choices = self._known - barred.count(self._to_model[barred.items] >= 0)
         columns = [
@@ -68,6 +74,7 @@ class _Scorer:
             group["target_time"],
             histories.lengths,
             ranking.ranks,
+            rank(otherwise).ranks if self._retriever.reads_times else ranking.ranks,
             np.where(np.isfinite(ranking.ranks), choices, np.inf),
             pa.FixedSizeListArray.from_arrays(ranking.items.ravel(), LIST_LENGTH),
             *(baseline.ranks(targets, barred) for baseline in self._baselines),

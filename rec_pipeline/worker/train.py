@@ -8,11 +8,13 @@ from time import perf_counter
 
 import torch
 
+from rec_pipeline.data.features.stored import ItemFeatures
 from rec_pipeline.data.shards import Shards
 from rec_pipeline.steps.job import Answer, Job
 from rec_pipeline.storage import files
 from rec_pipeline.storage.draft import Draft
 from rec_pipeline.tables.local import LocalTables
+from rec_pipeline.tasks.retrieval.blueprint import Blueprint
 from rec_pipeline.tasks.retrieval.task import RetrievalTask
 from rec_pipeline.training.assembly import assemble
 from rec_pipeline.training.history import History
@@ -37,7 +39,9 @@ def run(job: Job, rank: Rank) -> Answer:
     dataset, parent = job.input("dataset"), job.recipe.inputs.get("parent")
     # A catch-up has no held-out events left, and is checked on those that the gate used.
     validation = Shards(dataset, "test" if job.recipe.kind == "refit" else "validation")
-    task = RetrievalTask(project, job.input("increment") if parent else dataset, validation, fabric)
+    blueprint, training = Blueprint.of(job.recipe.settings), job.input("increment") if parent else dataset
+    features = ItemFeatures(job.input("item_features")) if blueprint.features else None
+    task = RetrievalTask(project, blueprint, training, validation, features, fabric)
     stepper = assemble(task, project, fabric, Event(), job.input("checkpoint", "parent") if parent else None)
     started = perf_counter()
     tracking = project.tracking if rank.number == 0 else project.tracking.model_copy(update={"loggers": ()})

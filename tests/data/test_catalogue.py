@@ -54,8 +54,10 @@ def test_bad_rows_are_held_to_the_same_share_as_events(tmp_path):
 
 
 def test_columns_can_be_named(tmp_path):
-    with pytest.raises(InputError, match=r"data\.catalogue\.title_column"):
+    with pytest.raises(InputError, match=r"data\.catalogue\.item_column"):
         read_titles(settings(tmp_path, "code,text\n1,y\n"))
+    [warning] = read_catalogue(settings(tmp_path, "id,text\n1,y\n")).warnings
+    assert "data.catalogue.title_column" in warning
     data = settings(tmp_path, "code,text\n1,y\n", catalogue={"item_column": "code", "title_column": "text"})
     assert read_titles(data).to_pylist() == [{"item_id": "1", "title": "y"}]
 

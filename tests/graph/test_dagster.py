@@ -13,6 +13,7 @@ from tests.command import BIN, serving, wait_for
 
 ASSETS = [
     "events",
+    "item_features",
     "dataset",
     "checkpoint",
     "item_embeddings",

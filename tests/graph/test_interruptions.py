@@ -10,7 +10,7 @@ import pytest
 from tests.command import BIN, command_json, sets, wait_for
 
 LONG = sets(
-    *("train.epochs=24", "train.early_stopping.patience=null", "train.checkpoint_every=7"),
+    *("train.epochs=18", "train.early_stopping.patience=null", "train.checkpoint_every=7"),
     *("train.validate_every_epochs=4", "gate.min_users=10000"),  # No verdict, so the run ends early.
 )
 

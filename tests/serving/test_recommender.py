@@ -16,8 +16,8 @@ def served(lab, request):
     settings = ("train.epochs=6", "compute.ranks=2", f"recommend.filter_seen={request.param}")
     trained = lab.train(*settings)
     store, project = trained.store, lab.project(trained.store, *settings)
-    evaluation = evaluate(store, project, embed_items(store, trained.checkpoint), lab.pool)
-    model = Recommender.load(make_bundle(store, project, evaluation, trained.checkpoint).uri)
+    evaluation = evaluate(store, project, embed_items(store, project, trained.checkpoint, lab.pool), lab.pool)
+    model = Recommender.load(make_bundle(store, project, evaluation, trained.checkpoint, lab.pool).uri)
     ranks = read_parquet(evaluation, "ranks.parquet").to_pandas()
     return SimpleNamespace(model=model, ranks=ranks, checkpoint=trained.checkpoint, filtered=request.param)
 

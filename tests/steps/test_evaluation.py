@@ -16,7 +16,9 @@ from rec_pipeline.storage.parquet import read_parquet
 def evaluated(lab, *overrides, launch=None, store=None):
     """The reference model in a store of its own."""
     store = store or lab.copy(lab.reference().store)
-    embeddings = embed_items(store, store.open("checkpoint", lab.reference().checkpoint.version))
+    embeddings = embed_items(
+        store, lab.project(store), store.open("checkpoint", lab.reference().checkpoint.version), lab.pool
+    )
     return evaluate(store, lab.project(store, *overrides), embeddings, launch or lab.pool)
 
 
@@ -69,7 +71,9 @@ def test_a_checkpoint_is_scored_on_another_dataset_by_item_id(lab, tmp_path):
     store = lab.copy(lab.reference().store)
     project = lab.project(store, f"data.events={tmp_path}/log.csv")
     other = build_dataset(store, ingest(store, project.data), date(2025, 1, 1), project.data, project.split)
-    embeddings = embed_items(store, store.open("checkpoint", lab.reference().checkpoint.version))
+    embeddings = embed_items(
+        store, lab.project(store), store.open("checkpoint", lab.reference().checkpoint.version), lab.pool
+    )
     ours, theirs = evaluate(store, project, embeddings, lab.pool, other), evaluated(lab)
     assert ours.version != theirs.version
     assert ours.facts["metrics"] == pytest.approx(theirs.facts["metrics"])

@@ -151,7 +151,11 @@ def test_what_is_served_has_learned_from_the_held_out_days(lab, nights_store, tm
 def test_without_a_sane_catch_up_the_evaluated_weights_are_bundled(lab, nights, nights_store, setting):
     run, project = nights[0], lab.project(nights_store, setting)
     bundle = make_bundle(
-        nights_store, project, run.evaluation, catch_up(nights_store, project, run.evaluation, lab.pool)
+        nights_store,
+        project,
+        run.evaluation,
+        catch_up(nights_store, project, run.evaluation, lab.pool),
+        lab.pool,
     )
     assert bundle.facts["weights_sha256"] == run.checkpoint.facts["weights_sha256"]
 

@@ -69,10 +69,7 @@ def find_column(table: Table, role: Role, chosen: str | None, taken: str | None 
         candidates = [name for name in role.candidates(table) if name != taken]
         found = [name for name in candidates if role.rank(name) == role.rank(candidates[0])]
     else:
-        found = [name for name in table.names if name == chosen]
-        found = found or [name for name in table.names if plain(name) == plain(chosen) != ""]
-        if not found and not table.discover(chosen):
-            raise SchemaError(f"{table.uri} has no column {chosen!r} ({setting}). {describe_columns(table)}")
+        found = _named(table, chosen, setting)
     if len(found) > 1:
         remedy = (
             f"{setting} to one of them"
@@ -82,7 +79,22 @@ def find_column(table: Table, role: Role, chosen: str | None, taken: str | None 
         raise SchemaError(
             f"In {table.uri}, the {role.name} could be {' or '.join(map(repr, found))}. Set {remedy}."
         )
-    return found[0] if found else chosen
+    return found[0] if found else None
+
+
+def named_column(table: Table, chosen: str, setting: str) -> str:
+    """The column that a setting names, perhaps in another spelling."""
+    if len(found := _named(table, chosen, setting)) > 1:
+        raise SchemaError(f"In {table.uri}, {chosen!r} ({setting}) could be {' or '.join(map(repr, found))}.")
+    return found[0]
+
+
+def _named(table: Table, chosen: str, setting: str) -> list[str]:
+    found = [name for name in table.names if name == chosen]
+    found = found or [name for name in table.names if plain(name) == plain(chosen) != ""]
+    if not found and not table.discover(chosen):
+        raise SchemaError(f"{table.uri} has no column {chosen!r} ({setting}). {describe_columns(table)}")
+    return found or [chosen]
 
 
 def require_column(

@@ -34,3 +34,12 @@ def attend(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor) -> Tenso
 def compute_dtype(device: torch.device) -> torch.dtype:
     """What matrix products run in at this point."""
     return torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else torch.float32
+
+
+def start_in_half(weight: Tensor, half: int) -> None:
+    """Zeroes a projection's other outputs. HLLM's items start in half 0 and its queries in half 1.
+
+    So all scores start at zero. Random ones are worse than chance, and the quickest way out of that is to
+    give all items the same vector, from which a tower is slow to recover.
+    """
+    weight.detach().chunk(2)[1 - half].zero_()

@@ -1,13 +1,11 @@
-"""Softmax over a target and candidates that a whole batch shares.
-
-With the catalogue as candidates this is the full softmax, and with a sample of it the sampled one.
-"""
+"""Losses over a target and candidates that a whole batch shares: the catalogue, or a sample of it."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import linear, pad, softplus
 
 from rec_pipeline.tasks.retrieval.layers import compute_dtype
 
@@ -31,33 +29,50 @@ class Contest:
     """int64 `[n]`: the candidate that is the query's own target, going by its id, or `m` if none is."""
     real: Tensor
     """bool `[n]`: false for padding, which has no loss and no gradient."""
-    log_q: float = 0.0
-    """The logarithm of an item's chance to be a candidate, which their logits are corrected by."""
+    log_q: float | Tensor = 0.0
+    """The logarithm of the candidates' chance to be drawn, for all or as `[m]`. It corrects their logits."""
+
+
+def gbce_loss(contest: Contest, catalogue: int, calibration: float) -> Tensor:
+    """The sum of the binary cross-entropies, with the targets' own weighed less the fewer are sampled."""
+    negatives = len(contest.candidates)
+    sampled = min(negatives / max(catalogue - 1, 1), 1.0)
+    beta = calibration * (sampled - 1) + 1
+    logits = pad(contest.queries @ contest.candidates.T, (0, 1), value=-_CERTAIN).float()
+    rivals = softplus(logits.scatter(1, contest.clashes.unsqueeze(1), -_CERTAIN)).sum(1)
+    positives = (contest.queries * contest.targets).sum(1).float()
+    return ((beta * softplus(-positives) + rivals) * contest.real).sum()
 
 
 def softmax_loss(contest: Contest) -> Tensor:
     """The sum of the cross-entropies, in fp32."""
-    positives = (contest.queries * contest.targets).sum(1) + contest.log_q  # As good as raising all others.
-    positives = positives.masked_fill(~contest.real, _CERTAIN)
+    positives, bias = (contest.queries * contest.targets).sum(1), None
     dtype = compute_dtype(positives.device)
+    if isinstance(contest.log_q, Tensor):
+        bias = pad(-contest.log_q, (0, 1)).to(dtype)
+    else:
+        positives = positives + contest.log_q  # As good as raising all others.
+    positives = positives.masked_fill(~contest.real, _CERTAIN)
     # One more candidate, all zeros, makes the column into which the targets' own logits are written.
-    candidates = torch.nn.functional.pad(contest.candidates, (0, 0, 0, 1))
+    candidates = pad(contest.candidates, (0, 0, 0, 1))
     with torch.autocast(positives.device.type, enabled=False):
-        return _ChunkedSoftmax.apply(contest.queries.to(dtype), candidates, positives, contest.clashes)
+        return _ChunkedSoftmax.apply(contest.queries.to(dtype), candidates, positives, contest.clashes, bias)
 
 
 class _ChunkedSoftmax(torch.autograd.Function):
     """Takes the gradients chunk by chunk in the forward pass, so that the logits never exist as a whole."""
 
     @staticmethod
-    def forward(ctx: Any, queries: Tensor, candidates: Tensor, positives: Tensor, clashes: Tensor) -> Tensor:
+    def forward(
+        ctx: Any, queries: Tensor, candidates: Tensor, positives: Tensor, clashes: Tensor, bias: Tensor | None
+    ) -> Tensor:
         to_queries, to_candidates = torch.empty_like(queries), torch.zeros_like(candidates)
         chances = torch.empty_like(positives)
         candidates = candidates.to(queries.dtype)
         size = max(_CHUNK_LOGITS[queries.device.type] // len(candidates), _LEAST_CHUNK_ROWS)
         for start in range(0, len(queries), size):
             chunk = slice(start, start + size)
-            logits = (queries[chunk] @ candidates.T).scatter_(1, clashes[chunk, None], -torch.inf)
+            logits = linear(queries[chunk], candidates, bias).scatter_(1, clashes[chunk, None], -torch.inf)
             logits[:, -1] = positives[chunk]
             shares = logits.softmax(1)
             chances[chunk] = shares[:, -1]
@@ -68,4 +83,4 @@ class _ChunkedSoftmax(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
-        return (*(gradient * scale for gradient in ctx.saved_tensors), None)
+        return (*(gradient * scale for gradient in ctx.saved_tensors), None, None)

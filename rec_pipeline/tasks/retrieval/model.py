@@ -1,29 +1,47 @@
-"""A retrieval model: item vectors, a sequence encoder over them, and a loss."""
+"""A retrieval model: an item encoder, a sequence encoder over its vectors, and a loss."""
 
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any, Self
 
+import torch
 from torch import Tensor, nn
-from torch.nn.functional import normalize
 
-from rec_pipeline.config.model import Cosine, ModelSettings
+from rec_pipeline.config.losses import Cosine, GeneralizedBce
 from rec_pipeline.tables.base import Lookup, TableSpec
 from rec_pipeline.tables.stored import ITEM_TABLE
-from rec_pipeline.tasks.retrieval.losses import Contest, softmax_loss
+from rec_pipeline.tasks.retrieval.blueprint import Blueprint
+from rec_pipeline.tasks.retrieval.hstu import HSTU
+from rec_pipeline.tasks.retrieval.items import Descriptions, ItemEncoder
+from rec_pipeline.tasks.retrieval.losses import Contest, gbce_loss, softmax_loss
 from rec_pipeline.tasks.retrieval.packing import Packed
 from rec_pipeline.tasks.retrieval.sasrec import SASRec
 from rec_pipeline.training.batch import Batch
+from rec_pipeline.training.pooling import pool_rows
 
-ENCODERS = {"sasrec": SASRec}
+_FIRST_SCALE, _LARGEST_SCALE = 1 / 0.07, 100
+
+
+def _user_tower(blueprint: Any, pretrained: bool) -> nn.Module:
+    from rec_pipeline.tasks.retrieval.hllm import UserTower  # Importing transformers takes seconds.
+
+    return UserTower(blueprint.model, blueprint.user_tower, pretrained)
+
+
+ENCODERS: dict[str, Callable[[Any, bool], nn.Module]] = {
+    "sasrec": lambda blueprint, _: SASRec(blueprint.model),
+    "hstu": lambda blueprint, _: HSTU(blueprint.model),
+    "hllm": _user_tower,
+}
 """By `model.kind`. An encoder has `blocks`, and is called as `SASRec` is."""
 
 
 @dataclass
 class NextItems(Batch):
-    """Histories whose every event predicts the next. Items are numbered as in the step's lookup."""
+    """Histories whose every event predicts the next. Items are numbered as in the step's lookup, or pool."""
 
     packed: Packed
-    log_q: float
-    """See `Contest.log_q`."""
     inputs: Tensor
     """int64 `[slots]`."""
     targets: Tensor
@@ -32,33 +50,59 @@ class NextItems(Batch):
     """int64 `[m]`: what the targets compete with."""
     clashes: Tensor
     """int64 `[slots]`: see `Contest.clashes`."""
+    log_q: float | Tensor
+    """See `Contest.log_q`."""
+    catalogue: int
+    """How many items the candidates are drawn from."""
+    items: Descriptions | None
+    pooled: bool
+    """Whether `items` are only this rank's share, as `pool_rows` takes it."""
 
 
-def item_table(settings: ModelSettings, rows: int) -> TableSpec:
-    """The one table, which serves both the input and the output."""
-    return TableSpec(ITEM_TABLE, rows, settings.width, deviation=0.02)
+def item_tables(blueprint: Blueprint, rows: int) -> list[TableSpec]:
+    return [TableSpec(ITEM_TABLE, rows, blueprint.model.width, deviation=0.02)] if blueprint.has_table else []
 
 
-def item_vectors(settings: ModelSettings, rows: Tensor) -> Tensor:
-    """What the table's rows stand for, both in a history and as candidates."""
-    return normalize(rows) if isinstance(settings.similarity, Cosine) else rows
+class QueryModel(nn.Module):
+    """The part that serving needs, once the items' vectors have been computed."""
 
-
-class RetrievalModel(nn.Module):
-    def __init__(self, settings: ModelSettings) -> None:
+    def __init__(self, blueprint: Blueprint, pretrained: bool = True) -> None:
         super().__init__()
-        self.settings = settings
-        self.encoder = ENCODERS[settings.kind](settings)
+        self.settings = blueprint.model
+        self.encoder = ENCODERS[self.settings.kind](blueprint, pretrained)
+        if self.settings.similarity == Cosine(scale="learned"):
+            self.log_scale = nn.Parameter(torch.tensor([math.log(_FIRST_SCALE)]))
+
+    @classmethod
+    def restored(cls, blueprint: Blueprint, weights: Mapping[str, Tensor], device: torch.device) -> Self:
+        """For scoring. It shares the weights' memory, and needs no backbone's files."""
+        with torch.random.fork_rng(devices=[]):  # The first weights are drawn only to be replaced.
+            model = cls(blueprint, pretrained=False)
+        model.load_state_dict({name: weights[name] for name in model.state_dict()}, assign=True)
+        return model.to(device).eval()
 
     def queries(self, items: Tensor, packed: Packed, only: Tensor | None = None) -> Tensor:
         """An item's score is the dot product of its vector and the query."""
         states, similarity = self.encoder(items, packed, only), self.settings.similarity
-        if isinstance(similarity, Cosine):
-            return states * (similarity.scale / states.norm(dim=1, keepdim=True).clamp_min(1e-12))
-        return states
+        if not isinstance(similarity, Cosine):
+            return states
+        scale = similarity.scale
+        factor = self.log_scale.clamp(0, math.log(_LARGEST_SCALE)).exp() if scale == "learned" else scale
+        return states * (factor / states.norm(dim=1, keepdim=True).clamp_min(1e-12))
+
+
+class RetrievalModel(QueryModel):
+    def __init__(self, blueprint: Blueprint, pretrained: bool = True) -> None:
+        super().__init__(blueprint, pretrained)
+        self.items = ItemEncoder(blueprint, pretrained)
+
+    @property
+    def blocks(self) -> list[nn.Module]:
+        return [block for part in (self.encoder, self.items.tower) for block in getattr(part, "blocks", ())]
 
     def forward(self, batch: NextItems, lookup: Lookup) -> tuple[Tensor, Contest]:
-        items = item_vectors(self.settings, lookup.rows[ITEM_TABLE])
+        items = self.items(lookup.rows.get(ITEM_TABLE), batch.items)
+        items = pool_rows(items) if batch.pooled else items
         contest = Contest(
             queries=self.queries(items.index_select(0, batch.inputs), batch.packed),
             targets=items.index_select(0, batch.targets.clamp_min(0)),
@@ -67,4 +111,6 @@ class RetrievalModel(nn.Module):
             real=batch.targets >= 0,
             log_q=batch.log_q,
         )
+        if isinstance(loss := self.settings.loss, GeneralizedBce):
+            return gbce_loss(contest, batch.catalogue, loss.calibration), contest
         return softmax_loss(contest), contest

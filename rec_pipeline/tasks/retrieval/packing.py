@@ -6,11 +6,13 @@ and ranks that get equally many rows are balanced. A mask keeps a row's historie
 
 from bisect import bisect_left, insort
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from rec_pipeline.data.sequences import Sequences
 from rec_pipeline.training.batch import Batch
 
 _WIDTH_STEP = 16
@@ -19,27 +21,35 @@ _WIDTH_STEP = 16
 
 @dataclass
 class Packed(Batch):
-    """Rows of histories. Both tensors are int64 `[rows, width]`."""
+    """Rows of histories. The tensors are int64 `[rows, width]`."""
 
     starts: Tensor
     """The column at which each event's history starts. A slot of padding is a history of its own."""
     positions: Tensor
     """How many later events each event's history has."""
+    ages: Tensor | None = None
+    """Seconds from each event to its history's request, for a model that reads times."""
 
-    def attention_bias(self, dtype: torch.dtype) -> Tensor:
-        """`[rows, width, width]`: 0 where the query may see the key, which is its own past, else -inf."""
+    def attention_bias(self, dtype: torch.dtype, causal: bool = True) -> Tensor:
+        """`[rows, width, width]`: 0 where the key is of the query's history and, if `causal`, not later."""
+        if not causal:
+            return torch.where(self.starts[:, :, None] == self.starts[:, None, :], 0, -torch.inf).to(dtype)
         width = self.starts.shape[1]
         barred = torch.full((width, width), -torch.inf, dtype=dtype, device=self.starts.device)
         earlier_histories = barred.tril(-1).index_select(0, self.starts.flatten())
         return earlier_histories.view(-1, width, width).add_(barred.triu(1))
 
 
-class Packing:
-    """A slot for each event of histories with the given lengths, none of them 0 or above `limit`."""
+def ages_of(histories: Sequences, at: np.ndarray) -> np.ndarray:
+    """Whole seconds from each event to the time `at` which its history is asked about."""
+    return np.repeat(at // 1_000_000, histories.lengths) - histories.times // 1_000_000
 
-    def __init__(self, lengths: np.ndarray, limit: int) -> None:
-        self.width = min(-(-int(lengths.max()) // _WIDTH_STEP) * _WIDTH_STEP, limit)
-        self.rows, firsts = _best_fit(lengths, self.width)
+
+class Packing:
+    """A slot for each event of histories with the given lengths, none of them 0."""
+
+    def __init__(self, lengths: np.ndarray, width: int, rows: int, firsts: np.ndarray) -> None:
+        self.width, self.rows = width, rows
         self.lasts = firsts + lengths - 1
         """The slot of each history's last event. Slots count through the rows."""
         self._slots = np.repeat(self.lasts + 1 - lengths.cumsum(), lengths) + np.arange(lengths.sum())
@@ -47,14 +57,26 @@ class Packing:
         self._starts.ravel()[self._slots] = np.repeat(firsts % self.width, lengths)
         self._positions = self.arrange(np.repeat(self.lasts, lengths) - self._slots, 0)
 
+    @classmethod
+    def tight(cls, lengths: np.ndarray, width: int, least_rows: int = 0) -> Self:
+        rows, firsts = _best_fit(lengths, width)
+        return cls(lengths, width, max(rows, least_rows), firsts)
+
+    @classmethod
+    def of_histories(cls, lengths: np.ndarray, limit: int, least_rows: int = 0) -> Self:
+        """In rows about as wide as the longest, which is not above `limit`."""
+        return cls.tight(lengths, min(-(-int(lengths.max()) // _WIDTH_STEP) * _WIDTH_STEP, limit), least_rows)
+
     def arrange(self, values: np.ndarray, padding: int) -> np.ndarray:
         """One value for each event, in the histories' order, as int64 `[rows, width]`."""
         arranged = np.full(self.rows * self.width, padding, dtype=np.int64)
         arranged[self._slots] = values
         return arranged.reshape(self.rows, self.width)
 
-    def packed(self, rows: slice = slice(None)) -> Packed:
-        return Packed(torch.from_numpy(self._starts[rows]), torch.from_numpy(self._positions[rows]))
+    def packed(self, rows: slice = slice(None), ages: np.ndarray | None = None) -> Packed:
+        """`ages` have been arranged."""
+        arrays = [self._starts, self._positions] + ([] if ages is None else [ages])
+        return Packed(*(torch.from_numpy(array[rows]) for array in arrays))
 
 
 def _best_fit(lengths: np.ndarray, width: int) -> tuple[int, np.ndarray]:

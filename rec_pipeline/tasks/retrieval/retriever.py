@@ -1,6 +1,6 @@
 """Scoring with a trained model. Validation, evaluation, the lists and the bundle all go through here."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -10,13 +10,13 @@ import torch
 from safetensors.torch import load
 from torch import Tensor
 
-from rec_pipeline.config.model import ModelSettings
 from rec_pipeline.data.sequences import Sequences
 from rec_pipeline.evaluation.ranking import Ranking, rank_catalogue
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.tables.stored import DENSE, read_embeddings
-from rec_pipeline.tasks.retrieval.model import RetrievalModel
-from rec_pipeline.tasks.retrieval.packing import Packed, Packing
+from rec_pipeline.tasks.retrieval.blueprint import Blueprint
+from rec_pipeline.tasks.retrieval.model import QueryModel
+from rec_pipeline.tasks.retrieval.packing import Packed, Packing, ages_of
 
 _CHUNK_SLOTS = {"cpu": 4096, "cuda": 262_144}
 
@@ -29,18 +29,11 @@ class Retriever:
     """
 
     def __init__(
-        self,
-        settings: ModelSettings,
-        weights: Mapping[str, Tensor],
-        vectors: Callable[[Tensor], Tensor],
-        size: int,
-        device: torch.device,
+        self, model: QueryModel, vectors: Callable[[Tensor], Tensor], size: int, device: torch.device
     ) -> None:
-        with torch.random.fork_rng(devices=[]):  # The first weights are drawn only to be replaced.
-            model = RetrievalModel(settings)
-        model.load_state_dict(weights)
-        self._model = model.to(device).eval()
-        self._length = settings.length
+        self._model = model
+        self._length = model.settings.length
+        self.reads_times = model.settings.reads_times
         self.vectors = vectors
         self._size = size
         self._device = device
@@ -49,13 +42,14 @@ class Retriever:
     def rank(
         self,
         histories: Sequences,
+        at: np.ndarray | int,
         *,
         filter_seen: bool,
         k: int = 0,
         targets: np.ndarray | None = None,
         withheld: np.ndarray | None = None,
     ) -> Ranking:
-        """The best `k` items after each history, and the rank of its target.
+        """The best `k` items after each history, asked for `at` that time, and the rank of its target.
 
         An item that the model does not know is -1. It is skipped in a history, and missed as a target.
         A history without a known item gets an empty list.
@@ -64,7 +58,7 @@ class Retriever:
         usable = np.flatnonzero(histories.lengths)
         histories = histories.take(usable) if len(usable) < (users := len(histories)) else histories
         ranking = rank_catalogue(
-            self._queries(histories.last(self._length)),
+            self._queries(histories.last(self._length), np.broadcast_to(at, users)[usable]),
             self.vectors,
             self._size,
             barred=histories if filter_seen else None,
@@ -75,29 +69,29 @@ class Retriever:
         return ranking.spread(usable, users)
 
     @torch.inference_mode()
-    def query(self, history: np.ndarray) -> Tensor:
+    def query(self, history: np.ndarray, ages: np.ndarray) -> Tensor:
         """`[width]`, after one history of known items. It needs no packing, which would double the time."""
         items = self.vectors(self._tensor(history[-self._length :]))
         positions = torch.arange(len(items) - 1, -1, -1, device=self._device).unsqueeze(0)
-        return self._model.queries(
-            items, Packed(torch.zeros_like(positions), positions), only=positions[0, :1]
-        )[0]
+        packed = Packed(torch.zeros_like(positions), positions, self._tensor(ages[None, -self._length :]))
+        return self._model.queries(items, packed, only=positions[0, :1])[0]
 
-    def _queries(self, histories: Sequences) -> Tensor:
+    def _queries(self, histories: Sequences, at: np.ndarray) -> Tensor:
         ids, numbers = np.unique(histories.items, return_inverse=True)
         items = self.vectors(self._tensor(ids))
         queries = items.new_empty(len(histories), items.shape[1])
         if not len(histories):
             return queries
-        packing = Packing(histories.lengths, self._length)
+        packing = Packing.of_histories(histories.lengths, self._length)
         inputs = packing.arrange(numbers, padding=0)
+        ages = packing.arrange(ages_of(histories, at), padding=0) if self.reads_times else None
         size = max(_CHUNK_SLOTS[self._device.type] // packing.width, 1)
         chunk_of, slot_in_chunk = np.divmod(packing.lasts, size * packing.width)
         for chunk, start in enumerate(range(0, packing.rows, size)):
             rows, users = slice(start, start + size), np.flatnonzero(chunk_of == chunk)
             queries[self._tensor(users)] = self._model.queries(
                 items.index_select(0, self._tensor(inputs[rows].ravel())),
-                packing.packed(rows).to(self._device),
+                packing.packed(rows, ages).to(self._device),
                 only=self._tensor(slot_in_chunk[users]),
             )
         return queries
@@ -112,10 +106,8 @@ def load_retriever(
     """From a checkpoint and its item embeddings, or a bundle as both. Also gives the ids of its items."""
     ids, stored = read_embeddings(embeddings)
     vectors = torch.from_numpy(stored).to(device)
-    settings = ModelSettings.model_validate(weights.settings["model"])
-    return Retriever(
-        settings, load(weights.read(DENSE)), partial(vectors.index_select, 0), len(ids), device
-    ), ids
+    model = QueryModel.restored(Blueprint.of(weights.settings), load(weights.read(DENSE)), device)
+    return Retriever(model, partial(vectors.index_select, 0), len(ids), device), ids
 
 
 def renumber(histories: Sequences, numbers: np.ndarray) -> Sequences:

@@ -17,7 +17,7 @@ from rec_pipeline.training.history import History
 from rec_pipeline.training.ranks import gather
 from rec_pipeline.training.snapshots import tensors
 from rec_pipeline.training.snapshots.shelf import Shelf, contents
-from rec_pipeline.training.snapshots.weights import write_weights
+from rec_pipeline.training.snapshots.weights import complete_dense, write_weights
 from rec_pipeline.training.strategies.base import Strategy
 
 log = logging.getLogger(__name__)
@@ -52,7 +52,8 @@ class Keeper:
         self._best = f"best-{step:09d}-{self._attempt}"
         shutil.rmtree(self._best_folder, ignore_errors=True)
         self._best_folder.mkdir()
-        write_weights(self._best_folder, dense, self._tables, self._fabric.global_rank)
+        trained = {name: values for name, values in dense.items() if name not in self._strategy.frozen}
+        write_weights(self._best_folder, trained, self._tables, self._fabric.global_rank)
         self._shelf.send(shutil.copytree(self._best_folder, self._scratch / self._best))
 
     def flush(self) -> None:
@@ -61,6 +62,8 @@ class Keeper:
         self._fabric.barrier()
 
     def publish_best(self, draft: Draft) -> None:
+        if frozen := self._strategy.frozen:
+            complete_dense(self._best_folder, self._strategy.weights(), frozen)
         for name, path in contents(self._best_folder).items():
             draft.add(name, path)
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from safetensors.torch import save
+from safetensors.torch import load, save
 from torch import Tensor
 
 from rec_pipeline.tables.base import Tables
@@ -20,4 +20,14 @@ def write_weights(folder: Path, dense: Mapping[str, Tensor], tables: Tables, ran
                 contents[block_name(kind, table, *at)] = {"weights": block.reshape(len(block), -1)}
     for name, tensors in contents.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(save({key: tensor.cpu().contiguous() for key, tensor in tensors.items()}))
+        _write(folder / name, tensors)
+
+
+def complete_dense(folder: Path, dense: Mapping[str, Tensor], names: set[str]) -> None:
+    """Adds these weights to the dense ones, if they are in this rank's share."""
+    if (path := folder / DENSE).exists():
+        _write(path, load(path.read_bytes()) | {name: dense[name] for name in names})
+
+
+def _write(path: Path, tensors: Mapping[str, Tensor]) -> None:
+    path.write_bytes(save({key: tensor.cpu().contiguous() for key, tensor in tensors.items()}))

@@ -15,6 +15,9 @@ ADAM_MOMENTS = ("exp_avg", "exp_avg_sq")
 class Strategy(Protocol):
     """All ranks call each method together."""
 
+    frozen: set[str]
+    """The parameters that are not trained. Every start gives them the same values, so no save needs them."""
+
     def one_pass(self, last: bool) -> AbstractContextManager[object]:
         """Surrounds a forward and a backward pass. A step makes several if it accumulates."""
 
@@ -30,7 +33,7 @@ class Strategy(Protocol):
         """The whole dense model in fp32, as a `state_dict`."""
 
     def state(self) -> dict[str, Pieces]:
-        """`weights/NAME` and `MOMENT/NAME` for each parameter: the same keys under every strategy."""
+        """`weights/NAME` and `MOMENT/NAME` for each trained parameter: the same keys under every strategy."""
 
     def restore(self, state: Mapping[str, Pieces], steps: int) -> None:
         """Takes back what `state` gave, once it has been filled with that of so many steps."""

@@ -35,6 +35,7 @@ class Replicated:
     ) -> None:
         self._fabric = fabric
         self._model = model
+        self.frozen = {name for name, parameter in model.named_parameters() if not parameter.requires_grad}
         self._clip_norm = settings.clip_norm
         self._trained = [parameter for group in groups for parameter in group["params"]]
         self._wrapped = fabric.strategy.setup_module(model) if fabric.world_size > 1 and groups else model
@@ -70,7 +71,8 @@ class Replicated:
     def state(self) -> dict[str, Pieces]:
         state = {}
         for name, parameter in self._model.named_parameters():
-            state[f"weights/{name}"] = Pieces.whole(parameter.detach())
+            if parameter.requires_grad:
+                state[f"weights/{name}"] = Pieces.whole(parameter.detach())
             if moments := self._optimizer.state.get(parameter):
                 state |= {f"{moment}/{name}": Pieces.whole(moments[moment]) for moment in ADAM_MOMENTS}
         return state

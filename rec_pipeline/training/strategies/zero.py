@@ -15,6 +15,7 @@ from deepspeed import utils as fragments
 from deepspeed.ops.adam import DeepSpeedCPUAdam, FusedAdam
 from lightning_fabric import Fabric
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from rec_pipeline.config.compute import DeepSpeedSettings
 from rec_pipeline.config.train import TrainSettings
@@ -52,6 +53,7 @@ class Zero:
         self._fabric = fabric
         self._stage = zero.stage
         self._parameters = dict(model.named_parameters())
+        self.frozen = {name for name, parameter in self._parameters.items() if not parameter.requires_grad}
         self._moments = () if settings.optimizer.kind == "sgd" else ADAM_MOMENTS
         self._native = settings.optimizer.kind == "deepspeed_adam"
         if self._native:
@@ -96,7 +98,7 @@ class Zero:
         """Gathers one parameter at a time, of which each rank keeps only its share of the rows."""
         state = {}
         for name, parameter in self._parameters.items():
-            for kind in ("weights", *self._moments) if parameter.requires_grad else ("weights",):
+            for kind in ("weights", *self._moments) if parameter.requires_grad else ():
                 whole = self._gather(kind, parameter)
                 rows = self._share(len(whole))
                 held = {(rows.start, *[0] * (whole.dim() - 1)): whole[rows].to("cpu", copy=True)}
@@ -111,17 +113,27 @@ class Zero:
             for piece in pieces.held.values():
                 whole[self._share(len(whole))] = piece
             torch.distributed.all_reduce(whole)
-            if kind != "weights":
-                fragments.safe_set_full_optimizer_state(parameter, whole, kind)
-                continue
-            if parameter.requires_grad:
-                fragments.safe_set_full_fp32_param(parameter, whole)
-            with deepspeed.zero.GatheredParameters([parameter], modifier_rank=0):
-                parameter.data.copy_(whole)
+            self._set_in_optimizer(kind, parameter, whole)
+            if kind == "weights":
+                with deepspeed.zero.GatheredParameters([parameter], modifier_rank=0):
+                    parameter.data.copy_(whole)
         for moments in self._optimizer.state.values():
             moments["step"] = steps if self._native else moments["step"].fill_(steps)
         if isinstance(self._optimizer, DeepSpeedCPUAdam):
             _count_steps(self._optimizer, steps)
+
+    def _set_in_optimizer(self, kind: str, parameter: nn.Parameter, whole: Tensor) -> None:
+        if self._stage == 3:  # Its setters for whole tensors fail on a size that the ranks do not divide.
+            ranks = self._fabric.world_size
+            mine = pad(whole.flatten(), (0, -whole.numel() % ranks)).chunk(ranks)[self._fabric.global_rank]
+            if kind == "weights":
+                fragments.safe_set_local_fp32_param(parameter, mine)
+            else:
+                fragments.safe_set_local_optimizer_state(parameter, mine, kind)
+        elif kind == "weights":
+            fragments.safe_set_full_fp32_param(parameter, whole)
+        else:
+            fragments.safe_set_full_optimizer_state(parameter, whole, kind)
 
     def _gather(self, kind: str, parameter: nn.Parameter) -> Tensor:
         if kind != "weights":

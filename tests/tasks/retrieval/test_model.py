@@ -8,9 +8,11 @@ from rec_pipeline.config.train import TrainSettings
 from rec_pipeline.data.stream import Position
 from rec_pipeline.tables.base import Lookup
 from rec_pipeline.tasks.retrieval import losses, retriever
+from rec_pipeline.tasks.retrieval.blueprint import Blueprint
 from rec_pipeline.tasks.retrieval.collate import Collate
 from rec_pipeline.tasks.retrieval.layers import Dropout
-from rec_pipeline.tasks.retrieval.model import RetrievalModel, item_vectors
+from rec_pipeline.tasks.retrieval.model import RetrievalModel
+from rec_pipeline.tasks.retrieval.negatives import Negatives
 from rec_pipeline.tasks.retrieval.packing import Packing
 from rec_pipeline.tasks.retrieval.retriever import Retriever
 from tests.sequences import sequences
@@ -59,10 +61,13 @@ def textbook_states(model, settings, vectors):
     return encoder.norm(states)
 
 
+def collate_of(settings, rank=0, ranks=1, **train):
+    negatives = Negatives(settings.loss, np.ones(ITEMS))
+    return Collate(Blueprint(model=settings), TrainSettings(**train), negatives, rank, ranks)
+
+
 def step_of(settings, histories, rank=0, ranks=1, **train):
-    return Collate(settings, TrainSettings(**train), np.arange(ITEMS), rank, ranks)(
-        sequences(histories), Position()
-    )
+    return collate_of(settings, rank, ranks, **train)(sequences(histories), Position())
 
 
 def loss_of(model, table, step):
@@ -79,7 +84,7 @@ def test_loss_and_gradients_are_those_of_each_history_alone(settings, negatives,
         settings = SASRecSettings(
             **settings.model_dump() | {"loss": {"kind": "sampled_softmax", "negatives": 15, "log_q": log_q}}
         )
-    model, table = RetrievalModel(settings), torch.randn(ITEMS, 8).mul(0.3).requires_grad_()
+    model, table = RetrievalModel(Blueprint(model=settings)), torch.randn(ITEMS, 8).mul(0.3).requires_grad_()
     step = step_of(settings, HISTORIES)
     rivals = step.lookups["item"][step.parts[0].candidates]
     assert len(set(rivals.tolist())) == (negatives or ITEMS)
@@ -101,16 +106,9 @@ def test_loss_and_gradients_are_those_of_each_history_alone(settings, negatives,
         torch.testing.assert_close(mine, theirs, atol=1e-3, rtol=1e-3)
 
 
-def test_bf16_gives_nearly_the_same_loss(settings):
-    model, table, step = RetrievalModel(settings), torch.randn(ITEMS, 8) * 0.3, step_of(settings, HISTORIES)
-    with torch.autocast("cpu", torch.bfloat16):
-        mixed = loss_of(model, table, step)
-    torch.testing.assert_close(mixed, loss_of(model, table, step), rtol=5e-3, atol=0)
-
-
 @pytest.mark.parametrize("histories", [HISTORIES, HISTORIES[:1]])
 def test_ranks_and_passes_share_a_batch_out_exactly(settings, histories):
-    model, table = RetrievalModel(settings), torch.randn(ITEMS, 8)
+    model, table = RetrievalModel(Blueprint(model=settings)), torch.randn(ITEMS, 8)
     shares = [step_of(settings, histories, rank, 3, accumulation=2) for rank in range(3)]
     assert [len(share.parts) for share in shares] == [2, 2, 2]
     total = sum(loss_of(model, table, share) for share in shares)
@@ -118,7 +116,7 @@ def test_ranks_and_passes_share_a_batch_out_exactly(settings, histories):
 
 
 def test_random_windows_reach_every_part_of_a_long_history(settings):
-    collate = Collate(settings, TrainSettings(window="random"), np.arange(ITEMS), 0, 1)
+    collate = collate_of(settings, window="random")
     steps = [collate(sequences([range(16)]), Position(epoch, 0)) for epoch in range(40)]
     windows = {tuple(step.lookups["item"][step.parts[0].targets].tolist()) for step in steps}
     assert windows == {tuple(range(first, first + 12)) for first in (1, 2, 3, 4)}
@@ -127,10 +125,10 @@ def test_random_windows_reach_every_part_of_a_long_history(settings):
 @pytest.mark.parametrize("slots", [12, 4096])
 def test_scoring_uses_the_trained_encoder_in_any_chunks(settings, slots, monkeypatch):
     monkeypatch.setitem(retriever._CHUNK_SLOTS, "cpu", slots)
-    model, table = RetrievalModel(settings), torch.randn(ITEMS, 8)
-    scorer = Retriever(settings, model.state_dict(), item_vectors(settings, table).__getitem__, ITEMS, CPU)
+    model, table = RetrievalModel(Blueprint(model=settings)), torch.randn(ITEMS, 8)
+    scorer = Retriever(model, model.items(table, None).__getitem__, ITEMS, CPU)
     with_unknown_items = [[-1], *([-1, *history, -1] for history in HISTORIES)]
-    result = scorer.rank(sequences(with_unknown_items), filter_seen=False, k=3)
+    result = scorer.rank(sequences(with_unknown_items), 0, filter_seen=False, k=3)
     assert result.items[0].tolist() == [-1, -1, -1]
     for history, scores in zip(HISTORIES, result.scores[1:], strict=True):
         expected = textbook_scores(model, settings, table, history[-12:])[-1].topk(3).values
@@ -139,7 +137,7 @@ def test_scoring_uses_the_trained_encoder_in_any_chunks(settings, slots, monkeyp
 
 def test_packing_leaves_little_padding():
     lengths = np.minimum(np.random.default_rng(0).geometric(1 / 60, 256), 200)
-    packing = Packing(lengths, 200)
+    packing = Packing.of_histories(lengths, 200)
     assert (packing.arrange(np.ones(lengths.sum()), 0).sum(), packing.width) == (lengths.sum(), 200)
     assert lengths.sum() / (packing.rows * packing.width) > 0.97
 

@@ -1,0 +1,1 @@
+"""What is known of items besides their events, made ready for a model."""
