@@ -44,7 +44,7 @@ def evaluation_metadata(evaluation: Artifact) -> dict[str, Any]:
         "comparison": _table(rows),
         "test users": facts["users"],
         **facts["metrics"],
-        "request time": facts["request_time"],
+        "request time": facts.get("request_time"),
         **{
             f"ndcg@10 at the {time} time": own["ndcg@10"]
             for time, own in facts.get("metrics_by_request_time", {}).items()

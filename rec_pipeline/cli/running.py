@@ -82,8 +82,9 @@ def _materialize(source: Source, project: Project, wanted: date | None) -> dict[
             source = source.plus(f"data.first_date={min(first_date(project, events), as_of)}")
             assets = _dagster().materialize(store, as_of, **vars(source))
     except InputError:
-        # Training is never undone, and a bundle may be the champion by now.
-        if not any(artifact.kind in ("checkpoint", "refit", "bundle") for artifact in store.published):
+        # Training and encoding are never undone, and a bundle may be the champion by now.
+        kinds = ("checkpoint", "refit", "bundle")
+        if not any(one.kind in kinds or one.facts.get("texts_encoded") for one in store.published):
             store.withdraw_published()
         raise
     return {"as_of": as_of.isoformat()} | _summary(store, assets)

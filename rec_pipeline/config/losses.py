@@ -11,7 +11,12 @@ class Cosine(Settings):
     kind: Literal["cosine"] = "cosine"
     """Item vectors and queries are brought to length 1, so a rare item is not held back by a short vector."""
     scale: PositiveFloat | Literal["learned"] = 12.0
-    """Multiplies the cosines; a lower one holds back overfitting. HLLM's default is `learned`."""
+    """Multiplies the cosines; a lower one holds back overfitting."""
+
+
+class LearnedCosine(Cosine):
+    scale: PositiveFloat | Literal["learned"] = "learned"
+    """HLLM's default is a scale that is learned."""
 
 
 class Dot(Settings):
@@ -44,5 +49,4 @@ class GeneralizedBce(Settings):
     """0 is plain binary cross-entropy, and 1 makes the scores' sigmoids probabilities."""
 
 
-Similarity = Cosine | Dot
 Loss = SampledSoftmax | FullSoftmax | GeneralizedBce

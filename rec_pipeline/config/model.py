@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import Field, PositiveInt, model_validator
 
 from rec_pipeline.config.base import Settings
-from rec_pipeline.config.losses import Cosine, Loss, SampledSoftmax, Similarity
+from rec_pipeline.config.losses import Cosine, Dot, LearnedCosine, Loss, SampledSoftmax
 from rec_pipeline.config.towers import ItemTower, Tower
 
 
@@ -31,10 +31,14 @@ class _Retrieval(Settings):
     """How many of a user's latest events the model reads."""
     dropout: float = Field(default=0.2, ge=0, le=0.99)
     """Share of the inputs, and of SASRec's and HSTU's residual branches, that training drops."""
-    similarity: Similarity = Field(default=Cosine(), discriminator="kind")
+    similarity: Cosine | Dot = Field(default=Cosine(), discriminator="kind")
     """How a query scores an item."""
     loss: Loss = Field(default=SampledSoftmax(), discriminator="kind")
     """What the next item has to beat."""
+
+    @property
+    def learns_scale(self) -> bool:
+        return isinstance(self.similarity, Cosine) and self.similarity.scale == "learned"
 
 
 class _OverTable(_Retrieval):
@@ -77,7 +81,7 @@ class HLLMSettings(_Retrieval):
 
     kind: Literal["hllm"] = "hllm"
     """One language model reads each item's text, and another the history. There is no table of ids."""
-    similarity: Similarity = Field(default=Cosine(scale="learned"), discriminator="kind")
+    similarity: LearnedCosine | Dot = Field(default=LearnedCosine(), discriminator="kind")
     """How a query scores an item."""
     item_tower: ItemTower = ItemTower()
     """From an item's text to its vector."""

@@ -56,6 +56,11 @@ def check_alone(summary: Mapping[str, Any], ranks: pa.Table, settings: GateSetti
     if len(ranks) < settings.min_users:
         yield _too_few(f"There are {len(ranks):,} test users", settings)
     yield check_chance(summary)
+    if summary.get("request_time") == "target":
+        nightly = summary["metrics_by_request_time"]["as_of"]["ndcg@10"]
+        message = "It is judged at the targets' own times, which nightly lists do not know. "
+        message += f"At the as-of time, NDCG@10 is {nightly:.4f}."
+        yield Check("request_time", False, False, message)
     scores = per_user(metric, ranks_of(ranks))
     for baseline in BASELINES:
         ours, theirs = scores.mean(), per_user(metric, ranks_of(ranks, f"{baseline}_rank")).mean()

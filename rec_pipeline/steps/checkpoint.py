@@ -45,9 +45,9 @@ def check_setup(project: Project) -> None:
 def train(store: Store, project: Project, dataset: Artifact, launch: Launch) -> Artifact:
     """Reuses the checkpoint if it exists, and otherwise goes on from the latest snapshot of it."""
     check_setup(project)
+    features = compute_features(store, project, launch) if project.model.reads_features else None
     with store.undoing_on_bad_input():
         inputs, start = {"dataset": dataset.version}, "From scratch: warm start is off."
-        features = compute_features(store, project, launch) if project.model.reads_features else None
         inputs |= {"item_features": features.version} if features else {}
         blueprint = Blueprint.draw(project.model, features)
         increment = None

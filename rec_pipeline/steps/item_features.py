@@ -89,6 +89,9 @@ def _encoding(project: Project) -> Encoding:
     if not isinstance(project.model, HLLMSettings):
         backbone = Backbone.find(settings.encoder, "features.encoder")
         return Encoding(backbone=backbone, output=settings.pooling, max_tokens=settings.max_tokens)
+    find_tower(
+        project.model.user_tower, "model.user_tower"
+    )  # So that a wrong one is refused before any work.
     tower = project.model.item_tower
     return Encoding(
         backbone=find_tower(tower, "model.item_tower"),

@@ -21,6 +21,7 @@ from rec_pipeline.config.project import Project
 from rec_pipeline.config.tuning import Range, TuneSettings
 from rec_pipeline.errors import DivergedError, InputError
 from rec_pipeline.steps.checkpoint import check_setup, train, weight_settings
+from rec_pipeline.steps.item_features import compute_features
 from rec_pipeline.steps.job import Answer, Job
 from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import FORMAT, Artifact, fingerprint, parse_stored
@@ -69,7 +70,8 @@ def tune(store: Store, configure: Configure, dataset: Artifact, launch: WatchedL
     project = configure()
     settings, space = project.tune, {key: _distribution(own) for key, own in project.tune.space.items()}
     fixed = weight_settings(project, Blueprint(model=project.model))
-    fixed |= {"features": project.features} if project.model.reads_features else {}
+    if project.model.reads_features:  # A bad catalogue stops the search here, and uses up no trial.
+        fixed["features"] = compute_features(store, project, launch).version
     version = fingerprint(dataset.version, fixed, settings.model_dump(exclude={"trials"}))
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     trials: list[Trial] = []

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
-from rec_pipeline.config.losses import Cosine
 from rec_pipeline.config.optimization import DecaySchedule
 from rec_pipeline.config.project import Project
 from rec_pipeline.data.increment import Learned, write_increment
@@ -18,9 +17,14 @@ from rec_pipeline.tasks.retrieval.blueprint import Blueprint
 
 _CODE_VERSION = 1
 _FREE_TO_CHANGE: Any = {
-    **dict.fromkeys(("dropout", "loss", "similarity"), True),
-    "items": {"id_dropout"},
-    "item_tower": {"batching"},
+    "model": {
+        **dict.fromkeys(("dropout", "loss", "similarity"), True),
+        "items": {"id_dropout"},
+        "item_tower": {"backbone", "batching"},
+        "user_tower": {"backbone"},
+    },
+    "item_tower": {"name"},  # A backbone is known by its revision, wherever it lies.
+    "user_tower": {"name"},
 }
 
 
@@ -72,9 +76,8 @@ def passed_checkpoints(store: Store) -> Iterator[Artifact]:
 def shape(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Of a checkpoint's settings, those that its child must share."""
     blueprint = Blueprint.of(settings)
-    similarity = blueprint.model.similarity
-    return blueprint.model_dump(mode="json", exclude={"model": _FREE_TO_CHANGE}) | {
-        "similarity": [similarity.kind, similarity == Cosine(scale="learned")],
+    return blueprint.model_dump(mode="json", exclude=_FREE_TO_CHANGE) | {
+        "similarity": [blueprint.model.similarity.kind, blueprint.model.learns_scale],
         "tables": settings["train"]["table_optimizer"]["kind"],
     }
 

@@ -25,15 +25,16 @@ def run(job: Job, rank: Rank) -> Answer:
     encoding = Encoding.model_validate(job.recipe.settings["encoding"])
     pending = from_bytes(files.read_bytes(files.join(job.draft, PENDING)))["text"].to_pylist()
     texts, tokenizer = pending[rank.number :: rank.placement.ranks], load_tokenizer(encoding.backbone)
+    limit = encoding.max_tokens + len(tokenizer(encoding.instruction, add_special_tokens=False)["input_ids"])
     network = None
     if encoding.output != "tokens":
         network = load_network(encoding.backbone, encoding.layers).to(rank.device).eval()
-        require_positions(network, encoding.max_tokens, "features.max_tokens")
+        require_positions(network, limit, "features.max_tokens")
     for start in range(0, len(texts), _CHUNK_TEXTS):
         progress.report("Encoding texts", start, len(texts))
         chunk = texts[start : start + _CHUNK_TEXTS]
         prompts = [f"{encoding.instruction}\n{text}".strip() for text in chunk]
-        tokens = tokenizer(prompts, truncation=True, max_length=encoding.max_tokens)["input_ids"]
+        tokens = tokenizer(prompts, truncation=True, max_length=limit)["input_ids"]
         tokens = [own or [0] for own in tokens]
         encoded = tokens if network is None else list(_vectors(network, tokens, encoding.output == "first"))
         table = pa.table([keys_of(chunk), encoded], schema=encoding.schema)

@@ -53,6 +53,21 @@ def test_every_format_gives_the_same_attributes(tmp_path):
     np.testing.assert_array_equal(found[1].vectors[0], [[np.nan, np.nan], [1, -2], [0.5, 0]])
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        'id,tags\n1,"[\'x\', \'y, z\']"\n2,"[""x""]"\n3,[]\n',
+        '{"id": 1, "tags": ["x", "y, z"]}\n{"id": 2, "tags": "x"}\n{"id": 3, "tags": null}\n',
+    ],
+)
+def test_lists_may_be_spelt_out_or_mixed_with_single_values(tmp_path, content):
+    plain = write(tmp_path / "plain.csv", 'id,tags\n1,"x|y, z"\n2,x\n3,\n')
+    found, expected = (
+        read(path, FeatureSettings(categories="tags")) for path in (write(tmp_path / "items", content), plain)
+    )
+    assert found.categories == expected.categories and list(map(len, found.categories)) == [2, 1, 0]
+
+
 def test_a_catalogue_needs_no_title(tmp_path):
     found = read(write(tmp_path / "items.csv", "item_id,price\n1,2\n"), FeatureSettings(numbers="price"))
     assert (found.texts, found.numbers[0].tolist()) == ([""], [2])
@@ -63,6 +78,7 @@ def test_a_catalogue_needs_no_title(tmp_path):
     [
         ("price", "cost", r"no column 'price' \(features.numbers\)"),
         (",30,", ",thirty,", "line 5.*price: not a number"),
+        (",30,", ',"1,299",', "thousands or decimals"),
         ("0.5 0", "0.5 nan", "vector: not a vector"),
         ("0.5 0", "0.5 0 1", "have 2 numbers, but that of the item 'c' has 3"),
     ],

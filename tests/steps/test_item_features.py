@@ -82,6 +82,12 @@ def test_only_what_has_changed_is_encoded(compute, catalogue, tmp_path):
         assert compute(catalogue, setting).facts["texts_encoded"] == 59
 
 
+def test_a_rejected_row_is_counted_and_named(compute, catalogue, caplog):
+    settings = ("features={text: [], numbers: price}", "data.checks.max_reject_share=0.1")
+    facts = compute(catalogue.assign(price=["$5", *range(59)]), *settings).facts
+    assert (facts["items"], facts["rejected"]) == (59, 1) and "price: not a number" in caplog.text
+
+
 def test_what_a_failed_run_encoded_is_kept(lab, compute, catalogue):
     def fail_at_the_end(job):
         lab.pool(job)

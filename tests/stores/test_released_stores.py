@@ -10,6 +10,7 @@ from rec_pipeline import Recommender
 from rec_pipeline.cli.operating import store_status
 from rec_pipeline.serving.following import Follower
 from rec_pipeline.steps.promotion import roll_back
+from rec_pipeline.steps.report import write_report
 from rec_pipeline.storage.artifact import FORMAT
 from rec_pipeline.storage.store import Store
 from rec_pipeline.storage.verification import verify
@@ -36,6 +37,12 @@ def test_it_is_whole_and_its_champion_gives_its_lists(lab, store):
     assert lists["score"].to_numpy() == pytest.approx(stored["score"].to_numpy(), abs=1e-3)
     served = Follower(lab.project(store)).service.for_user(stored["user_id"][0], 3)
     assert [item["item_id"] for item in served.items] == stored["item_id"][:3].tolist()
+
+
+def test_its_evaluations_can_be_reported_anew(lab, store):
+    for evaluation in store.all("evaluation"):
+        page = write_report(store, lab.project(store, "data.items=null"), evaluation).read("report.html")
+        assert f"{evaluation.facts['metrics']['ndcg@10']:.4f}".encode() in page
 
 
 def test_the_next_night_goes_on_from_it_and_can_be_undone(lab, store):

@@ -2,6 +2,7 @@
 
 import hashlib
 import html
+import re
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from rec_pipeline.data.reading.values import as_numbers, as_text
 from rec_pipeline.errors import InputError
 
 _NO_NUMBER = r"(?i)^\s*(|n/?a|nan|null|none|-|[-+]?inf(inity)?)\s*$"
+_LISTED = re.compile(r"""'([^']*)'|"([^"]*)"|([^,\s][^,]*)""")
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Attributes:
     """By column: float64 `[items]`, NaN where there is none."""
     vectors: list[np.ndarray]
     """By column: float32 `[items, size]`, NaN where there is none."""
+    rejects: pa.Table
 
     @property
     def digest(self) -> str:
@@ -55,7 +58,8 @@ def read_attributes(data: DataSettings, settings: FeatureSettings) -> Attributes
         for kind, read in readers.items()
         for name in getattr(settings, kind) or ()
     ]
-    rows = read_catalogue(data, columns).rows.sort_by("item_id")
+    catalogue = read_catalogue(data, columns)
+    rows = catalogue.rows.sort_by("item_id")
 
     def of(kind: str) -> dict[str, pa.ChunkedArray]:
         return {one.name: rows[one.key] for one in columns if one.setting == f"features.{kind}"}
@@ -67,6 +71,7 @@ def read_attributes(data: DataSettings, settings: FeatureSettings) -> Attributes
         _buckets(of("categories"), len(rows), settings.category_buckets),
         [column.to_numpy() for column in of("numbers").values()],
         [_matrix(name, column.combine_chunks(), ids) for name, column in of("vectors").items()],
+        catalogue.rejects,
     )
 
 
@@ -85,8 +90,19 @@ def _texts(values: pa.Array) -> tuple[pa.Array, Faults]:
 
 
 def _categories(values: pa.Array, separator: str) -> tuple[pa.Array, Faults]:
-    lists = values if is_list(values.type) else pc.split_pattern(as_text(values), separator)
+    lists = values
+    if not is_list(values.type):
+        lists = pa.array(
+            [_split(text, separator) for text in as_text(values).to_pylist()], pa.list_(pa.string())
+        )
     return _like(lists, pc.utf8_trim_whitespace(as_text(lists.flatten()))), {}
+
+
+def _split(text: str | None, separator: str) -> list[str]:
+    """A list that Python or JSON has spelt out counts as that list."""
+    if text and text.startswith("[") and text.endswith("]"):
+        return [(single or double or bare).strip() for single, double, bare in _LISTED.findall(text[1:-1])]
+    return text.split(separator) if text else []
 
 
 def _numbers(values: pa.Array) -> tuple[pa.Array, Faults]:
@@ -95,8 +111,11 @@ def _numbers(values: pa.Array) -> tuple[pa.Array, Faults]:
             "a list in place of a number": np.ones(len(values), bool)
         }
     numbers = as_numbers(values.cast(pa.int8()) if pa.types.is_boolean(values.type) else values)
-    wrong = np.isnan(numbers) & ~matches(as_text(values).fill_null(""), _NO_NUMBER)
-    return pa.array(np.where(np.isfinite(numbers), numbers, np.nan)), {"not a number": wrong}
+    texts = as_text(values).fill_null("")
+    return pa.array(np.where(np.isfinite(numbers), numbers, np.nan)), {
+        "not a number": np.isnan(numbers) & ~matches(texts, _NO_NUMBER),
+        "the comma could mark thousands or decimals": matches(texts, r"^\s*[-+]?[1-9]\d{0,2},\d{3}\s*$"),
+    }
 
 
 def _vectors(values: pa.Array) -> tuple[pa.Array, Faults]:

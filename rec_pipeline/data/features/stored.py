@@ -37,7 +37,7 @@ class ItemFeatures:
     @cached_property
     def sample(self) -> np.ndarray:
         """The rows of a few items, chosen by a hash of their ids, so nearly the same from night to night."""
-        hashes = [zlib.crc32(item.encode()) for item in self.ids.to_pylist()]
+        hashes = np.array([zlib.crc32(item.encode()) for item in self.ids.to_pylist()])
         return np.lexsort((hashes, ~self.described[:-1]))[:SAMPLE_ITEMS]
 
     def rows_of(self, ids: pa.Array | pa.ChunkedArray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """From the catalogue's attributes and encoded texts to the files of `item_features`."""
 
+import logging
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,18 @@ from rec_pipeline.data.features.scaling import standardize, whiten
 from rec_pipeline.data.features.stored import DENSE, ITEMS, TEXTS
 from rec_pipeline.data.features.texts import keys_of
 from rec_pipeline.data.id_numbers import numbers_in
+from rec_pipeline.data.summary import BadRow
 from rec_pipeline.storage.draft import Draft
 from rec_pipeline.storage.parquet import write_parquet
+
+log = logging.getLogger(__name__)
 
 
 def write_features(draft: Draft, attributes: Attributes, encoded: pa.Table | None) -> dict[str, Any]:
     """`encoded` has the texts' tokens or vectors; tokens for the empty text too. Gives the facts."""
+    if len(rejects := attributes.rejects):
+        first = BadRow(**rejects[:1].to_pylist()[0])
+        log.warning("%d rows of the catalogue give no features. The first: %s", len(rejects), first)
     has_text = np.array(list(map(bool, attributes.texts)))
     columns = {
         "item_id": pa.concat_arrays([attributes.ids, pa.nulls(1, attributes.ids.type)]),
@@ -48,6 +55,7 @@ def write_features(draft: Draft, attributes: Attributes, encoded: pa.Table | Non
     write_parquet(draft, ITEMS, pa.table(columns | {"described": np.append(described, False)}))
     return {
         "items": len(has_text),
+        "rejected": len(attributes.rejects),
         "without_text": int((~has_text).sum()),
         "without_features": int((~described).sum()),
         "dense_size": dense.shape[1],

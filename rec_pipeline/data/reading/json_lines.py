@@ -149,7 +149,9 @@ def _query(paths: list[_Path]) -> str:
         if path.in_list is None:
             values.append(f"as_text(found[{number}])")
         else:
-            elements = f"json_extract(found[{number}], '$[*]')"
+            found = f"found[{number}]"  # Where other records have a list, a single value is a list of one.
+            single = f"json_type({found}) NOT IN ('ARRAY', 'NULL')"
+            elements = f"(CASE WHEN {single} THEN [{found}] ELSE json_extract({found}, '$[*]') END)"
             values.append(f"[as_text(json_extract(one, {_pointer(path.in_list)})) FOR one IN {elements}]")
     pointers = ", ".join(_pointer(path.keys) for path in paths)
     return f"""

@@ -70,7 +70,7 @@ class QueryModel(nn.Module):
         super().__init__()
         self.settings = blueprint.model
         self.encoder = ENCODERS[self.settings.kind](blueprint, pretrained)
-        if self.settings.similarity == Cosine(scale="learned"):
+        if self.settings.learns_scale:
             self.log_scale = nn.Parameter(torch.tensor([math.log(_FIRST_SCALE)]))
 
     @classmethod

@@ -110,11 +110,9 @@ def test_only_the_first_layers_are_kept_and_only_what_is_tuned_changes(lab, back
 
 def test_nights_start_warm_and_catch_up_and_the_bundle_needs_no_backbone(lab, backbones, tmp_path):
     folder = shutil.copytree(backbones.bert, tmp_path / "bert")
-    store, settings = (
-        lab.new_store(),
-        hllm(folder, folder, "model.item_tower={tuning: full, pooling: mean}", *PATIENTLY),
-    )
-    first, second = (night(lab, store, day, *settings) for day in DATES[:2])
+    store, own = lab.new_store(), ("model.item_tower={tuning: full, pooling: mean}", *PATIENTLY)
+    first = night(lab, store, DATES[0], *hllm(backbones.bert, backbones.bert, *own), "train.refit_epochs=0")
+    second = night(lab, store, DATES[1], *hllm(folder, folder, *own))
     assert second.parent == first.checkpoint.version and second.bundle.facts["weights"] == "refit"
     shutil.rmtree(folder)
     assert len(Recommender.load(second.bundle.uri).recommend(lab.log()[:1], k=2)) == 2
@@ -157,6 +155,11 @@ def test_settings_that_do_not_fit_are_refused_when_they_are_read():
     ):
         with pytest.raises(InputError, match=message):
             load_project(overrides=["model.kind=hllm", setting])
+
+
+def test_the_scale_is_learned_unless_it_is_set():
+    assert load_project(overrides=["model.kind=hllm", "model.similarity.kind=cosine"]).model.learns_scale
+    assert not load_project(overrides=["model.kind=hllm", "model.similarity.scale=20"]).model.learns_scale
 
 
 def test_the_example_is_a_valid_project():

@@ -67,6 +67,8 @@ def test_each_figure_says_which_request_time_it_is_for(lab, run):
         and facts["metrics"]["mrr@50"] == by_time["target"] != by_time["as_of"]
     )
     assert "the target's own time" in run.report.read("report.html").decode().replace("&#39;", "'")
+    [warning] = [check for check in run.verdict.facts["checks"] if check["name"] == "request_time"]
+    assert not warning["passed"] and not warning["blocking"]
 
     log, model = lab.log(), Recommender.load(run.bundle.uri)
     at = ranks.set_index("user_id")["target_time"]
