@@ -17,6 +17,8 @@ class FeatureSettings(Settings):
     """A text's vector is the mean of the encoder's last states, or the first of them."""
     max_tokens: PositiveInt = 64
     """Longer texts are cut, by HLLM too."""
+    words: bool = False
+    """Each word of the text is a category too. That learns brands and terms which the encoder blurs."""
     categories: Words = ()
     """Columns with one category or several, as a list or with `category_separator` between them."""
     category_separator: str = Field(default="|", min_length=1)

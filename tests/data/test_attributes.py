@@ -68,6 +68,12 @@ def test_lists_may_be_spelt_out_or_mixed_with_single_values(tmp_path, content):
     assert found.categories == expected.categories and list(map(len, found.categories)) == [2, 1, 0]
 
 
+def test_words_count_as_categories_whatever_their_case(tmp_path):
+    path = write(tmp_path / "items.csv", 'id,title\n1,"OPI polish, red"\n2,Red opi\n3,\n')
+    three, two, none = read(path, FeatureSettings(words=True)).categories
+    assert (len(three), len(two), none) == (3, 2, []) and set(two) < set(three)
+
+
 def test_a_catalogue_needs_no_title(tmp_path):
     found = read(write(tmp_path / "items.csv", "item_id,price\n1,2\n"), FeatureSettings(numbers="price"))
     assert (found.texts, found.numbers[0].tolist()) == ([""], [2])

@@ -22,9 +22,9 @@ model:
     sampling: in_batch
     negatives: 2048
 train:
-  epochs: 8
+  epochs: 5
   batch_size: 256
-  validate_every_epochs: 2
+  validate_every_epochs: 5
   optimizer:
     rate: 0.001
   groups:

@@ -1,23 +1,28 @@
-# SASRec over ids and title vectors, under the protocol of the papers on Amazon Beauty.
+# SASRec over ids and titles, under the protocol of the papers on Amazon Beauty.
 split:
   kind: leave_one_out
+features:
+  words: true
+  category_buckets: 8192
 model:
-  width: 64
+  width: 256
   blocks: 1
-  length: 50
+  length: 20
   expansion: 1
-  dropout: 0.3
+  dropout: 0.4
   items:
     kind: ids_and_features
-    id_dropout: 0.2
+    id_dropout: 0.5
+  similarity:
+    scale: 12
   loss:
     negatives: 1024
 train:
-  epochs: 50
+  epochs: 25
   batch_size: 256
-  validate_every_epochs: 10
+  validate_every_epochs: 5
   optimizer:
-    rate: 0.004
+    rate: 0.002
   table_optimizer:
     rate: 0.06
   schedule:

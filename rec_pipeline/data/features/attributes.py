@@ -64,11 +64,26 @@ def read_attributes(data: DataSettings, settings: FeatureSettings) -> Attributes
     def of(kind: str) -> dict[str, pa.ChunkedArray]:
         return {one.name: rows[one.key] for one in columns if one.setting == f"features.{kind}"}
 
-    ids = rows["item_id"].combine_chunks()
+    ids, categories = (
+        rows["item_id"].combine_chunks(),
+        {name: own.to_pylist() for name, own in of("categories").items()},
+    )
+    fields = {
+        name: _plain(own)
+        for name, own in ({"title": rows["title"]} if settings.text is None else of("text")).items()
+    }
+    if settings.words:
+        categories |= {
+            f"{name} word": [re.findall(r"\w+", text.casefold()) for text in own]
+            for name, own in fields.items()
+        }
     return Attributes(
         ids,
-        _labelled({"title": rows["title"]} if settings.text is None else of("text"), len(rows)),
-        _buckets(of("categories"), len(rows), settings.category_buckets),
+        [
+            "\n".join(f"{name}: {own[row]}" for name, own in fields.items() if own[row])
+            for row in range(len(ids))
+        ],
+        _buckets(categories, len(ids), settings.category_buckets),
         [column.to_numpy() for column in of("numbers").values()],
         [_matrix(name, column.combine_chunks(), ids) for name, column in of("vectors").items()],
         catalogue.rejects,
@@ -129,19 +144,14 @@ def _vectors(values: pa.Array) -> tuple[pa.Array, Faults]:
     return _like(values, pa.array(numbers)), {"not a vector of finite numbers": wrong}
 
 
-def _labelled(fields: dict[str, pa.ChunkedArray], items: int) -> list[str]:
-    texts: list[list[str]] = [[] for _ in range(items)]
-    for label, column in fields.items():
-        for parts, value in zip(texts, column.to_pylist(), strict=True):
-            if words := html.unescape(value or "").split():
-                parts.append(" ".join([f"{label}:", *words]))
-    return list(map("\n".join, texts))
+def _plain(texts: pa.ChunkedArray) -> list[str]:
+    return [" ".join(html.unescape(text or "").split()) for text in texts.to_pylist()]
 
 
-def _buckets(columns: dict[str, pa.ChunkedArray], items: int, buckets: int) -> list[list[int]]:
+def _buckets(columns: dict[str, list[list[str]]], items: int, buckets: int) -> list[list[int]]:
     found: list[set[int]] = [set() for _ in range(items)]
     for name, column in columns.items():
-        for own, values in zip(found, column.to_pylist(), strict=True):
+        for own, values in zip(found, column, strict=True):
             own.update(zlib.crc32(f"{name}={value}".encode()) % buckets for value in values if value)
     return list(map(sorted, found))
 

@@ -44,7 +44,9 @@ class Blueprint(BaseModel):
             encoding = columns.pop("encoding")
             blueprint.features = FeatureLayout(
                 dense_size=features.facts["dense_size"],
-                category_buckets=columns["category_buckets"] if columns["categories"] else 0,
+                category_buckets=columns["category_buckets"]
+                if columns["categories"] or columns["words"]
+                else 0,
                 meaning=fingerprint(columns, features.manifest.recipe.inputs.get("encoder")),
             )
             if encoding and encoding["output"] == "tokens":

@@ -13,7 +13,7 @@ class TestSASRec(Contract):
 
 class TestSASRecWithFeatures(Contract):
     def settings(self, backbones):
-        return (*with_features(backbones), "features.categories=title", "model.loss.sampling=popularity")
+        return (*with_features(backbones), "features.words=true", "model.loss.sampling=popularity")
 
 
 class TestHSTU(Contract):
