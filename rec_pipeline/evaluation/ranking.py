@@ -11,6 +11,8 @@ from rec_pipeline.data.sequences import Sequences
 from rec_pipeline.errors import DivergedError
 
 TILE_ITEMS = 32_768
+_TILE_NUMBERS = 2**21
+"""Wide vectors make a tile shorter: reading one from a sharded table takes several copies of it."""
 _BLOCK_SCORES = {"cpu": 2**21, "cuda": 2**27}
 
 
@@ -62,8 +64,9 @@ def rank_catalogue(
     best_scores = queries.new_full((users, k), -torch.inf)
     best_items = torch.full((users, k), -1, device=device)
 
-    for first in range(0, size, TILE_ITEMS):
-        tile = vectors(torch.arange(first, min(first + TILE_ITEMS, size), device=device))
+    step = min(TILE_ITEMS, max(_TILE_NUMBERS // queries.shape[1], 1))
+    for first in range(0, size, step):
+        tile = vectors(torch.arange(first, min(first + step, size), device=device))
         here = (barred_items >= first) & (barred_items < first + len(tile))
         hidden = (
             None if withheld is None else torch.from_numpy(withheld[first : first + len(tile)]).to(device)

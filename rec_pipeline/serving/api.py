@@ -74,8 +74,9 @@ def create_app(follower: Follower, settings: ServeSettings) -> FastAPI:
                 raise ValueError("timestamps and history must be equally long")
             return self
 
+    # These are async, and so run in turn: in threads they would fight over the GIL and take twice as long.
     @app.get("/users/{user_id:path}/recommendations")
-    def for_user(
+    async def for_user(
         user_id: str,
         k: Annotated[int, limits] = default_k,
         at: Annotated[UnixTime | None, Query(description=_AT)] = None,
@@ -85,14 +86,14 @@ def create_app(follower: Follower, settings: ServeSettings) -> FastAPI:
         return _answer(service, service.for_user(user_id, k, at))
 
     @app.post("/recommendations")
-    def for_history(request: History) -> Recommendations:
+    async def for_history(request: History) -> Recommendations:
         """From the history in the request."""
         service = follower.service
         items = list(map(str, request.history))
         return _answer(service, service.for_history(items, request.k, request.timestamps, request.at))
 
     @app.get("/items/{item_id:path}/similar", responses={404: {"description": "The model does not know it."}})
-    def similar(item_id: str, k: Annotated[int, limits] = default_k) -> Recommendations:
+    async def similar(item_id: str, k: Annotated[int, limits] = default_k) -> Recommendations:
         """The items whose vectors score highest with this one's."""
         service = follower.service
         if not (found := service.similar(item_id, k)):

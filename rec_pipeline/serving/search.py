@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+import torch
 
 from rec_pipeline.config.operations import ExactSearch, FaissSearch
 from rec_pipeline.errors import InputError
@@ -27,8 +28,11 @@ def recall(search: Search, vectors: np.ndarray, queries: np.ndarray, k: int = 10
 
 
 def _exact(vectors: np.ndarray) -> Search:
+    matrix = torch.from_numpy(vectors)
+
     def search(query: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-        scores = vectors @ query
+        # numpy's own product starts threads that spin, and take the cores from other requests.
+        scores = torch.mv(matrix, torch.from_numpy(query)).numpy()
         rows = np.argpartition(scores, -count)[-count:] if count < len(scores) else np.arange(len(scores))
         rows = rows[np.argsort(-scores[rows], kind="stable")]
         return rows, scores[rows]

@@ -24,6 +24,7 @@ Sent = dict[str, tuple[Any, Any]]
 """By table: TorchRec's context of a lookup, and the ids that reached this rank."""
 
 _SEEDED_ROWS = 16_384
+_DRAWN_NUMBERS = 2**20
 
 
 @dataclass(frozen=True)
@@ -139,5 +140,7 @@ class Tables(ABC):
 def _seeded_rows(spec: TableSpec, seed: int, start: int, stop: int) -> Iterator[Tensor]:
     for first in range(start - start % _SEEDED_ROWS, stop, _SEEDED_ROWS):
         random = np.random.default_rng([seed, zlib.crc32(spec.name.encode()), first])
-        block = random.standard_normal((min(_SEEDED_ROWS, stop - first), spec.width), dtype=np.float32)
-        yield torch.from_numpy(block[max(start - first, 0) :]) * spec.deviation
+        end, size = min(first + _SEEDED_ROWS, stop), max(_DRAWN_NUMBERS // spec.width, 1)
+        for row in range(first, end, size):
+            block = random.standard_normal((min(size, end - row), spec.width), dtype=np.float32)
+            yield torch.from_numpy(block[max(start - row, 0) :]).mul_(spec.deviation)

@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
@@ -145,7 +146,7 @@ def _vectors(values: pa.Array) -> tuple[pa.Array, Faults]:
 
 
 def _plain(texts: pa.ChunkedArray) -> list[str]:
-    return [" ".join(html.unescape(text or "").split()) for text in texts.to_pylist()]
+    return [" ".join(normalize("NFC", html.unescape(text or "")).split()) for text in texts.to_pylist()]
 
 
 def _buckets(columns: dict[str, list[list[str]]], items: int, buckets: int) -> list[list[int]]:
