@@ -21,6 +21,8 @@ def pytest_collection_modifyitems(items):
     """Tests that share a costly fixture go to the same process, so that it is made once."""
     for item in items:
         group = next((name for name in ("finished", "lab") if name in item.fixturenames), None)
+        if group == "lab" and item.path.parent.name == "training":  # One lab would outlast all the rest.
+            group = "training"
         if group and not item.get_closest_marker("xdist_group"):
             item.add_marker(pytest.mark.xdist_group(group))
 

@@ -1,5 +1,6 @@
 """`serve`: the champion over HTTP."""
 
+import gc
 import logging
 import socket
 from contextlib import suppress
@@ -28,6 +29,7 @@ def serve_champion(project: Project, host: str, port: int) -> None:
         raise InputError(f"Cannot listen on --host {host} and --port {port}: {error.strerror}.") from None
     # asyncio sets this only on sockets that it made, and without it each answer waits 40 ms for an ACK.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    gc.freeze()  # A full collection would walk all of torch's objects in the middle of a request.
     follower = Follower(project)
     err.print(
         f"Listening at http://{host}:{port}, described by /openapi.json. Ctrl-C ends it.", soft_wrap=True

@@ -32,10 +32,8 @@ def _exact(vectors: np.ndarray) -> Search:
 
     def search(query: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
         # numpy's own product starts threads that spin, and take the cores from other requests.
-        scores = torch.mv(matrix, torch.from_numpy(query)).numpy()
-        rows = np.argpartition(scores, -count)[-count:] if count < len(scores) else np.arange(len(scores))
-        rows = rows[np.argsort(-scores[rows], kind="stable")]
-        return rows, scores[rows]
+        best = torch.mv(matrix, torch.from_numpy(query)).topk(min(count, len(vectors)))
+        return best.indices.numpy(), best.values.numpy()
 
     return search
 

@@ -102,8 +102,8 @@ class Service:
 
     def _best(self, query: np.ndarray, barred: np.ndarray, k: int) -> Found:
         found, scores = self._search(query, k + len(barred))
-        items = self._found_to_item[found]
-        kept = np.flatnonzero(~np.isin(items, barred))[:k]
+        items, unwanted = self._found_to_item[found], set(barred.tolist())
+        kept = [place for place, item in enumerate(items.tolist()) if item not in unwanted][:k]
         return Found(self._rows(items[kept], scores[kept]), personalized=True)
 
     def _rows(self, items: np.ndarray, scores: np.ndarray) -> list[dict[str, object]]:

@@ -99,7 +99,7 @@ def test_a_bad_file_is_named(tmp_path, content, message):
 
 
 def test_an_unknown_preset_lists_the_known_ones():
-    with pytest.raises(InputError, match="beauty-sasrec, ml1m-sasrec"):
+    with pytest.raises(InputError, match=r"beauty-sasrec, .*ml1m-sasrec"):
         load_project(preset="../base")
 
 

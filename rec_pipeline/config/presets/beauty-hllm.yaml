@@ -22,9 +22,9 @@ model:
     sampling: in_batch
     negatives: 2048
 train:
-  epochs: 5
+  epochs: 4
   batch_size: 256
-  validate_every_epochs: 5
+  validate_every_epochs: 4
   optimizer:
     rate: 0.001
   groups:
