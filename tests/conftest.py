@@ -16,14 +16,23 @@ os.environ.update(
 pytest.register_assert_rewrite("tests.tasks.retrieval.contract")
 
 
+GROUPS = ("daemon", "finished", "training", "lab", None)
+"""In the order in which they start. The daemon's test mostly waits, so it must not be left to run alone."""
+
+
+def group_of(item):
+    if item.path.name == "test_automation.py":
+        return "daemon"
+    group = next((name for name in GROUPS if name in item.fixturenames), None)
+    return "training" if group == "lab" and item.path.parent.name == "training" else group
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Tests that share a costly fixture go to the same process, so that it is made once."""
+    items.sort(key=lambda item: GROUPS.index(group_of(item)))
     for item in items:
-        group = next((name for name in ("finished", "lab") if name in item.fixturenames), None)
-        if group == "lab" and item.path.parent.name == "training":  # One lab would outlast all the rest.
-            group = "training"
-        if group and not item.get_closest_marker("xdist_group"):
+        if group := group_of(item):
             item.add_marker(pytest.mark.xdist_group(group))
 
 

@@ -47,7 +47,6 @@ def torchrun_of_a_run():
     return None
 
 
-@pytest.mark.xdist_group("daemon")  # It mostly waits, so it runs beside the others.
 @pytest.mark.timeout(1200)
 def test_set_up_once(lab, page, webhook, tmp_path):
     store, events = lab.new_store(), shutil.copytree(lab.events, tmp_path / "events")
