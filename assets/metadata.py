@@ -29,7 +29,7 @@ def checkpoint_metadata(checkpoint: Artifact) -> dict[str, Any]:
         **facts["train"],
         **facts["placement"],
         "precision": train["precision"],
-        "sharding plan": _table(plan),
+        "sharding plan": _table(plan) if plan else None,
     }
 
 

@@ -22,9 +22,9 @@ model:
     sampling: in_batch
     negatives: 2048
 train:
-  epochs: 4
+  epochs: 2
   batch_size: 256
-  validate_every_epochs: 4
+  validate_every_epochs: 2
   optimizer:
     rate: 0.001
   groups:
