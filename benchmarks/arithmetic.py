@@ -16,7 +16,8 @@ def useful_flops(project: Project, events: Path) -> float:
     model = project.model
     lengths = (read_log(events)["user_id"].value_counts() - 3).clip(0, model.length)
     pairs, targets = (lengths * (lengths + 1) // 2).sum(), lengths.sum()
-    block = targets * (4 + 2 * model.expansion) * model.width**2 + pairs * 2 * model.width
+    projections = (2 if model.heads == 1 else 4) + 2 * model.expansion
+    block = targets * projections * model.width**2 + pairs * 2 * model.width
     return float(6 * (model.blocks * block + targets * (model.loss.negatives + 1) * model.width))
 
 

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn.functional import relu, scaled_dot_product_attention, silu
 
 from rec_pipeline.config.model import SASRecSettings
+from rec_pipeline.evaluation.products import product
 from rec_pipeline.tasks.layers import Dropout, Projection, attend_causally, compute_dtype
 from rec_pipeline.tasks.retrieval.packing import Packed
 
@@ -69,10 +70,20 @@ class Attention(nn.Module):
         self.output = Projection(width, width)
 
     def forward(self, states: Tensor, bias: Tensor) -> Tensor:
+        if self.heads == 1 and len(states) > states.shape[1]:
+            return self._with_one_head(states, bias)
         shape = (*bias.shape[:2], 3, self.heads, states.shape[1] // self.heads)
         queries, keys, values = (part.transpose(1, 2) for part in self.project(states).view(shape).unbind(2))
         mixed = attend_causally(queries, keys, values, bias)
         return self.output(mixed.transpose(1, 2).reshape(states.shape))
+
+    def _with_one_head(self, states: Tensor, bias: Tensor) -> Tensor:
+        """The same in two projections, not four: the states are their own keys and values."""
+        for_queries, for_keys, for_values = self.project.weight.chunk(3)
+        rows = states.to(compute_dtype(states.device)).view(bias.shape[0], 1, -1, states.shape[1])
+        queries = product(rows.view(states.shape), for_keys.T @ for_queries).view(rows.shape)
+        mixed = attend_causally(queries, rows, rows, bias)
+        return product(mixed.reshape(states.shape), self.output.weight @ for_values)
 
     def at(self, states: Tensor, bias: Tensor, slots: Tensor) -> Tensor:
         """`forward` at these slots alone. The weights of keys and values move to their side of the sums."""

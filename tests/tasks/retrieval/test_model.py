@@ -23,12 +23,12 @@ RANDOM = np.random.default_rng(0)
 HISTORIES = [RANDOM.integers(0, ITEMS, length).tolist() for length in RANDOM.integers(2, 30, 25)]
 
 
-@pytest.fixture(params=[("plain", "dot"), ("ligr", "cosine")])
+@pytest.fixture(params=[("plain", "dot", 1), ("plain", "dot", 2), ("ligr", "cosine", 2)])
 def settings(request):
     torch.manual_seed(0)
-    block, similarity = request.param
+    block, similarity, heads = request.param
     variant = {"block": block, "similarity": {"kind": similarity}, "loss": {"kind": "softmax"}}
-    return SASRecSettings(width=8, heads=2, length=12, dropout=0, **variant)
+    return SASRecSettings(width=8, heads=heads, length=12, dropout=0, **variant)
 
 
 def textbook_scores(model, settings, table, history):
