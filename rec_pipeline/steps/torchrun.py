@@ -18,8 +18,12 @@ OUTPUT_FILE = "output.log"
 LIFELINE = "REC_PIPELINE_LIFELINE"
 """Set for ranks whose standard input is a pipe from their launcher. When it closes, they stop."""
 
-ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**34)}
-"""glibc otherwise returns every large temporary to the kernel, and pays for its pages again each step."""
+ALLOCATOR = {
+    # glibc otherwise returns every large temporary to the kernel, and pays for its pages again each step.
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(2**34),
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",  # Transparent huge pages, where the kernel offers them.
+}
 
 _DEFAULTS = {
     **ALLOCATOR,
