@@ -1,8 +1,10 @@
 """The `rec-pipeline` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import atexit
 import signal
 import sys
 from collections.abc import Callable, Mapping
+from gc import freeze, set_threshold
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -43,6 +45,9 @@ _DEMO_USERS = ["shopper-0001", "shopper-0002", "shopper-0003"]
 
 def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    # Imported modules are no garbage. Searching them, on the way in and out, took a quarter of a short run.
+    set_threshold(50_000)
+    atexit.register(freeze)
     try:
         app()
     except PipelineError as error:
