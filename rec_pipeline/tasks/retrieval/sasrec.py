@@ -79,11 +79,13 @@ class Attention(nn.Module):
 
     def _with_one_head(self, states: Tensor, bias: Tensor) -> Tensor:
         """The same in two projections, not four: the states are their own keys and values."""
-        for_queries, for_keys, for_values = self.project.weight.chunk(3)
-        rows = states.to(compute_dtype(states.device)).view(bias.shape[0], 1, -1, states.shape[1])
-        queries = product(rows.view(states.shape), for_keys.T @ for_queries).view(rows.shape)
+        width = self.project.in_features
+        # ZeRO-3 gathers a layer's weights when it is called, so they are read by calling it.
+        for_queries, for_keys, for_values = self.project(torch.eye(width, device=states.device)).chunk(3, 1)
+        rows = states.to(compute_dtype(states.device)).view(bias.shape[0], 1, -1, width)
+        queries = product(rows.view(states.shape), for_keys @ for_queries.T).view(rows.shape)
         mixed = attend_causally(queries, rows, rows, bias)
-        return product(mixed.reshape(states.shape), self.output.weight @ for_values)
+        return product(mixed.reshape(states.shape), self.output(for_values).T)
 
     def at(self, states: Tensor, bias: Tensor, slots: Tensor) -> Tensor:
         """`forward` at these slots alone. The weights of keys and values move to their side of the sums."""
