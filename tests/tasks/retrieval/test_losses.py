@@ -5,6 +5,7 @@ from torch.nn.functional import cross_entropy, logsigmoid
 
 from rec_pipeline.config.losses import SampledSoftmax
 from rec_pipeline.config.model import SASRecSettings
+from rec_pipeline.tasks import losses
 from rec_pipeline.tasks.losses import Contest, gbce_loss, softmax_loss
 from rec_pipeline.tasks.retrieval.blueprint import Blueprint
 from rec_pipeline.tasks.retrieval.model import QueryModel
@@ -46,6 +47,19 @@ def test_each_negative_is_corrected_by_its_own_chance():
     logits[0, 3] = -torch.inf
     expected = cross_entropy(logits, torch.tensor([0, 0]), reduction="sum")
     assert_same_with_gradients(softmax_loss(given), expected, given)
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3, 4])
+def test_the_softmax_is_the_same_however_threads_share_its_chunks(threads, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    monkeypatch.setitem(losses._CHUNK_LOGITS, "cpu", 1)
+    torch.manual_seed(0)
+    vectors = (torch.randn(rows, 4, requires_grad=True) for rows in (300, 300, 16))
+    given = Contest(*vectors, torch.randint(17, (300,)), torch.rand(300) < 0.9, torch.rand(16).log())
+    rivals = given.queries @ given.candidates.T - given.log_q
+    rivals = rivals.masked_fill(torch.arange(16) == given.clashes[:, None], -torch.inf)
+    logits = torch.cat([(given.queries * given.targets).sum(1, True), rivals], 1)
+    assert_same_with_gradients(softmax_loss(given), -logits.log_softmax(1)[given.real, 0].sum(), given)
 
 
 @pytest.mark.parametrize("sampling", ["uniform", "popularity", "in_batch"])
