@@ -52,7 +52,7 @@ test-cluster: setup
 # DATA is a folder with the public data sets of docs/benchmarks.md.
 bench:
 	@test -d '$(DATA)' || { echo 'Name the folder of the data sets: make bench DATA=FOLDER' >&2; exit 2; }
-	$(MAKE) setup peers
+	$(MAKE) setup .peers/rectools/installed .peers/recbole/installed
 	for name in epoch_speed list_speed rank_speed command_speed; do \
 	  $(BIN)/python -m benchmarks.$$name '$(DATA)' || exit; done
 	$(BIN)/python -m benchmarks.quality '$(DATA)' beauty-sasrec ml1m-sasrec --seeds 3

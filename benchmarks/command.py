@@ -60,7 +60,7 @@ def peer(name: str, *arguments: object) -> dict[str, Any]:
     """What that library's script prints, run in its own environment with our allocator settings."""
     command = [ROOT / f".peers/{name}/bin/python", ROOT / f"benchmarks/peers/{name}_epoch.py", *arguments]
     with tempfile.TemporaryDirectory() as folder:
-        settings = os.environ | ALLOCATOR | {"PYSTOW_HOME": folder}
+        settings = ALLOCATOR | os.environ | {"PYSTOW_HOME": folder}
         done = subprocess.run(
             list(map(str, command)), cwd=folder, env=settings, capture_output=True, text=True, timeout=3600
         )

@@ -45,6 +45,6 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path, help="holds beauty/events.csv and ml-1m/ratings.dat")
     parser.add_argument("presets", nargs="*", default=SASREC_PRESETS)
     arguments = parser.parse_args()
-    os.environ |= ALLOCATOR  # A process reads them as it starts.
+    os.environ.update(ALLOCATOR | os.environ)  # A process reads them as it starts.
     for name in arguments.presets:
         compare(events_of(arguments.data, name), name)

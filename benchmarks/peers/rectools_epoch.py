@@ -31,6 +31,15 @@ class Clock(Callback):
         self.ends.append(time.perf_counter())
 
 
+class NoAttentionDropout(Callback):
+    """RecTools also drops attention weights, which costs time that the other two do not spend."""
+
+    def on_fit_start(self, _: Trainer, model: torch.nn.Module) -> None:
+        for module in model.modules():
+            if isinstance(module, torch.nn.MultiheadAttention):
+                module.dropout = 0.0
+
+
 def as_dataset(log: pd.DataFrame) -> Dataset:
     columns = {Columns.Datetime: pd.to_datetime(log["timestamp"], unit="s"), Columns.Weight: 1.0}
     return Dataset.construct(log[["user_id", "item_id"]].assign(**columns))
@@ -40,7 +49,7 @@ def make_trainer(**options) -> Trainer:
     return Trainer(
         devices=1,
         accelerator="cpu",
-        callbacks=[Clock()],
+        callbacks=[Clock(), NoAttentionDropout()],
         limit_val_batches=0,
         logger=False,
         enable_checkpointing=False,
