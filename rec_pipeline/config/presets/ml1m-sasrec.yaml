@@ -7,10 +7,14 @@ model:
   length: 200
   expansion: 1
   dropout: 0.1
+  similarity:
+    kind: cosine
+    scale: 16
   loss:
-    negatives: 1024
+    negatives: 512
+    sampling: popularity
 train:
-  epochs: 80
+  epochs: 100
   batch_size: 128
   window: random
   validate_every_epochs: 10
