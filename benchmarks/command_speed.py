@@ -14,7 +14,10 @@ from statistics import median
 from benchmarks.command import REPEATS, events_of, run, show
 
 PRESET = "beauty-sasrec"
-SHORT = ["train.epochs=15"]
+SHORT = ["train.epochs=10"]
+"""A quarter of the preset's epochs give 95% of its NDCG@10 on validation."""
+USABLE = 0.053
+"""The NDCG@10 that a model must reach for its time to count."""
 
 
 def ask_for_help() -> None:
@@ -39,3 +42,7 @@ if __name__ == "__main__":
     show(help_seconds=round(median(timeit.repeat(ask_for_help, number=1, repeat=9)), 2))
     seconds, scores, reruns = zip(*(first_and_again(events, seed) for seed in range(REPEATS)), strict=True)
     show(seconds=median(seconds), **{"ndcg@10": scores}, rerun_seconds=median(reruns))
+    if min(scores) < USABLE:
+        sys.exit(
+            f"A model stayed below an NDCG@10 of {USABLE}, so these are not the seconds to a usable one."
+        )
