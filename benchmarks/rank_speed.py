@@ -13,7 +13,7 @@ from statistics import median
 from benchmarks.command import REPEATS, events_of, run, show
 
 PRESET = "ml1m-sasrec"
-SHARED = ["train.epochs=3", "compute.device=cpu", "compute.threads=1", "compute.tables=sharded"]
+SHARED = ["train.epochs=5", "compute.device=cpu", "compute.threads=1", "compute.tables=sharded"]
 
 
 def seconds_per_epoch(data: Path, ranks: int) -> float:
