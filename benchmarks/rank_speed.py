@@ -2,13 +2,16 @@
 
     python -m benchmarks.rank_speed DATA
 
-The global batch is the preset's on both sides.
+The global batch is the preset's on both sides. Ranks wait for each other in every step, so they suffer most
+when a virtual machine's host lends a core elsewhere: `stolen_percent` says whether it did.
 """
 
 import argparse
 import tempfile
 from pathlib import Path
 from statistics import median
+
+import psutil
 
 from benchmarks.command import REPEATS, events_of, run, show
 
@@ -28,6 +31,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="Compares two sharded ranks with one.")
     parser.add_argument("data", type=Path, help="holds ml-1m/ratings.dat")
     data = parser.parse_args().data
+    psutil.cpu_times_percent()  # The next call counts from this one.
     rounds = [[seconds_per_epoch(data, ranks) for ranks in (1, 2)] for _ in range(REPEATS)]
     one, two = map(median, zip(*rounds, strict=True))
-    show(one_rank=one, two_ranks=two, throughput=round(one / two, 2), rounds=rounds)
+    stolen = psutil.cpu_times_percent().steal
+    show(one_rank=one, two_ranks=two, throughput=round(one / two, 2), rounds=rounds, stolen_percent=stolen)
