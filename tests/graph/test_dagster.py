@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 import dagster as dg
+import psutil
 from playwright.sync_api import expect
 
 from rec_pipeline.storage.artifact import Artifact
@@ -81,6 +82,14 @@ def test_the_ui_shows_the_commands_run_and_materializes(finished, page, tmp_path
             lambda: (now := runs(finished))[0].is_finished and now[len(before) :] and now[0], 150
         )
         assert launched.is_success
+
+
+def test_sigterm_ends_a_ui_that_a_script_started_in_the_background(finished, tmp_path):
+    like_a_job = ["sh", "-c", 'trap "" INT; echo $$ > pid; exec "$@"', "sh"]
+    with serving([*like_a_job, BIN / "rec-pipeline", "ui", "--store", finished.store], tmp_path):
+        ui = psutil.Process(int((tmp_path / "pid").read_text()))
+        ui.terminate()
+        assert wait_for(lambda: ui.status() == psutil.STATUS_ZOMBIE, 60)
 
 
 def test_dagster_dev_loads_the_workspace(finished, page):
