@@ -29,6 +29,8 @@ class Kubelet:
         """By pod."""
         self.reason = "Error"
         """What it says of a container that failed."""
+        self.evicted_first = True
+        """Whether an evicted pod's end is reported before or after those of the pods that stop with it."""
 
     @contextmanager
     def started(self):
@@ -61,7 +63,7 @@ class Kubelet:
                 if leaving and name not in self._told and process.children():
                     self._told.add(name)
                     process.children()[0].send_signal(signal.SIGTERM)
-            elif process or leaving:
+            elif (process or leaving) and self._may_end(leaving, pods):
                 status = abs(process.returncode) if process else 137
                 ended = {"exitCode": status, "reason": self.reason if status else "Completed"}
                 if status and process:
@@ -69,6 +71,11 @@ class Kubelet:
                 self._report(pod, "Failed" if status else "Succeeded", {"terminated": ended})
                 if leaving:
                     self._plane.ask("DELETE", f"{self._plane.path('pod')}/{name}?gracePeriodSeconds=0")
+
+    def _may_end(self, leaving, pods):
+        if self.evicted_first:
+            return leaving or not any("deletionTimestamp" in pod["metadata"] for pod in pods)
+        return not leaving or all(job["status"].get("conditions") for job in self._plane.launched("job"))
 
     def _publish_names(self, pods):
         """Others can resolve a pod only through a headless Service that its subdomain names."""

@@ -50,7 +50,13 @@ def pod_on(plane, host):
     return name
 
 
-def test_an_evicted_pod_saves_and_the_job_ends_at_the_same_weights(lab, plane, training, caplog):
+@pytest.mark.parametrize(("first", "cause"), [(True, "DisruptionTarget"), (False, "was told to stop")])
+def test_an_evicted_pod_saves_and_the_job_ends_at_the_same_weights(
+    lab, plane, kubelet, training, caplog, first, cause
+):
+    """Both pods stop in one step, and the Job names the eviction only if it hears of that pod first."""
+    kubelet.evicted_first = first
+
     def evict():
         yield from training.until_it_saves()
         name = pod_on(plane, "node-a")
@@ -62,7 +68,7 @@ def test_an_evicted_pod_saves_and_the_job_ends_at_the_same_weights(lab, plane, t
     assert checkpoint.facts["weights_sha256"] == lab.reference(*LONG).sha
     assert f"stopped after step {checkpoint.facts['resumed_from_step']}." in "".join(training.shown)
     [warning] = caplog.messages
-    assert "DisruptionTarget" in warning and not training.mail()
+    assert cause in warning and not training.mail()
 
 
 def test_a_cut_link_is_a_clear_failure_within_the_timeout(hosts, training):
