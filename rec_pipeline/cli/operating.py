@@ -10,7 +10,7 @@ from rec_pipeline.errors import InputError
 from rec_pipeline.steps.alerts import staleness
 from rec_pipeline.steps.dates import today
 from rec_pipeline.steps.promotion import promote_by_hand, roll_back
-from rec_pipeline.steps.recommendations import follow_ranker
+from rec_pipeline.steps.recommendations import follow_ranker_by_hand
 from rec_pipeline.steps.report import PAGE
 from rec_pipeline.steps.retention import collect, find_garbage
 from rec_pipeline.steps.torchrun import run_ranks
@@ -58,7 +58,7 @@ def promote_version(source: Source, version: str) -> dict[str, Any]:
     project = source.load()
     with showing_progress():
         promote_by_hand(Store(project.store), project, version, run_ranks)
-        follow_ranker(source.models(), source.model or "", run_ranks)
+        follow_ranker_by_hand(source.models(), source.model or "", run_ranks)
     return store_status(project)
 
 
@@ -66,7 +66,7 @@ def go_back(source: Source) -> dict[str, Any]:
     project = source.load()
     with showing_progress():
         roll_back(Store(project.store), project, run_ranks)
-        follow_ranker(source.models(), source.model or "", run_ranks)
+        follow_ranker_by_hand(source.models(), source.model or "", run_ranks)
     return store_status(project)
 
 

@@ -49,7 +49,7 @@ def recommend_for(project: Project, users: Sequence[str], k: int) -> list[dict[s
     bundle = open_bundle(champion_bundle(store).uri, RETRIEVAL)
     rules = Rules.in_force(store, project)
     dataset = store.open("dataset", bundle.manifest.recipe.inputs["dataset"])
-    histories = _histories(dataset, [user for user in users if user not in rules.excluded_users])
+    histories = _histories(dataset, [user for user in users if not rules.excludes(user)])
     events = [(user, *event) for user, own in histories.items() for event in own]
     project, reranking = as_in_current_lists(store, project), dict[str, Any]()
     if project.recommend.rerank and (ranker := reranking_bundle(project)):

@@ -1,5 +1,6 @@
-"""What shapes lists besides their model: the items they may hold, whose they may not be, who orders them."""
+"""Serving rules: allowed and blocked items, excluded users, and the re-ranker."""
 
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -19,6 +20,12 @@ from rec_pipeline.storage.store import Store
 
 RULES_FILE = "_rules.json"
 """Beside the lists that follow them. Readers of a Parquet folder pass over such a name."""
+_SETTINGS = {
+    "allowed_items": ("recommend", "allow_items"),
+    "blocked_items": ("recommend", "block_items"),
+    "excluded_users": ("data", "exclude_users"),
+}
+"""For each field of `Rules`, the section and key of the setting that names its file."""
 
 
 class Rules(BaseModel):
@@ -37,12 +44,18 @@ class Rules(BaseModel):
 
     @classmethod
     def in_force(cls, store: Store, project: Project) -> Self:
-        """The project's. If it names no file, as with `--store` alone, those of the current lists."""
-        if rule_files(project) or not (
-            lists := store.find("recommendations", published(store).get("version", "none"))
-        ):
-            return cls.read(project)
-        return cls.model_validate_json(lists.read(RULES_FILE))
+        """Each rule whose setting the project leaves out is that of the current lists. `null` lifts it."""
+        lists, inherited = _current_lists(store), {}
+        current = cls.model_validate_json(lists.read(RULES_FILE)) if lists else cls()
+        for rule, (section, key) in _SETTINGS.items():
+            settings = getattr(project, section)
+            if getattr(settings, key) == "":  # As an unset shell variable leaves it.
+                raise InputError(
+                    f"{section}.{key} is empty. Name a file, or set it to null to lift the rule."
+                )
+            if key not in settings.model_fields_set:
+                inherited[rule] = getattr(current, rule)
+        return cls.read(project).model_copy(update=inherited)
 
     @property
     def digest(self) -> str:
@@ -55,10 +68,23 @@ class Rules(BaseModel):
     def excluded(self, user_ids: pa.Array | pa.ChunkedArray) -> np.ndarray:
         return _among(user_ids, self.excluded_users)
 
+    def excludes(self, user_id: str | None) -> bool:
+        """For one user, in constant time."""
+        return user_id in self._excluded_set
+
+    @cached_property
+    def _excluded_set(self) -> frozenset[str]:
+        return frozenset(self.excluded_users)
+
 
 def rule_files(project: Project) -> list[str]:
-    named = (project.recommend.allow_items, project.recommend.block_items, project.data.exclude_users)
-    return [uri for uri in named if uri]
+    return [uri for section, key in _SETTINGS.values() if (uri := getattr(getattr(project, section), key))]
+
+
+def _current_lists(store: Store) -> Artifact | None:
+    """The newest lists stand in for a published file that is missing or damaged, so no rule is lost."""
+    lists = store.find("recommendations", published(store).get("version", "none"))
+    return lists or next(reversed(store.all("recommendations")), None)
 
 
 def _among(ids: pa.Array | pa.ChunkedArray, listed: list[str]) -> np.ndarray:
@@ -67,7 +93,7 @@ def _among(ids: pa.Array | pa.ChunkedArray, listed: list[str]) -> np.ndarray:
 
 def as_in_current_lists(store: Store, project: Project) -> Project:
     """What the project leaves unsaid in `recommend`, as with `--store` alone, is taken from those."""
-    if not (lists := store.find("recommendations", published(store).get("version", "none"))):
+    if not (lists := _current_lists(store)):
         return project
     kept = {key: value for key, value in lists.settings.items() if key == "k" or not project.data.events}
     recommend = RecommendSettings.model_validate(kept | project.recommend.model_dump(exclude_unset=True))

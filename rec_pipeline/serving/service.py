@@ -52,7 +52,7 @@ class Service:
         self.artifact = artifact
         self._bundle = bundle = Bundle(artifact, torch.device("cpu"), rules, reranker)
         self._ids, self._titles = (bundle.items[name].to_pylist() for name in ("item_id", "title"))
-        self._excluded = set(rules.excluded_users)
+        self._rules = rules
         self._item_numbers = {item: number for number, item in enumerate(self._ids)}
         self._histories = _histories(dataset, bundle.items["item_id"], rules, bundle.retriever.reads_times)
 
@@ -86,7 +86,7 @@ class Service:
             _History(items, None if times is None else np.floor(times).astype(np.int64)),
             k,
             at,
-            None if user_id in self._excluded else user_id,
+            None if self._rules.excludes(user_id) else user_id,
             context,
         )
 
@@ -162,8 +162,8 @@ def _histories(dataset: Artifact, item_ids: pa.ChunkedArray, rules: Rules, timed
         content, ends = events.tobytes(), (events.itemsize * rows.offsets).tolist()
         users = user_ids.take(rows.users).to_pylist()
         histories.update(
-            (user, content[start:end]) for user, start, end in zip(users, ends, ends[1:], strict=False)
+            (user, content[start:end])
+            for user, start, end in zip(users, ends, ends[1:], strict=False)
+            if not rules.excludes(user)
         )
-    for user in rules.excluded_users:
-        histories.pop(user, None)
     return histories

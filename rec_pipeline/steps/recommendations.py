@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from rec_pipeline.config.project import Project
+from rec_pipeline.serving.rules import as_in_current_lists
 from rec_pipeline.steps.by_task import steps_of
 from rec_pipeline.steps.job import Answer, Launch
 from rec_pipeline.storage.artifact import Artifact, Recipe
@@ -40,6 +41,15 @@ def follow_ranker(models: Mapping[str, Project], name: str, launch: Launch) -> N
     for project in models.values():
         if project.recommend.rerank and project.recommend.rerank.model == name:
             apply_rules(Store(project.store), project, launch)
+
+
+def follow_ranker_by_hand(models: Mapping[str, Project], name: str, launch: Launch) -> None:
+    """After `promote` or `rollback` of a ranker. The lists that it orders keep their inherited rules."""
+    for project in models.values():
+        store = Store(project.store)
+        rerank = as_in_current_lists(store, project).recommend.rerank
+        if rerank and rerank.model == name and (champion := current_champion(store)):
+            publish(store, lists_for_switch(store, project, launch, store.open("bundle", champion.bundle)))
 
 
 def lists_recipe(bundle: Artifact, inputs: Mapping[str, str | None], settings: dict[str, Any]) -> Recipe:

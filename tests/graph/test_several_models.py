@@ -13,6 +13,8 @@ from fastapi.testclient import TestClient
 
 from assets.graph import build_definitions
 from rec_pipeline import Recommender
+from rec_pipeline.cli.operating import promote_version
+from rec_pipeline.cli.options import Source
 from rec_pipeline.config.loading import load_models
 from rec_pipeline.serving.api import create_app
 from rec_pipeline.serving.following import Follower
@@ -85,3 +87,13 @@ def test_the_lists_the_server_and_pandas_are_re_ranked_alike(shop):
     assert together.recommend(log, 10, [user])["item_id"].tolist() == stored
     answer = TestClient(create_app(Follower(project), project.serve)).get(f"/users/{user}/recommendations")
     assert [item["item_id"] for item in answer.json()["items"]] == stored
+
+
+def test_promoting_the_ranker_keeps_the_rules_that_the_lists_inherited(shop, tmp_path):
+    store, gone = shutil.copytree(shop.folder / "data/store", tmp_path / "store"), tmp_path / "gone.txt"
+    gone.write_text("shopper-0007\n")
+    for name, rules in (("retriever", [f"data.exclude_users={gone}"]), ("ranker", [])):
+        source = Source.of(shop.file, store=str(store), overrides=[*QUICK, *rules], model=name)
+        promote_version(source, shop.results[name]["checkpoint"]["version"])
+    lists = pd.read_parquet(store / "models/retriever/current/recommendations.parquet")
+    assert len(lists) and "shopper-0007" not in set(lists["user_id"])

@@ -45,8 +45,8 @@ def load(store: Store, bundle: Artifact, project: Project) -> Service:
 
 def watched(store: Store, project: Project) -> object:
     ranker = reranking_bundle(as_in_current_lists(store, project))
-    rules = [files.list_files(uri) for uri in rule_files(project)] or published(store).get("rules")
-    return rules, ranker and ranker.version
+    named = [files.list_files(uri) for uri in rule_files(project)]
+    return named, published(store).get("rules"), ranker and ranker.version
 
 
 def add_routes(app: FastAPI, follower: Follower, settings: ServeSettings) -> None:

@@ -1,0 +1,64 @@
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from rec_pipeline.cli.using import recommend_for
+from rec_pipeline.config.loading import load_project
+from rec_pipeline.errors import InputError
+from rec_pipeline.serving.following import Follower
+from rec_pipeline.steps.promotion import promote_by_hand, roll_back
+from rec_pipeline.storage.current import current_lists
+
+ITEMS = [f"sku-{number:04d}" for number in range(1, 41)]
+GONE = "shopper-0001"
+
+
+def store_alone(store, *overrides):
+    return load_project(overrides=[f"store={store.uri}", "compute.device=cpu", *overrides])
+
+
+def rule(folder, setting, ids):
+    (folder / setting).write_text("\n".join(ids))
+    return f"{setting}={folder / setting}"
+
+
+def listed(store):
+    """The items of the current lists, and whether the excluded user has one."""
+    lists = pd.read_parquet(current_lists(store))
+    return set(lists["item_id"]), GONE in set(lists["user_id"])
+
+
+@pytest.fixture
+def promote(lab, nights, nights_store):
+    version = nights[-1].bundle.version
+    return lambda *sets: promote_by_hand(nights_store, store_alone(nights_store, *sets), version, lab.pool)
+
+
+def test_each_rule_is_inherited_replaced_and_lifted_on_its_own(lab, nights_store, promote, tmp_path):
+    promote(rule(tmp_path, "data.exclude_users", [GONE]))
+    promote(rule(tmp_path, "recommend.allow_items", ITEMS[:8]))
+    promote(rule(tmp_path, "recommend.block_items", ITEMS[:2]))
+    assert listed(nights_store) == (set(ITEMS[2:8]), False)
+    blocking = store_alone(nights_store, rule(tmp_path, "recommend.block_items", ITEMS[2:4]))
+    roll_back(nights_store, blocking, lab.pool)
+    assert listed(nights_store) == (set(ITEMS[:2] + ITEMS[4:8]), False)
+    Path(current_lists(nights_store)).unlink()
+    promote("recommend.block_items=null")
+    assert listed(nights_store) == (set(ITEMS[:8]), False)
+    with pytest.raises(InputError, match="null to lift"):
+        promote("data.exclude_users=")
+    promote("data.exclude_users=null")
+    assert listed(nights_store) == (set(ITEMS[:8]), True)
+
+
+def test_recommend_and_a_running_server_inherit_what_they_are_not_given(nights_store, promote, tmp_path):
+    project = store_alone(nights_store, rule(tmp_path, "recommend.block_items", ITEMS[:2]))
+    follower = Follower(project)
+    assert follower.service.for_user(GONE, 10).personalized
+    promote(rule(tmp_path, "data.exclude_users", [GONE]), rule(tmp_path, "recommend.allow_items", ITEMS[:8]))
+    follower.refresh()
+    served, [shown] = follower.service.for_user(GONE, 10), recommend_for(project, [GONE], 10)
+    assert not served.personalized and shown["events"] == 0
+    for rows in (served.items, shown["recommendations"]):
+        assert {row["item_id"] for row in rows} == set(ITEMS[2:8])
