@@ -59,7 +59,7 @@ def evaluation_metadata(evaluation: Artifact) -> dict[str, Any]:
     facts = evaluation.facts
     return {
         **_metrics(facts),
-        "request time": facts.get("request_time"),
+        "request time": facts["request_time"],
         **{
             f"ndcg@10 at the {time} time": own["ndcg@10"]
             for time, own in facts.get("metrics_by_request_time", {}).items()

@@ -12,7 +12,7 @@ from rec_pipeline.storage.store import Store
 def evaluation_summary(evaluation: Artifact) -> dict[str, Any]:
     names = ("metrics", "baselines", "intervals", "slices", "request_time", "metrics_by_request_time")
     shown = {name: evaluation.facts.get(name) for name in names}
-    return shown | {"test_users": evaluation.facts["users"], "unit": evaluation.facts.get("unit", "users")}
+    return shown | {"test_users": evaluation.facts["users"], "unit": evaluation.facts["unit"]}
 
 
 def run_summary(store: Store, assets: dict[str, dict[str, Any]]) -> dict[str, Any]:

@@ -18,7 +18,7 @@ _FEWEST = 10
 def check_ranker(summary: Mapping[str, Any], settings: GateSettings) -> Iterator[Check]:
     """All that does not involve the champion. Only chance blocks: a rare label can miss the rest by luck."""
     metrics, bounds = summary["metrics"], summary["intervals"]["model"]
-    rarer = [min(count, summary["users"] - count) for count in summary.get("positives", {}).values()]
+    rarer = [min(count, summary["users"] - count) for count in summary["positives"].values()]
     if "auc" not in metrics or max(rarer, default=0) < _FEWEST:
         message = (
             f"No label has both {_FEWEST} positives and {_FEWEST} negatives among the test impressions, "

@@ -74,7 +74,7 @@ def check_alone(summary: Mapping[str, Any], ranks: pa.Table, settings: GateSetti
     """All that does not involve the champion. `summary` and `ranks` are an evaluation's."""
     metric = settings.metric
     yield check_chance(summary)
-    if summary.get("request_time") == "target":
+    if summary["request_time"] == "target":
         nightly = summary["metrics_by_request_time"]["as_of"]["ndcg@10"]
         message = "It is judged at the targets' own times, which nightly lists do not know. "
         message += f"At the as-of time, NDCG@10 is {nightly:.4f}."

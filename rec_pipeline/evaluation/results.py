@@ -124,8 +124,7 @@ def ranks_of(ranks: pa.Table, column: str = "rank") -> np.ndarray:
 
 def slices(ranks: pa.Table) -> dict[str, np.ndarray]:
     """Which of the readable ranks' users belong to each slice."""
-    # An evaluation without that column is of a model without features, which knows no cold item.
-    cold = ranks["cold_item" if "cold_item" in ranks.column_names else "unknown_item"].to_numpy()
+    cold = ranks["cold_item"].to_numpy()
     return {
         "short_histories": ranks["history_events"].to_numpy() <= SHORT_HISTORY,
         "tail_items": ranks["tail_item"].to_numpy() & ~cold,

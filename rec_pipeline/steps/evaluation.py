@@ -70,7 +70,7 @@ def judged_as(project: Project, evaluation: Artifact) -> Project:
         update={
             "recommend": project.recommend.model_copy(update={"filter_seen": own["filter_seen"]}),
             "evaluation": project.evaluation.model_copy(
-                update={"request_time": own.get("request_time", "as_of")}
+                update={"request_time": own["request_time"]}
             ),
         }
     )

@@ -58,8 +58,9 @@ def test_floors(settings, failed):
     short = np.arange(200) < 100
     columns = {"rank": np.where(short, 1, 99), "popular_rank": [50] * 200, "recent_popular_rank": [1] * 200}
     columns |= {"history_events": np.where(short, 2, 9), "tail_item": ~short, "new_item": [False] * 200}
-    columns["unknown_item"] = columns["new_item"]
+    columns["cold_item"] = columns["new_item"]
     summary = {"users": 200, "metrics": {"ndcg@10": 0.5, "coverage@10": 0.4}, "chance": {"ceiling": 0.01}}
+    summary["request_time"] = None
     gate = GateSettings(**settings)
     checks = [*check_count(200, "users", gate), *check_alone(summary, pa.table(columns), gate)]
     assert {check.name for check in checks if check.blocking and not check.passed} == failed
