@@ -1,6 +1,7 @@
 """The event log, with the checks that guard training."""
 
 from collections.abc import Iterator
+from datetime import date
 
 import dagster as dg
 
@@ -16,7 +17,7 @@ from resources.store import StoreResource
 _CHECKS = {
     "schema": "Every file has the columns that the model reads.",
     "reject_share": "The share of rows that could not be read is within `data.checks.max_reject_share`.",
-    "volume": "The last complete day has not far fewer events than usual.",
+    "volume": "The last complete day has not far fewer events than usual, and a scheduled date has its own.",
     "future_times": "No event lies in the future.",
 }
 
@@ -38,7 +39,8 @@ def events(
         except SchemaError as error:
             yield _result(Finding("schema", passed=False, blocking=True, message=str(error), figures={}))
             raise
-        findings, facts = check_events(ingested, settings.data), ingested.artifact.facts
+        findings = check_events(ingested, settings.data, scheduled=_scheduled_date(context))
+        facts = ingested.artifact.facts
         failed = [finding for finding in findings if not finding.passed]
         for warning in [*facts["warnings"], *(finding.message for finding in failed if not finding.blocking)]:
             log.warning(warning)
@@ -49,6 +51,14 @@ def events(
     rejects = {"rejects": "\n".join(ingested.rejects()[:20])} if facts["rejected"] else {}
     yield materialized(opened, ingested.artifact, {name: facts[name] for name in shown} | rejects)
     yield from map(_result, findings)
+
+
+def _scheduled_date(context: dg.AssetExecutionContext) -> date | None:
+    """None where a person chose the date, who may well ask for a day without events."""
+    tags = context.run.tags
+    if "dagster/schedule_name" in tags and "dagster/partition" in tags:
+        return date.fromisoformat(tags["dagster/partition"])
+    return None
 
 
 def _result(finding: Finding) -> dg.AssetCheckResult:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from datetime import date
 from typing import Any
 
 import pyarrow as pa
@@ -41,10 +40,6 @@ class Inspection:
     @property
     def items(self) -> int:
         return self.distinct.get("items", 0)
-
-    @property
-    def first_day(self) -> date | None:
-        return self.summary.first.date() if self.summary.first else None
 
     @property
     def warnings(self) -> list[str]:

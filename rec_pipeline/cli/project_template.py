@@ -14,6 +14,7 @@ from rec_pipeline.cli.inspection import Inspection
 from rec_pipeline.config.base import Settings
 from rec_pipeline.config.project import Project
 from rec_pipeline.config.split import LeaveOneOutSplit
+from rec_pipeline.data.active_days import first_active_day, last_active_day
 
 _WIDTH = 100
 _FEWEST_DAYS_TO_SPLIT = 3
@@ -42,7 +43,9 @@ def project_file(project: Project, inspection: Inspection) -> str:
     """Every setting that is not the default, and what `inspection` found. Paths are written as they are."""
     summary = inspection.summary
     can_choose = "split" not in project.model_fields_set and "leave_one_out" in project.task.splits
-    if can_choose and len(summary.hashes.days) < _FEWEST_DAYS_TO_SPLIT:
+    counts = summary.hashes.counts()
+    first, last = first_active_day(counts), last_active_day(counts)
+    if can_choose and sum(first <= day <= last for day in counts) < _FEWEST_DAYS_TO_SPLIT:
         project = project.model_copy(update={"split": LeaveOneOutSplit()})
     detected = {
         f"data.source.{key}": values[0] for key, values in summary.detected.items() if len(values) == 1
@@ -56,8 +59,8 @@ def project_file(project: Project, inspection: Inspection) -> str:
         if path.endswith(_FIXED_COLUMNS) or value in ("day_first", "month_first")
     }
     fixed |= {"store": project.store, "split.kind": project.split.kind}
-    if inspection.first_day:
-        fixed["data.first_date"] = inspection.first_day
+    if summary.first_day:
+        fixed["data.first_date"] = summary.first_day
     lines = [
         _INTRODUCTION,
         *_comment(_findings(inspection)),

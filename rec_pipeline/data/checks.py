@@ -1,12 +1,14 @@
 """What the events must satisfy before anything is trained on them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, timedelta
 from statistics import median
 from typing import Any
 
 from rec_pipeline.config.data import CheckSettings, DataSettings
+from rec_pipeline.data.active_days import is_usually_quiet
 from rec_pipeline.data.events import Events
+from rec_pipeline.data.sequences import day_number
 from rec_pipeline.data.summary import Summary, spell_time
 
 _CLOCK_SKEW = timedelta(minutes=10)
@@ -26,13 +28,18 @@ class Finding:
     figures: dict[str, Any]
 
 
-def check_events(events: Events, data: DataSettings, now: datetime | None = None) -> list[Finding]:
-    """The findings `schema`, `reject_share`, `volume` and `future_times`, from the manifest alone."""
+def check_events(
+    events: Events, data: DataSettings, now: datetime | None = None, scheduled: date | None = None
+) -> list[Finding]:
+    """The findings `schema`, `reject_share`, `volume` and `future_times`, from the manifest alone.
+
+    For a `scheduled` run, `volume` also requires that date's events to have arrived.
+    """
     now = now or datetime.now(UTC)
     return [
         _check_schema(events.summary),
         check_reject_share(events.summary, data.checks),
-        _check_volume(events.daily_counts(), now.date(), data.checks),
+        (scheduled and _missing_days(events, scheduled)) or _check_volume(events, now.date(), data.checks),
         _check_future_times(events, now, data.checks),
     ]
 
@@ -71,7 +78,38 @@ def check_reject_share(summary: Summary, settings: CheckSettings) -> Finding:
     return Finding("reject_share", passed, True, message, {"rejected": summary.rejected, "share": share})
 
 
-def _check_volume(counts: dict[date, int], today: date, settings: CheckSettings) -> Finding:
+def _missing_days(events: Events, scheduled: date) -> Finding | None:
+    """A failure if the log ends before that date, unless only days follow that are quiet every week."""
+    if not (last := events.last_active_day(scheduled)):
+        return None
+    counts, end = events.summary.hashes.counts(day_number(scheduled)), day_number(last)
+    if all(is_usually_quiet(counts, day, end) for day in range(end + 1, day_number(scheduled) + 1)):
+        return None
+    strays = sum(count for day, count in counts.items() if day > end)
+    found = f"only {strays:,}" if strays else "none"
+    message = (
+        f"The events of {scheduled} have not arrived: after {last} there are {found}. "
+        "Nothing is trained, and the champion stays. Run the date again once its file is in data.events."
+    )
+    return Finding("volume", False, True, message, {"day": scheduled.isoformat(), "events": strays})
+
+
+def _check_volume(events: Events, today: date, settings: CheckSettings) -> Finding:
+    counts = events.daily_counts()
+    finding = _compare_volume(counts, today, settings)
+    last = events.cutoff(today - timedelta(days=1))
+    if not (strays := [day for day in counts if last < day < today]):
+        return finding
+    note = (
+        f"The log ends on {last}. The {sum(counts[day] for day in strays):,} event(s) after it, "
+        f"up to {strays[-1]}, are too few to count and are left out."
+    )
+    if finding.passed:
+        return replace(finding, passed=False, blocking=False, message=note)
+    return replace(finding, message=f"{finding.message} {note}")
+
+
+def _compare_volume(counts: dict[date, int], today: date, settings: CheckSettings) -> Finding:
     """Compares the last complete day with the four weeks before it."""
     complete = [day for day in counts if day < today]
     span = min((complete[-1] - complete[0]).days, _USUAL_DAYS) if complete else 0

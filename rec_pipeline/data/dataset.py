@@ -16,10 +16,10 @@ from rec_pipeline.data.building.filters import keep_core, without_duplicates
 from rec_pipeline.data.building.parts import count_items, write_parts
 from rec_pipeline.data.building.splitting import Splitter
 from rec_pipeline.data.building.spool import Spool
-from rec_pipeline.data.building.windows import as_date, choose_windows
+from rec_pipeline.data.building.windows import choose_windows
 from rec_pipeline.data.events import Events
 from rec_pipeline.data.id_list import excluded_users
-from rec_pipeline.data.sequences import DAY, end_of
+from rec_pipeline.data.sequences import DAY, as_date, end_of
 from rec_pipeline.errors import InputError
 from rec_pipeline.progress import report
 from rec_pipeline.storage import files
@@ -33,7 +33,7 @@ _CONTENT_SETTINGS = {"lookback_days", "min_user_events", "min_item_events", "dro
 
 
 def build_dataset(store: Store, events: Events, as_of: date, data: DataSettings, split: Split) -> Artifact:
-    """The dataset of the events before the end of the UTC day `as_of`; built unless it exists.
+    """The dataset of the events up to the last active day by `as_of`; built unless it exists.
 
     Its version and its bytes follow from those events, the excluded users and the settings that shape
     it. The date itself, the place of the files and the memory limit play no part.
@@ -47,7 +47,7 @@ def build_dataset(store: Store, events: Events, as_of: date, data: DataSettings,
 
     def make(draft: Draft) -> dict[str, Any]:
         with files.scratch_folder() as scratch:
-            log = _encode(draft, events, as_of, excluded, data, scratch)
+            log = _encode(draft, events, events.cutoff(as_of), excluded, data, scratch)
             return _split_and_write(draft, log, data, split, scratch)
 
     return store.produce(recipe, make)
@@ -59,7 +59,7 @@ def dataset_recipe(
     return Recipe(
         kind="dataset",
         code_version=_CODE_VERSION,
-        inputs={"events": events.digest(as_of), "excluded_users": fingerprint(excluded)},
+        inputs={"events": events.digest(events.cutoff(as_of)), "excluded_users": fingerprint(excluded)},
         settings={
             "data": data.model_dump(mode="json", include=_CONTENT_SETTINGS),
             "split": split.model_dump(mode="json"),

@@ -18,6 +18,10 @@ class DayHashes:
     days: dict[int, tuple[int, int]] = field(default_factory=dict)
     """Days since 1970, UTC, to (events, hash)."""
 
+    def counts(self, until: int | None = None) -> dict[int, int]:
+        """Events by day, oldest first, up to and including the day `until`."""
+        return {day: count for day, (count, _) in sorted(self.days.items()) if until is None or day <= until}
+
     def add(self, events: pa.RecordBatch) -> None:
         """Appends events, which have a `time`."""
         if not len(events):

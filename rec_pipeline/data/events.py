@@ -6,12 +6,14 @@ from functools import cached_property
 from typing import Any
 
 from rec_pipeline.config.data import DataSettings
+from rec_pipeline.data.active_days import last_active_day
 from rec_pipeline.data.conversion import EVENTS_FILE, REJECTS_FILE, convert_all, source_recipe
 from rec_pipeline.data.event_log import summarize_log
 from rec_pipeline.data.reader import Reader
 from rec_pipeline.data.reading.columns import SchemaError
 from rec_pipeline.data.reading.listing import Listing
-from rec_pipeline.data.summary import EPOCH, Summary
+from rec_pipeline.data.sequences import as_date, day_number
+from rec_pipeline.data.summary import Summary
 from rec_pipeline.errors import InputError
 from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import Artifact, Recipe, fingerprint
@@ -40,7 +42,7 @@ class Events:
 
     @property
     def first_day(self) -> date | None:
-        return self.summary.first.date() if self.summary.first else None
+        return self.summary.first_day
 
     @property
     def last_day(self) -> date | None:
@@ -48,16 +50,26 @@ class Events:
 
     def daily_counts(self) -> dict[date, int]:
         """Events by UTC day, oldest first, for the days that have any; empty for an untimed log."""
-        days = sorted(self.summary.hashes.days.items()) if self.timed else []
-        return {EPOCH.date() + timedelta(days=day): count for day, (count, _) in days}
+        counts = self.summary.hashes.counts() if self.timed else {}
+        return {as_date(day): count for day, count in counts.items()}
+
+    def last_active_day(self, as_of: date) -> date | None:
+        """The last day with events up to that date, not counting stray dates or a nearly empty day."""
+        counts = self.summary.hashes.counts(day_number(as_of)) if self.timed else {}
+        return as_date(last_active_day(counts)) if counts else None
+
+    def cutoff(self, as_of: date) -> date:
+        """The day with which the dataset of that date ends. No later event has a say in it."""
+        return self.last_active_day(as_of) or as_of
 
     def default_as_of(self, today: date) -> date:
-        """The last day before `today` that has events, or else `today`."""
-        return max((day for day in self.daily_counts() if day < today), default=today)
+        """The last active day before `today`, or else `today`."""
+        day = self.last_active_day(today - timedelta(days=1))
+        return day if day and self.first_day and day >= self.first_day else today
 
     def digest(self, as_of: date) -> str:
         """A hash of the events up to the end of that UTC day, and of their order within each day."""
-        last = (as_of - EPOCH.date()).days if self.timed else 0
+        last = day_number(as_of) if self.timed else 0
         days = sorted(self.summary.hashes.days.items())
         return fingerprint(self.timed, [entry for entry in days if entry[0] <= last])
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, timedelta
 
 import numpy as np
 import pyarrow as pa
@@ -11,9 +11,18 @@ DAY = 86_400_000_000
 """One day in the unit of event times, which is microseconds."""
 
 
+def day_number(day: date) -> int:
+    """Days since 1970."""
+    return (day - date(1970, 1, 1)).days
+
+
+def as_date(day: int) -> date:
+    return date(1970, 1, 1) + timedelta(days=day)
+
+
 def end_of(day: date) -> int:
     """The time at which a UTC day is over."""
-    return ((day - date(1970, 1, 1)).days + 1) * DAY
+    return (day_number(day) + 1) * DAY
 
 
 def as_of_time(last_day: str | None) -> int:

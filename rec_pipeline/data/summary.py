@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BaseModel, Field
 
+from rec_pipeline.data.active_days import first_active_day
 from rec_pipeline.data.day_hashes import DayHashes
 from rec_pipeline.data.reading.table import Table, flags
+from rec_pipeline.data.sequences import as_date
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _EXAMPLES = 5
@@ -48,6 +50,11 @@ class Summary(BaseModel):
     types: dict[str, int] = {}
     """Rows by type of event, before any filter: the commonest types, and those asked for."""
     hashes: DayHashes = Field(default_factory=DayHashes)
+
+    @property
+    def first_day(self) -> date | None:
+        """Not counting stray dates; none for a log without times."""
+        return as_date(first_active_day(self.hashes.counts())) if self.first else None
 
     def add_events(self, events: pa.RecordBatch, timed: bool) -> None:
         self.events += len(events)

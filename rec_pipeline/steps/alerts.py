@@ -1,4 +1,4 @@
-"""Telling a webhook of failed runs, rejected models and a stale champion."""
+"""Telling a webhook of failed runs, models that do not go live and a stale champion."""
 
 import logging
 import os
@@ -25,7 +25,7 @@ _RETRY = Retry(
 
 def alert(
     project: Project,
-    event: Literal["run_failed", "model_rejected", "champion_stale"],
+    event: Literal["run_failed", "model_rejected", "promotion_blocked", "champion_stale"],
     text: str,
     **details: Any,
 ) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 from rec_pipeline.config.project import Project
 from rec_pipeline.evaluation.gate import check_against_champion, check_count
 from rec_pipeline.steps.by_task import steps_of
+from rec_pipeline.steps.dates import redating
 from rec_pipeline.steps.evaluation import evaluate, judged_as
 from rec_pipeline.steps.item_embeddings import embed_items
 from rec_pipeline.steps.job import Launch
@@ -22,7 +23,7 @@ def decide(store: Store, project: Project, evaluation: Artifact, launch: Launch)
     """Its facts include `passed`, `reason` and all `checks`. A model is promoted once its bundle exists."""
     inputs = {"evaluation": evaluation.version} | evaluation.manifest.recipe.inputs
     checkpoint = store.open("checkpoint", inputs["checkpoint"])
-    incumbent, lineage, gate = _incumbent(store, checkpoint), Lineage.of(checkpoint), project.gate
+    incumbent, lineage, gate = _incumbent(store, project, checkpoint), Lineage.of(checkpoint), project.gate
     recipe = Recipe(
         kind="champion",
         code_version=_CODE_VERSION,
@@ -54,11 +55,12 @@ def decide(store: Store, project: Project, evaluation: Artifact, launch: Launch)
     return store.produce(recipe, make)
 
 
-def _incumbent(store: Store, candidate: Artifact) -> Artifact | None:
+def _incumbent(store: Store, project: Project, candidate: Artifact) -> Artifact | None:
     """The champion; but for an older date, or a model that has been promoted, the champion of its time."""
     log, last_day = Succession.read(store), Lineage.of(candidate).last_day
     promoted = [entry.checkpoint for entry in log.entries]
     if candidate.version in promoted:
         log = Succession(log.entries[: promoted.index(candidate.version)])
-    earlier = (entry for entry in reversed(log.standing) if not entry.is_later_than(last_day))
+    redate = redating(store, project)
+    earlier = (entry for entry in reversed(log.standing) if not entry.is_later_than(last_day, redate))
     return next(filter(None, (store.find("checkpoint", entry.checkpoint) for entry in earlier)), None)

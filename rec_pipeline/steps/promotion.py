@@ -5,15 +5,24 @@ from datetime import UTC, datetime
 
 from rec_pipeline.config.project import Project
 from rec_pipeline.errors import InputError
+from rec_pipeline.steps.alerts import alert
 from rec_pipeline.steps.bundle import make_bundle
 from rec_pipeline.steps.champion import decide
+from rec_pipeline.steps.dates import redating
 from rec_pipeline.steps.evaluation import evaluate
 from rec_pipeline.steps.item_embeddings import embed_items
 from rec_pipeline.steps.job import Launch
 from rec_pipeline.steps.recommendations import lists_for_switch
 from rec_pipeline.steps.refit import catch_up
 from rec_pipeline.storage.artifact import Artifact
-from rec_pipeline.storage.champion import Promotion, Succession, change_champion, promote
+from rec_pipeline.storage.champion import (
+    Promotion,
+    Redate,
+    Succession,
+    change_champion,
+    current_champion,
+    promote,
+)
 from rec_pipeline.storage.current import publish
 from rec_pipeline.storage.store import Store
 
@@ -23,10 +32,23 @@ log = logging.getLogger(__name__)
 def promote_passed(
     store: Store, project: Project, verdict: Artifact, bundle: Artifact, launch: Launch
 ) -> str | None:
-    """Says why, if the bundle does not become the champion. One that another run promoted is faced anew."""
+    """Says why, if the bundle does not become the champion, and alerts unless it is of an older date."""
+    redate = redating(store, project)
+    if obstacle := _try_promotion(store, project, verdict, bundle, launch, redate):
+        champion, day = current_champion(store), _entry(bundle, None).last_day
+        if not (champion and champion.is_later_than(day, redate)):
+            text = f"The model{f' for {day}' if day else ''} passed the gate but was not promoted. {obstacle}"
+            alert(project, "promotion_blocked", text, as_of=bundle.facts["last_day"], bundle=bundle.version)
+    return obstacle
+
+
+def _try_promotion(
+    store: Store, project: Project, verdict: Artifact, bundle: Artifact, launch: Launch, redate: Redate
+) -> str | None:
+    """If another run has promoted a model meanwhile, the gate runs again against it."""
     while True:
         inputs = verdict.manifest.recipe.inputs
-        if not (obstacle := promote(store, _entry(bundle, verdict.version), inputs.get("incumbent"))):
+        if not (obstacle := promote(store, _entry(bundle, verdict.version), inputs.get("incumbent"), redate)):
             return None
         again = decide(store, project, store.open("evaluation", inputs["evaluation"]), launch)
         if again.version == verdict.version:

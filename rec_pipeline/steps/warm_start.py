@@ -42,7 +42,7 @@ def _is_void(store: Store, parent: str | None, dataset: Artifact) -> bool:
 def passed_checkpoints(store: Store) -> Iterator[Artifact]:
     """Those whose last verdict let them pass, or that were promoted by hand. Latest events first.
 
-    A rollback sets a model aside, and so does promoting another by hand over it.
+    A rollback sets a model aside, and so does promoting another over it by hand or because it was misdated.
     """
     log = Succession.read(store)
     last_verdicts = {one.manifest.recipe.inputs["checkpoint"]: one for one in store.all("champion")}
@@ -51,9 +51,9 @@ def passed_checkpoints(store: Store) -> Iterator[Artifact]:
         for version, verdict in last_verdicts.items()
         if verdict.facts["passed"]
     ]
-    for entry in log.standing:
+    for number, entry in enumerate(log.standing):
         day = str(entry.last_day or "")
-        if entry.action == "promote":
+        if entry.action == "promote" or (number and log.standing[number - 1].is_later_than(entry.last_day)):
             passed = [one for one in passed if one[0] < day or one[1] > entry.time]
         passed.append((day, entry.time, entry.checkpoint))
     rolled_back = log.rolled_back("checkpoint")

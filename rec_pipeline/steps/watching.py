@@ -1,7 +1,8 @@
 """What the sensor on source files needs to know, without reading an event."""
 
-from collections.abc import Sequence
-from datetime import date
+from collections.abc import Iterator, Sequence
+from datetime import date, timedelta
+from itertools import islice
 
 from rec_pipeline.config.project import Project
 from rec_pipeline.data.events import Events, events_recipe
@@ -29,8 +30,7 @@ def look_at_sources(store: Store, project: Project) -> tuple[str, Events | None]
 
 def dates_to_train(store: Store, project: Project, events: Events, today: date) -> dict[date, str]:
     """Of the latest complete days, those that no run has finished, with their datasets. Oldest first."""
-    first = project.data.first_date or date.min
-    days = [day for day in events.daily_counts() if first <= day < today] if events.timed else [today]
+    days = list(islice(_active_days(events, project, today), project.automation.watch_days))[::-1]
     verdicts = {one.manifest.recipe.inputs["dataset"]: one.facts["passed"] for one in store.all("champion")}
     listed = {one.manifest.recipe.inputs["dataset"] for one in store.all("recommendations")}
 
@@ -40,8 +40,15 @@ def dates_to_train(store: Store, project: Project, events: Events, today: date) 
             not verdicts[dataset] or dataset in listed or not store.find("dataset", dataset)
         )
 
-    versions = {
-        day: steps_for(project.task).dataset_recipe(events, day, project).version
-        for day in days[-project.automation.watch_days :]
-    }
+    versions = {day: steps_for(project.task).dataset_recipe(events, day, project).version for day in days}
     return {day: version for day, version in versions.items() if not finished(version)}
+
+
+def _active_days(events: Events, project: Project, today: date) -> Iterator[date]:
+    """Those before `today`, latest first. A log without times runs under `today`."""
+    if not events.timed:
+        yield today
+    first = max(project.data.first_date or date.min, events.first_day or date.min)
+    day: date | None = today
+    while day and (day := events.last_active_day(day - timedelta(days=1))) and day >= first:
+        yield day

@@ -16,6 +16,9 @@ from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import FORMAT, parse_stored
 from rec_pipeline.storage.store import Store
 
+Redate = Callable[[date], date]
+"""From the `last_day` that a promotion recorded to the one that the log still bears out."""
+
 
 class Promotion(BaseModel):
     format: int = FORMAT
@@ -30,8 +33,10 @@ class Promotion(BaseModel):
     """Of the events in the model's dataset; none for a log without times."""
     time: datetime = Field(default_factory=lambda: datetime.now(UTC))
 
-    def is_later_than(self, day: date | None) -> bool:
-        return bool(self.last_day and day and self.last_day > day)
+    def is_later_than(self, day: date | None, redate: Redate | None = None) -> bool:
+        if not (self.last_day and day and self.last_day > day):
+            return False
+        return not redate or redate(self.last_day) > day
 
 
 @dataclass(frozen=True)
@@ -62,16 +67,21 @@ class Succession:
         ever, still = ({getattr(one, field) for one in entries} for entries in (self.entries, self.standing))
         return ever - still
 
-    def obstacle(self, candidate: Promotion, compared_with: str | None) -> str | None:
+    def obstacle(
+        self, candidate: Promotion, compared_with: str | None, redate: Redate | None = None
+    ) -> str | None:
         """Why a model that passed the gate against that checkpoint does not become the champion."""
         if not (champion := self.champion) or champion.bundle == candidate.bundle:
             return None
-        if champion.is_later_than(candidate.last_day):
+        if champion.is_later_than(candidate.last_day, redate):
             return f"The champion has seen later events, up to {champion.last_day}."
         if candidate.bundle in self.rolled_back("bundle"):
             return "It was rolled back, so only `rec-pipeline promote` brings it back."
         if champion.checkpoint == candidate.checkpoint:  # The same weights, perhaps with new titles.
             return None
+        misdated = champion.action == "gate" and champion.is_later_than(candidate.last_day)
+        if misdated and [entry.checkpoint for entry in self.standing[-2:-1]] == [candidate.checkpoint]:
+            return None  # It was replaced on account of events that no longer count.
         if any(entry.checkpoint == candidate.checkpoint for entry in self.entries):
             return "It has been replaced as the champion, so only `rec-pipeline promote` brings it back."
         if champion.checkpoint != compared_with:
@@ -94,14 +104,16 @@ def change_champion(store: Store, choose: Callable[[Succession], Promotion | Non
             return Succession([*log.entries, entry], log.last_number + 1)
 
 
-def promote(store: Store, candidate: Promotion, compared_with: str | None) -> str | None:
+def promote(
+    store: Store, candidate: Promotion, compared_with: str | None, redate: Redate | None = None
+) -> str | None:
     """Makes a model that passed the gate the champion, or says why not."""
 
     def choose(log: Succession) -> Promotion | None:
         serving = log.champion and log.champion.bundle == candidate.bundle
-        return None if serving or log.obstacle(candidate, compared_with) else candidate
+        return None if serving or log.obstacle(candidate, compared_with, redate) else candidate
 
-    return change_champion(store, choose).obstacle(candidate, compared_with)
+    return change_champion(store, choose).obstacle(candidate, compared_with, redate)
 
 
 def _numbers(store: Store) -> list[int]:

@@ -13,11 +13,12 @@ LATER = datetime(2025, 1, 1, tzinfo=UTC)
 
 @pytest.fixture
 def check(tmp_path):
-    def check(daily_counts, bad_rows=0, now=LATER, **checks):
+    def check(daily_counts, bad_rows=0, now=LATER, scheduled=None, **checks):
         rows = [f"u,i,{SECONDS + 86_400 * day}\n" * count for day, count in enumerate(daily_counts)]
         log = write(tmp_path / "log.csv", HEADER + "".join(rows) + "u,i,soon\n" * bad_rows)
         data = DataSettings(events=log, checks=checks)
-        findings = check_events(ingest(Store(str(tmp_path / "store")), data), data, now)
+        day = scheduled and NINE.date() + timedelta(days=scheduled)
+        findings = check_events(ingest(Store(str(tmp_path / "store")), data), data, now, day)
         return {finding.name: finding for finding in findings}
 
     return check
@@ -55,6 +56,36 @@ def test_one_percent_of_rejects_passes_and_more_does_not(check):
 )
 def test_volume(check, counts, passed):
     assert check(counts)["volume"].passed == passed
+
+
+CLOSED_WEEKLY = [100, 100, 100, 100, 100, 100, 0] * 3
+
+
+@pytest.mark.parametrize(
+    ("counts", "scheduled", "arrived"),
+    [
+        ([100] * 10, 9, True),
+        ([100] * 10, 10, False),
+        ([100] * 10 + [2], 10, False),
+        ([100] * 10 + [0, 100], 10, False),
+        ([100] * 10, 100, False),
+        (CLOSED_WEEKLY, 20, True),
+        (CLOSED_WEEKLY, 21, False),
+        (CLOSED_WEEKLY[:-2], 20, False),
+        ([2, 0, 0, 1, 3] * 8, 41, True),
+    ],
+    ids=["there", "missing", "strays", "a gap", "long dead", "closed", "open", "the day before", "sparse"],
+)
+def test_a_scheduled_date_needs_its_events(check, counts, scheduled, arrived):
+    finding = check(counts, scheduled=scheduled)["volume"]
+    assert (finding.blocking, "have not arrived" in finding.message) == (not arrived, not arrived)
+    assert finding.passed == arrived
+
+
+def test_stray_dates_are_named(check):
+    finding = check([100] * 10 + [0] * 100 + [2])["volume"]
+    assert (finding.passed, finding.blocking) == (False, False)
+    assert "ends on 2024-03-22. The 2 event(s)" in finding.message
 
 
 def test_the_unfinished_day_is_no_fall(check):

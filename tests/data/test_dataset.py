@@ -103,7 +103,7 @@ def test_ids_stay_the_text_that_they_were(tmp_path):
 
 
 def test_excluded_users_leave_no_trace(tmp_path):
-    log = pd.concat([random_log(), log_of(gone="x0 y0 z40")])
+    log = pd.concat([random_log(), log_of(gone="x0 y0" + " z40" * 50)])
     (tmp_path / "excluded.txt").write_text("u0\ngone\nnever-seen\n")
     (tmp_path / "reordered.txt").write_text("never-seen\ngone\nu0\nu0\n")
     excluded, reordered = (

@@ -101,5 +101,7 @@ def test_set_up_once(lab, page, webhook, tmp_path):
         assert current_champion(store) == champion
 
         yesterday = due.astimezone(UTC).date() - timedelta(days=1)
-        assert finished_dates(instance, "dagster/schedule_name", 1) == [str(yesterday)]
+        missing = f"The events of {yesterday} have not arrived"
+        wait_for(lambda: any(missing in message["text"] for message in webhook.received), 400)
+        assert finished_dates(instance, "dagster/schedule_name", 0) == [str(yesterday)]
         assert {message["event"] for message in webhook.received} == {"run_failed", "champion_stale"}

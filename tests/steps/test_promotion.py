@@ -5,10 +5,12 @@ import pandas as pd
 import pytest
 
 from rec_pipeline import Recommender
+from rec_pipeline.data.events import Events
 from rec_pipeline.data.synthetic_shop import LAST_DAY
 from rec_pipeline.errors import InputError, PipelineError
 from rec_pipeline.steps.promotion import promote_by_hand, roll_back
 from rec_pipeline.steps.recommendations import apply_rules
+from rec_pipeline.steps.warm_start import passed_checkpoints
 from rec_pipeline.storage.champion import Succession, current_champion
 from rec_pipeline.storage.current import current_lists, published
 from rec_pipeline.storage.parquet import read_parquet
@@ -56,15 +58,39 @@ def test_a_rerun_of_any_date_makes_nothing(lab, nights_store):
     assert not nights_store.published and Succession.read(nights_store) == before
 
 
-def test_an_older_date_faces_the_champion_of_its_time_and_replaces_none(lab, nights, nights_store):
-    run = night(lab, nights_store, DATES[0] + timedelta(days=3))
+def test_an_older_date_faces_the_champion_of_its_time_and_replaces_none(lab, nights, nights_store, webhook):
+    run = night(lab, nights_store, DATES[0] + timedelta(days=3), f"automation.webhook={webhook.url}")
     assert run.verdict.manifest.recipe.inputs["incumbent"] == nights[0].checkpoint.version
-    assert "later events" in run.obstacle
+    assert "later events" in run.obstacle and not webhook.received
     assert (
         current_champion(nights_store).bundle
         == published(nights_store)["bundle"]
         == nights[-1].bundle.version
     )
+
+
+def test_a_champion_with_a_stray_date_gives_way(lab, nights, nights_store, tmp_path, monkeypatch):
+    log = lab.log()
+    log = log[pd.to_datetime(log["timestamp"], unit="s").dt.date <= DATES[-1]]
+    stray = log[-1:].assign(timestamp=log["timestamp"].max() + 365 * 86_400)
+    log.to_csv(tmp_path / "clean.csv", index=False)
+    pd.concat([log, stray]).to_csv(tmp_path / "stray.csv", index=False)
+    with monkeypatch.context() as patch:  # As a release that took every date at its word.
+        patch.setattr(Events, "cutoff", lambda _, as_of: as_of)
+        settings = (f"data.events={tmp_path}/stray.csv", "split.test_days=375", "train.refit_epochs=0")
+        misdated = night(lab, nights_store, LAST_DAY + timedelta(days=365), *settings)
+    assert current_champion(nights_store).last_day == DATES[-1] + timedelta(days=365)
+
+    for name in ("clean", "stray"):
+        store = lab.copy(nights_store)
+        assert "later events" in night(lab, store, DATES[1], f"data.events={tmp_path}/{name}.csv").obstacle
+        assert night(lab, store, DATES[-1], f"data.events={tmp_path}/{name}.csv").obstacle is None
+        assert current_champion(store).bundle == nights[-1].bundle.version
+
+    following = night(lab, nights_store, LAST_DAY, "train.refit_epochs=0")
+    assert following.verdict.manifest.recipe.inputs["incumbent"] == misdated.checkpoint.version
+    assert current_champion(nights_store).last_day == LAST_DAY
+    assert next(passed_checkpoints(nights_store)).version == following.checkpoint.version
 
 
 def test_a_model_is_judged_again_if_another_run_promotes_first(lab, nights_store):
@@ -75,10 +101,12 @@ def test_a_model_is_judged_again_if_another_run_promotes_first(lab, nights_store
     assert verdict.manifest.recipe.inputs["incumbent"] == quick.checkpoint.version
 
 
-def test_a_rollback_lasts_and_goes_further_back_each_time(lab, nights, nights_store):
+def test_a_rollback_lasts_and_goes_further_back_each_time(lab, nights, nights_store, webhook):
     assert roll_back(nights_store, lab.project(nights_store), lab.pool).version == nights[1].bundle.version
     assert published(nights_store)["bundle"] == nights[1].bundle.version
-    assert "rolled back" in night(lab, nights_store, DATES[2]).obstacle
+    assert "rolled back" in night(lab, nights_store, DATES[2], f"automation.webhook={webhook.url}").obstacle
+    [message] = webhook.received
+    assert message["event"] == "promotion_blocked" and "rolled back" in message["text"]
     assert trained(lab, nights_store, LAST_DAY).parent == nights[1].checkpoint.version
     assert roll_back(nights_store, lab.project(nights_store), lab.pool).version == nights[0].bundle.version
     with pytest.raises(InputError, match="no earlier champion"):

@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from rec_pipeline.config.split import Split
 from rec_pipeline.data.building.spool import Spool
-from rec_pipeline.data.building.windows import Windows, as_date
-from rec_pipeline.data.sequences import DAY, Sequences
+from rec_pipeline.data.building.windows import Windows
+from rec_pipeline.data.sequences import DAY, Sequences, as_date
 from rec_pipeline.errors import InputError
 
 HELD_OUT = ("validation", "test")

@@ -1,25 +1,19 @@
 """Where the time split cuts. Days are UTC days, counted from the epoch."""
 
 from dataclasses import dataclass
-from datetime import date, timedelta
 
 import numpy as np
 
 from rec_pipeline.config.split import TimeSplit
+from rec_pipeline.data.active_days import first_active_day
 from rec_pipeline.data.building.spool import Spool
-from rec_pipeline.data.sequences import DAY, Sequences
+from rec_pipeline.data.sequences import DAY, Sequences, as_date
 from rec_pipeline.errors import InputError
-
-EPOCH = date(1970, 1, 1)
 
 _LARGEST_SHARE = 0.1
 """A window of default length stops growing at this share of the events, so that enough are left to train."""
 
 _NEVER = np.iinfo(np.int32).max
-
-
-def as_date(day: int) -> date:
-    return EPOCH + timedelta(days=day)
 
 
 @dataclass(frozen=True)
@@ -52,7 +46,7 @@ def choose_windows(spool: Spool, split: TimeSplit, last_day: int) -> Windows:
         test_days = needed
         validation_days = split.validation_days or calendar.shortest_window(end - needed, 0, split.min_users)
     windows = Windows(end - test_days - validation_days, end - test_days, end)
-    _require_training_days(windows, calendar.first_day, "leave_one_out")
+    _require_training_days(windows, first_active_day(calendar.counts), "leave_one_out")
     return windows
 
 
@@ -65,7 +59,7 @@ def windows_of_rows(counts: dict[int, int], split: TimeSplit) -> Windows:
         enough, most = int(rows.searchsorted(split.min_users)), int(rows.searchsorted(allowed, "right")) - 1
         taken = min(enough, max(most, 0))
         borders.insert(0, borders[0] - length if length else days[taken])
-    _require_training_days(windows := Windows(*borders), min(counts), "given")
+    _require_training_days(windows := Windows(*borders), first_active_day(counts), "given")
     return windows
 
 
@@ -102,6 +96,11 @@ class _Calendar:
             days[firsts[trains]] = days[firsts[trains] + 1]
             days[firsts[~trains]] = _NEVER
             np.minimum.at(self._learned, rows.items, days)
+
+    @property
+    def counts(self) -> dict[int, int]:
+        """Events on each day that has any."""
+        return {self.first_day + day: count for day, count in enumerate(self._daily_events.tolist()) if count}
 
     def shortest_window(self, end: int, gap: int, min_users: int) -> int:
         """The length of a window that ends before the day `end` and starts `gap` days after training ends.

@@ -18,12 +18,12 @@ from rec_pipeline import progress
 from rec_pipeline.config.data import DataSettings
 from rec_pipeline.config.split import GivenSplit, Split, TimeSplit
 from rec_pipeline.data.building.shard_writer import RecordWriter, held_out_group_rows
-from rec_pipeline.data.building.windows import EPOCH, Windows, as_date, windows_of_rows
+from rec_pipeline.data.building.windows import Windows, windows_of_rows
 from rec_pipeline.data.dataset import count_until
 from rec_pipeline.data.events import Events
 from rec_pipeline.data.hashing import mix
 from rec_pipeline.data.records.reader import PARTS
-from rec_pipeline.data.sequences import DAY, end_of
+from rec_pipeline.data.sequences import DAY, as_date, day_number, end_of
 from rec_pipeline.data.shards import Shards
 from rec_pipeline.errors import InputError
 from rec_pipeline.storage import files
@@ -123,7 +123,7 @@ class _Divider:
         if isinstance(split, TimeSplit):
             if not events.timed:
                 raise InputError("The log has no times, so it cannot be split by time. Set split.kind=given.")
-            days = {(day - EPOCH).days: count for day, count in events.daily_counts().items() if day <= as_of}
+            days = events.summary.hashes.counts(day_number(as_of))
             first = max(days) + 1 - data.lookback_days if data.lookback_days else min(days)
             self.windows = windows_of_rows({day: count for day, count in days.items() if day >= first}, split)
             self._borders = [

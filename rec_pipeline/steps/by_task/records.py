@@ -46,7 +46,7 @@ class RecordSteps(TaskSteps):
             kind="dataset",
             code_version=_CODE_VERSION,
             inputs={
-                "events": events.digest(as_of),
+                "events": events.digest(events.cutoff(as_of)),
                 "excluded_users": fingerprint(excluded_users(project.data)),
             },
             settings={
@@ -59,8 +59,8 @@ class RecordSteps(TaskSteps):
 
     def build_dataset(self, store: Store, events: Events, as_of: date, project: Project) -> Artifact:
         def make(draft: Draft) -> Facts:
-            survey, excluded = self.survey(project), excluded_users(project.data)
-            return write_records(draft, events, as_of, project.data, project.split, survey, excluded)
+            survey, excluded, last = self.survey(project), excluded_users(project.data), events.cutoff(as_of)
+            return write_records(draft, events, last, project.data, project.split, survey, excluded)
 
         return store.produce(self.dataset_recipe(events, as_of, project), make)
 
