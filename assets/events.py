@@ -47,7 +47,7 @@ def events(
         if blocking := [finding.message for finding in failed if finding.blocking]:
             yield from map(_result, findings)
             raise InputError("\n".join(blocking))
-    shown = ("events", "rejected", "filtered", "files", "first", "last")
+    shown = ("events", "rejected", "filtered", "repeated", "files", "first", "last")
     rejects = {"rejects": "\n".join(ingested.rejects()[:20])} if facts["rejected"] else {}
     yield materialized(opened, ingested.artifact, {name: facts[name] for name in shown} | rejects)
     yield from map(_result, findings)

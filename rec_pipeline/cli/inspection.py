@@ -18,6 +18,7 @@ from rec_pipeline.data.event_log import summarize_log
 from rec_pipeline.data.reader import Reader
 from rec_pipeline.data.reading.table import REJECTS
 from rec_pipeline.data.records.vocabulary import Counts
+from rec_pipeline.data.repeats import find_repeats
 from rec_pipeline.data.summary import Summary, spell_time
 from rec_pipeline.errors import InputError
 from rec_pipeline.storage import files
@@ -60,6 +61,7 @@ class Inspection:
             "last": spell_time(summary.last),
             "item_ids": self.item_ids,
             "filtered": summary.filtered,
+            "repeated": summary.repeated,
             "files": summary.files,
             "columns": summary.columns,
             "detected": {
@@ -84,7 +86,7 @@ def inspect_source(
     if rejects_to and files.normalize(rejects_to) in [file.uri for file in listing.files]:
         raise InputError(f"The rejects cannot go to {rejects_to}: it is one of the files to be read.")
     catalogue = read_catalogue(data) if data.items else None
-    distinct, summaries = {name: Counts() for name in reader.counted}, []
+    distinct, summaries = {name: Counts() for name in reader.counted}, {}
     done, total = 0, sum(file.size for file in listing.files)
     with ExitStack() as stack:
         writer = stack.enter_context(_rejects_writer(rejects_to)) if rejects_to else None
@@ -96,12 +98,13 @@ def inspect_source(
                 if writer and len(batch.rejects):
                     writer.write_table(batch.rejects)
                 progress.report("Reading events", done + int(batch.share_read * (file.size - 1)), total)
-            summaries.append(source.summary)
+            summaries[file.uri] = source.summary
             done += file.size
         if writer and catalogue and len(catalogue.rejects):
             writer.write_table(catalogue.rejects)
     progress.report("Reading events", total, total)
-    summary = summarize_log(summaries, listing, data)
+    find_repeats(summaries, lambda uri: (batch.events for batch in reader.open(uri).read()))
+    summary = summarize_log(list(summaries.values()), listing, data)
     reject_share = check_reject_share(summary, data.checks)
     if not summary.events:
         raise InputError(reject_share.message)

@@ -63,7 +63,7 @@ def _check_schema(summary: Summary) -> Finding:
 
 def check_reject_share(summary: Summary, settings: CheckSettings) -> Finding:
     # Filtered rows do not count: they would hide that most rows of the wanted type are bad.
-    rows = summary.events + summary.rejected
+    rows = summary.events + summary.repeated + summary.rejected
     share = summary.rejected / max(rows, 1)
     passed = share <= settings.max_reject_share and summary.events > 0
     message = f"{summary.rejected:,} of {rows:,} rows ({share:.2%}) were rejected"

@@ -84,7 +84,9 @@ def _encode(
     total = count_until(events, as_of)
     end = end_of(as_of) if events.timed else None
     _report(0, "indexing")
-    with open_encoder(events.parts(as_of), end, excluded, data.memory_limit, scratch) as encoder:
+    with open_encoder(
+        events.parts(as_of), end, excluded, data.memory_limit, scratch, events.local_part
+    ) as encoder:
         included, last = encoder.extent()
         if not included:
             raise InputError("Every event is of a user who is listed in data.exclude_users.")

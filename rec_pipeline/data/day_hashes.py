@@ -7,9 +7,8 @@ and the hashes of two runs of events give that of both together. It notices chan
 from dataclasses import dataclass, field
 
 import numpy as np
-import pyarrow as pa
 
-from rec_pipeline.data.hashing import ODD, hash_rows
+from rec_pipeline.data.hashing import ODD
 from rec_pipeline.data.sequences import DAY
 
 
@@ -22,12 +21,10 @@ class DayHashes:
         """Events by day, oldest first, up to and including the day `until`."""
         return {day: count for day, (count, _) in sorted(self.days.items()) if until is None or day <= until}
 
-    def add(self, events: pa.RecordBatch) -> None:
-        """Appends events, which have a `time`."""
-        if not len(events):
+    def add(self, times: np.ndarray, hashes: np.ndarray) -> None:
+        """Appends events, given as their times and the hashes of their rows."""
+        if not len(times):
             return
-        times = events["time"].to_numpy()
-        hashes = hash_rows(events)
         days = times // DAY
         distance = days - days.min()
         order = np.argsort(distance.astype(np.min_scalar_type(distance.max())), kind="stable")

@@ -1,6 +1,6 @@
 """The files that make up the event log."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from rec_pipeline.config.data import DataSettings
 from rec_pipeline.data.reading.columns import plain
@@ -17,7 +17,7 @@ def find_log(data: DataSettings, store_uri: str | None = None) -> Listing:
     return list_tables(data.events, "data.events", recbole_suffix=".inter", others=others)
 
 
-def summarize_log(parts: Iterable[Summary], listing: Listing, data: DataSettings) -> Summary:
+def summarize_log(parts: Sequence[Summary], listing: Listing, data: DataSettings) -> Summary:
     """Refuses a log that gives nothing. One that gives only rejects is left to the check on their share."""
     total = Summary.of_all(parts, listing.warnings)
     types = f"The commonest types are {', '.join(map(repr, list(total.types)[:10]))}."
@@ -34,6 +34,11 @@ def summarize_log(parts: Iterable[Summary], listing: Listing, data: DataSettings
     if absent := [name for name in data.event_types or () if name.lower() not in total.types]:
         total.warnings.append(
             f"No event has the type {' or '.join(map(repr, absent))} (data.event_types). {types}"
+        )
+    if copies := [file.uri for file, part in zip(listing.files, parts, strict=True) if part.repeated]:
+        others = f" and {len(copies) - 1:,} more file(s)" if copies[1:] else ""
+        total.warnings.append(
+            f"{total.repeated:,} event(s) of {copies[0]}{others} are in an earlier file too, and count once."
         )
     for role in ("user", "item"):
         if len({plain(name) for name in total.detected.get(f"{role}_column", [])}) > 1:

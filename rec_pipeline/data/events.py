@@ -1,9 +1,15 @@
 """The event log in the store: each source file converted once, and an artifact that lists them."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date, timedelta
 from functools import cached_property
+from pathlib import Path
 from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from rec_pipeline.config.data import DataSettings
 from rec_pipeline.data.active_days import last_active_day
@@ -12,6 +18,7 @@ from rec_pipeline.data.event_log import summarize_log
 from rec_pipeline.data.reader import Reader
 from rec_pipeline.data.reading.columns import SchemaError
 from rec_pipeline.data.reading.listing import Listing
+from rec_pipeline.data.repeats import Repeats, find_repeats, without_repeats
 from rec_pipeline.data.sequences import as_date, day_number
 from rec_pipeline.data.summary import Summary
 from rec_pipeline.errors import InputError
@@ -21,12 +28,13 @@ from rec_pipeline.storage.store import Store
 
 __all__ = ["Events", "SchemaError", "events_recipe", "ingest"]
 
-_CODE_VERSION = 1
+_CODE_VERSION = 2
+_BATCH_ROWS = 1 << 17
 
 
 @dataclass(frozen=True)
 class Events:
-    """Everything here comes from the artifact's manifest; no event is read."""
+    """All but `local_part` comes from the artifact's manifest; no event is read."""
 
     store: Store
     artifact: Artifact
@@ -77,12 +85,31 @@ class Events:
         """Parquet files, in source order, with the events up to that day and maybe later ones.
 
         Their columns are the reader's, with `time` (microseconds since 1970, UTC; 0 if untimed).
+        Read them through `local_part`.
         """
         return [
             files.join(self.store.uri, part["path"])
             for part in self.artifact.facts["parts"]
             if not self.timed or date.fromisoformat(part["first_day"]) <= as_of
         ]
+
+    @contextmanager
+    def local_part(self, uri: str) -> Iterator[Path]:
+        """One of `parts` on this machine, without the rows that an earlier part holds too."""
+        with files.local_copy(uri) as path:
+            if not (repeats := self._repeats[uri]):
+                yield path
+                return
+            with files.scratch_folder() as scratch:
+                with pq.ParquetWriter(rest := scratch / EVENTS_FILE, pq.read_schema(path)) as writer:
+                    for batch in filter(len, without_repeats(_batches(str(path)), repeats)):
+                        writer.write(batch)
+                yield rest
+
+    @cached_property
+    def _repeats(self) -> dict[str, Repeats]:
+        parts = self.artifact.facts["parts"]
+        return {files.join(self.store.uri, part["path"]): part.get("repeats", {}) for part in parts}
 
     def rejects(self) -> list[str]:
         """Parquet files with the columns `file`, `line`, `reason` and `text`."""
@@ -119,9 +146,17 @@ def ingest(store: Store, data: DataSettings, reader: Reader | None = None) -> Ev
 
 
 def _describe(store: Store, sources: list[Artifact], listing: Listing, data: DataSettings) -> dict[str, Any]:
-    summaries = [Summary.model_validate(source.facts) for source in sources]
-    total = summarize_log(summaries, listing, data)
-    pairs = list(zip(sources, summaries, strict=True))
+    by_version = {source.version: source for source in sources}
+    summaries = {source.version: Summary.model_validate(source.facts) for source in sources}
+    repeats, clean = find_repeats(
+        summaries,
+        lambda version: _batches(by_version[version].file(EVENTS_FILE)),
+        lambda: {
+            key for last in store.all("events")[-1:] for key in last.facts.get("days_without_repeats", ())
+        },
+    )
+    total = summarize_log(list(summaries.values()), listing, data)
+    pairs = list(zip(sources, summaries.values(), strict=True))
 
     def path(source: Artifact, name: str) -> str:
         """Relative, so that a store can be moved."""
@@ -129,9 +164,19 @@ def _describe(store: Store, sources: list[Artifact], listing: Listing, data: Dat
 
     return total.model_dump(mode="json") | {
         "parts": [
-            {"path": path(source, EVENTS_FILE), "first_day": summary.first and summary.first.date()}
+            {
+                "path": path(source, EVENTS_FILE),
+                "first_day": summary.first and summary.first.date(),
+                "repeats": repeats[source.version],
+            }
             for source, summary in pairs
             if summary.events
         ],
         "reject_tables": [path(source, REJECTS_FILE) for source, summary in pairs if summary.rejected],
+        "days_without_repeats": clean,
     }
+
+
+def _batches(uri: str) -> Iterator[pa.RecordBatch]:
+    with files.local_copy(uri) as path, pq.ParquetFile(path, pre_buffer=False) as file:
+        yield from file.iter_batches(_BATCH_ROWS)

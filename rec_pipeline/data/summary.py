@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field
 
 from rec_pipeline.data.active_days import first_active_day
 from rec_pipeline.data.day_hashes import DayHashes
+from rec_pipeline.data.hashing import hash_rows
 from rec_pipeline.data.reading.table import Table, flags
 from rec_pipeline.data.sequences import as_date
 
@@ -38,6 +39,8 @@ class Summary(BaseModel):
     events: int = 0
     rejected: int = 0
     filtered: int = 0
+    repeated: int = 0
+    """Rows that an earlier file had already delivered. They are not among the `events`."""
     first: datetime | None = None
     last: datetime | None = None
     warnings: list[str] = []
@@ -58,10 +61,16 @@ class Summary(BaseModel):
 
     def add_events(self, events: pa.RecordBatch, timed: bool) -> None:
         self.events += len(events)
-        self.hashes.add(events)
+        self.hashes.add(events["time"].to_numpy(), hash_rows(events))
         if timed and len(events):
             span = pc.min_max(events["time"]).as_py().values()
             self._cover(*(EPOCH + timedelta(microseconds=time) for time in span))
+
+    def drop_repeats(self, day: int, rest: DayHashes) -> None:
+        """Leaves only the `rest` of that day's events."""
+        dropped = self.hashes.days.pop(day)[0] - sum(rest.counts().values())
+        self.hashes.extend(rest)
+        self.events, self.repeated = self.events - dropped, self.repeated + dropped
 
     def add_rejects(self, rejects: pa.Table) -> None:
         self.rejected += len(rejects)
@@ -104,6 +113,7 @@ class Summary(BaseModel):
             total.events += part.events
             total.rejected += part.rejected
             total.filtered += part.filtered
+            total.repeated += part.repeated
             total._cover(part.first, part.last)
             total.warnings += part.warnings
             total.bad_rows = (total.bad_rows + part.bad_rows)[:_EXAMPLES]

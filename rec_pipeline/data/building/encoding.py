@@ -1,8 +1,8 @@
 """From ids in source order to indices in user order. DuckDB does this out of core."""
 
 import glob
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
@@ -69,7 +69,12 @@ class Encoder:
 
 @contextmanager
 def open_encoder(
-    parts: list[str], end: int | None, excluded: list[str], memory_limit: int, scratch: Path
+    parts: list[str],
+    end: int | None,
+    excluded: list[str],
+    memory_limit: int,
+    scratch: Path,
+    local_copy: Callable[[str], AbstractContextManager[Path]] = files.local_copy,
 ) -> Iterator[Encoder]:
     """An encoder of the events in `parts` that come before the time `end`, less those of `excluded` users."""
     settings: dict[str, Any] = {
@@ -79,7 +84,7 @@ def open_encoder(
         "autoload_known_extensions": False,
     }
     with ExitStack() as stack:
-        paths = list(prefetched(lambda uri: stack.enter_context(files.local_copy(uri)), parts, _DOWNLOADS))
+        paths = list(prefetched(lambda uri: stack.enter_context(local_copy(uri)), parts, _DOWNLOADS))
         database = stack.enter_context(duckdb.connect(config=settings))
         [(cores,)] = database.execute("SELECT current_setting('threads')").fetchall()
         database.execute(f"SET threads = {_threads(cores, memory_limit)}")

@@ -118,7 +118,7 @@ def _write_held_out(draft: Draft, part: str, scratch: Path, chosen: np.ndarray) 
 
 class _Divider:
     def __init__(self, events: Events, as_of: date, data: DataSettings, split: Split) -> None:
-        self._files, self._split = events.parts(as_of), split
+        self._files, self._local_part, self._split = events.parts(as_of), events.local_part, split
         self.windows: Windows | None = None
         if isinstance(split, TimeSplit):
             if not events.timed:
@@ -141,7 +141,7 @@ class _Divider:
     def batches(self) -> Iterator[tuple[pa.RecordBatch, np.ndarray]]:
         """Rows in source order, each with the number of its part, or -1 if it is in none."""
         for uri in self._files:
-            with files.local_copy(uri) as path, pq.ParquetFile(path) as file:
+            with self._local_part(uri) as path, pq.ParquetFile(path) as file:
                 done = 0
                 for batch in file.iter_batches(_BATCH_ROWS):
                     yield batch, self._by_time(batch) if self.windows else self._as_given(batch, done)
