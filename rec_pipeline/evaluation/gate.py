@@ -1,6 +1,6 @@
 """Whether an evaluated model may be served."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,9 @@ from rec_pipeline.evaluation.metrics import per_user
 from rec_pipeline.evaluation.results import BASELINES, ranks_of, slices
 
 _RESAMPLES = 10_000
+
+Unseen = Callable[[pa.ChunkedArray], np.ndarray]
+"""Given the times of all test targets, marks those that the champion was not trained on."""
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,13 @@
 """The `champion` step: the gate's verdict on an evaluated model."""
 
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 from rec_pipeline.config.project import Project
-from rec_pipeline.evaluation.gate import check_against_champion, check_count
+from rec_pipeline.data.changes import trained_targets
+from rec_pipeline.data.sequences import end_of
+from rec_pipeline.evaluation.gate import Unseen, check_against_champion, check_count, since_mask
 from rec_pipeline.steps.by_task import steps_of
 from rec_pipeline.steps.dates import redating
 from rec_pipeline.steps.evaluation import evaluate, judged_as
@@ -39,7 +42,7 @@ def decide(store: Store, project: Project, evaluation: Artifact, launch: Launch)
             dataset = store.open("dataset", inputs["dataset"])
             embeddings = embed_items(store, project, incumbent, launch)
             theirs = evaluate(store, judged_as(project, evaluation), embeddings, launch, dataset)
-            comparison = steps.compare(evaluation, theirs, Lineage.of(incumbent).unseen_from(lineage), gate)
+            comparison = steps.compare(evaluation, theirs, _unseen_by(store, incumbent, dataset), gate)
             checks.insert(0, check_against_champion(comparison, gate, steps.task.unit))
         failed = [check for check in checks if check.blocking and not check.passed]
         return {
@@ -53,6 +56,14 @@ def decide(store: Store, project: Project, evaluation: Artifact, launch: Launch)
         }
 
     return store.produce(recipe, make)
+
+
+def _unseen_by(store: Store, model: Artifact, dataset: Artifact) -> Unseen:
+    """Under `leave_one_out` the days do not tell, since a late event can turn a trained one into a target."""
+    lineage, own = Lineage.of(model), store.find("dataset", model.manifest.recipe.inputs["dataset"])
+    if own and lineage.split == dataset.settings["split"]["kind"] == "leave_one_out":
+        return lambda _: ~trained_targets(own, dataset, "test")
+    return partial(since_mask, since=end_of(lineage.trained_through) if lineage.trained_through else None)
 
 
 def _incumbent(store: Store, project: Project, candidate: Artifact) -> Artifact | None:

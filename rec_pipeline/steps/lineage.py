@@ -6,7 +6,6 @@ from typing import Self
 
 from pydantic import BaseModel
 
-from rec_pipeline.data.sequences import end_of
 from rec_pipeline.storage.artifact import Artifact
 
 log = logging.getLogger(__name__)
@@ -43,15 +42,6 @@ class Lineage(BaseModel):
             excluded_users=dataset.manifest.recipe.inputs["excluded_users"],
             full_training_day=last_day,
         )
-
-    def unseen_from(self, other: "Lineage") -> int | None:
-        """The time from which `other`'s test targets are new to this model; none if they all are.
-
-        Under `leave_one_out` a user's last event was either held out from an earlier model too, or is new.
-        """
-        if self.split == other.split == "leave_one_out" or not self.trained_through:
-            return None
-        return end_of(self.trained_through)
 
 
 def warn_if_seen(model: str, trained_through: str | None, dataset: Artifact) -> None:

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from rec_pipeline.config.model import task_of
 from rec_pipeline.config.optimization import DecaySchedule
 from rec_pipeline.config.project import Project
+from rec_pipeline.data.changes import count_withdrawn, trained_targets
 from rec_pipeline.steps.by_task import steps_for, steps_of
 from rec_pipeline.steps.lineage import Lineage
 from rec_pipeline.storage import files
@@ -28,7 +29,7 @@ def choose_parent(store: Store, project: Project, dataset: Artifact, settings: M
     recorded = store.find(recipe.kind, recipe.version)
     if recorded and _is_void(store, recorded.facts["parent"], dataset):
         files.remove(files.join(recorded.uri, MANIFEST))
-    return store.produce(recipe, lambda _: _search(store, project, Lineage.from_scratch(dataset), settings))
+    return store.produce(recipe, lambda _: _search(store, project, dataset, settings))
 
 
 def _is_void(store: Store, parent: str | None, dataset: Artifact) -> bool:
@@ -68,10 +69,11 @@ def shape(settings: Mapping[str, Any]) -> dict[str, Any]:
     return blueprint.shape | {"tables": settings["train"]["table_optimizer"]["kind"]}
 
 
-def _search(store: Store, project: Project, child: Lineage, settings: Mapping[str, Any]) -> dict[str, Any]:
+def _search(store: Store, project: Project, dataset: Artifact, settings: Mapping[str, Any]) -> dict[str, Any]:
     def scratch(reason: str) -> dict[str, Any]:
         return {"parent": None, "reason": f"From scratch: {reason}."}
 
+    child = Lineage.from_scratch(dataset)
     if not child.last_day or not child.trained_through:
         return scratch("the log has no times")
     for checkpoint in passed_checkpoints(store):
@@ -87,8 +89,23 @@ def _search(store: Store, project: Project, child: Lineage, settings: Mapping[st
         every = project.train.warm.full_retrain_days
         if every and (child.last_day - parent.full_training_day).days >= every:
             return scratch(f"the last full training was for {parent.full_training_day}")
+        if problem := _stale_knowledge(store, project, checkpoint, dataset):
+            return scratch(problem)
         return {"parent": checkpoint.version, "reason": f"From {checkpoint.version}, of {parent.last_day}."}
     return scratch("no earlier model of this shape has passed the gate")
+
+
+def _stale_knowledge(store: Store, project: Project, parent: Artifact, dataset: Artifact) -> str | None:
+    """What the parent has learned that a child on this dataset must not inherit, if anything."""
+    if not (theirs := store.find("dataset", parent.manifest.recipe.inputs["dataset"])):
+        return f"the dataset of {parent.version} is gone, so what it learned from cannot be checked"
+    if count := count_withdrawn(theirs, dataset, project.data.memory_limit):
+        return f"{count:,} event(s) behind {parent.version} have been corrected or withdrawn"
+    if Lineage.of(parent).split == "leave_one_out":
+        for part in ("test", "validation"):
+            if count := trained_targets(theirs, dataset, part).sum():
+                return f"{parent.version} has been trained on {count:,} of the {part} targets"
+    return None
 
 
 def increment_recipe(

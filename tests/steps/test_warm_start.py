@@ -127,6 +127,33 @@ def test_reasons_to_train_from_scratch(lab, nights_store, tmp_path, setting, rea
     assert run.parent is None and reason in run.checkpoint.facts["start"]
 
 
+def test_a_corrected_event_means_training_from_scratch(lab, nights_store, tmp_path):
+    log = lab.log()
+    log.loc[500, "item_id"] = "corrected"
+    log.to_csv(tmp_path / "log.csv", index=False)
+    run = trained(lab, nights_store, LAST_DAY, ONE_STEP, f"data.events={tmp_path}/log.csv")
+    assert run.parent is None and "1 event(s)" in run.checkpoint.facts["start"]
+
+
+def test_under_leave_one_out_a_trained_pair_is_neither_inherited_nor_compared_on(lab, tmp_path):
+    def with_events(name, *days):
+        times = [end_of(LAST_DAY - timedelta(days=back)) // 10**6 - 1 for back in days]
+        items = [f"sku-{back:04}" for back in days]
+        rows = pd.DataFrame({"user_id": "pair", "item_id": items, "timestamp": times})
+        pd.concat([lab.log(), rows]).to_csv(tmp_path / name, index=False)
+        return f"data.events={tmp_path / name}", "split.kind=leave_one_out", "train.warm_start=true"
+
+    store = lab.new_store()
+    parent = night(lab, store, DATES[-1], *with_events("two.csv", 20, 10))
+    clean = trained(lab, store, LAST_DAY, ONE_STEP, *with_events("two.csv", 20, 10))
+    assert clean.parent == parent.checkpoint.version
+    third = trained(lab, store, LAST_DAY, ONE_STEP, *with_events("third.csv", 20, 10, 1))
+    assert third.parent is None and "1 of the validation targets" in third.checkpoint.facts["start"]
+    late = judged(lab, store, LAST_DAY, ONE_STEP, *with_events("late.csv", 20, 10, 30))
+    assert late.parent is None and "1 of the test targets" in late.checkpoint.facts["start"]
+    assert late.verdict.facts["comparison"]["users"] == late.evaluation.facts["users"] - 1
+
+
 def test_a_warm_run_resumes_exactly_and_is_the_same_when_sharded(lab, nights, nights_store):
     settings = ("model.dropout=0", "train.warm.epochs=1")
     with pytest.raises(StoppedError):

@@ -77,21 +77,28 @@ def open_encoder(
     local_copy: Callable[[str], AbstractContextManager[Path]] = files.local_copy,
 ) -> Iterator[Encoder]:
     """An encoder of the events in `parts` that come before the time `end`, less those of `excluded` users."""
+    with ExitStack() as stack:
+        paths = list(prefetched(lambda uri: stack.enter_context(local_copy(uri)), parts, _DOWNLOADS))
+        with open_database(memory_limit, scratch) as database:
+            _declare_events(database, paths, end, excluded)
+            yield Encoder(database)
+
+
+@contextmanager
+def open_database(memory_limit: int, scratch: Path) -> Iterator[duckdb.DuckDBPyConnection]:
+    """DuckDB within that much memory. It spills into `scratch`."""
     settings: dict[str, Any] = {
         "memory_limit": f"{memory_limit}B",
         "temp_directory": str(scratch / "spill"),
         "autoinstall_known_extensions": False,
         "autoload_known_extensions": False,
     }
-    with ExitStack() as stack:
-        paths = list(prefetched(lambda uri: stack.enter_context(local_copy(uri)), parts, _DOWNLOADS))
-        database = stack.enter_context(duckdb.connect(config=settings))
+    with duckdb.connect(config=settings) as database:
         [(cores,)] = database.execute("SELECT current_setting('threads')").fetchall()
         database.execute(f"SET threads = {_threads(cores, memory_limit)}")
         database.execute("SET enable_progress_bar = false")
         try:
-            _declare_events(database, paths, end, excluded)
-            yield Encoder(database)
+            yield database
         except duckdb.Error as error:
             raise _explain(error) from None
 

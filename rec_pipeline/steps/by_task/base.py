@@ -13,7 +13,7 @@ from rec_pipeline.config.project import Project
 from rec_pipeline.config.tasks import Traits
 from rec_pipeline.data.events import Events
 from rec_pipeline.data.reader import Reader
-from rec_pipeline.evaluation.gate import Check, Comparison
+from rec_pipeline.evaluation.gate import Check, Comparison, Unseen
 from rec_pipeline.steps.job import Launch
 from rec_pipeline.storage.artifact import Artifact, Recipe
 from rec_pipeline.storage.draft import Draft
@@ -104,9 +104,9 @@ class TaskSteps(ABC):
 
     @abstractmethod
     def compare(
-        self, ours: Artifact, theirs: Artifact, since: int | None, gate: GateSettings
+        self, ours: Artifact, theirs: Artifact, unseen: Unseen, gate: GateSettings
     ) -> Comparison | None:
-        """Two evaluations on one dataset, on its targets from the time `since` on."""
+        """Two evaluations on one dataset, on its `unseen` targets."""
 
     @abstractmethod
     def bundle_recipe(self, recipe: Recipe, project: Project, evaluation: Artifact) -> Recipe:

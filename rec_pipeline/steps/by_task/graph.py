@@ -17,10 +17,10 @@ from rec_pipeline.errors import InputError
 from rec_pipeline.evaluation.gate import (
     Check,
     Comparison,
+    Unseen,
     check_baseline,
     check_chance,
     compare_scores,
-    since_mask,
 )
 from rec_pipeline.evaluation.links import both_ranks, per_edge, summarize_links
 from rec_pipeline.evaluation.results import RANKS
@@ -138,11 +138,11 @@ class GraphSteps(RecordSteps):
         }
 
     def compare(
-        self, ours: Artifact, theirs: Artifact, since: int | None, gate: GateSettings
+        self, ours: Artifact, theirs: Artifact, unseen: Unseen, gate: GateSettings
     ) -> Comparison | None:
         tables = [read_parquet(evaluation, RANKS) for evaluation in (ours, theirs)]
         scores = np.column_stack([per_edge(gate.metric, both_ranks(table)) for table in tables])
-        return compare_scores(scores[since_mask(tables[0]["time"], since)], gate, _RESAMPLES)
+        return compare_scores(scores[unseen(tables[0]["time"])], gate, _RESAMPLES)
 
     def bundle_recipe(self, recipe: Recipe, project: Project, evaluation: Artifact) -> Recipe:
         return recipe

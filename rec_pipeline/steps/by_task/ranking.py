@@ -14,7 +14,7 @@ from rec_pipeline.data.records.proposal import propose_impressions
 from rec_pipeline.evaluation import engagement
 from rec_pipeline.evaluation.engagement import PREDICTIONS, Outcomes
 from rec_pipeline.evaluation.engagement_gate import check_ranker, compare_rankers
-from rec_pipeline.evaluation.gate import Check, Comparison, since_mask
+from rec_pipeline.evaluation.gate import Check, Comparison, Unseen
 from rec_pipeline.steps.by_task.base import Facts, Graphs, Tested
 from rec_pipeline.steps.by_task.ranking_scores import find_candidates, score_candidates
 from rec_pipeline.steps.by_task.records import SURVEYED, RecordSteps
@@ -126,15 +126,15 @@ class RankingSteps(RecordSteps):
         return {name: engagement.require_metric(own, metric, "test") for name, own in everyone.items()}
 
     def compare(
-        self, ours: Artifact, theirs: Artifact, since: int | None, gate: GateSettings
+        self, ours: Artifact, theirs: Artifact, unseen: Unseen, gate: GateSettings
     ) -> Comparison | None:
         """On the labels that both predict."""
         tables = [read_parquet(evaluation, PREDICTIONS) for evaluation in (ours, theirs)]
-        unseen = since_mask(tables[0]["time"], since)
-        if not (labels := engagement.labels_in(tables[1])) or not unseen.any():
+        rows = unseen(tables[0]["time"])
+        if not (labels := engagement.labels_in(tables[1])) or not rows.any():
             return None
         return compare_rankers(
-            Outcomes.of(tables[0].filter(unseen), labels), Outcomes.of(tables[1].filter(unseen)), gate
+            Outcomes.of(tables[0].filter(rows), labels), Outcomes.of(tables[1].filter(rows)), gate
         )
 
     def bundle_recipe(self, recipe: Recipe, project: Project, evaluation: Artifact) -> Recipe:

@@ -19,7 +19,7 @@ from rec_pipeline.data.id_list import excluded_users
 from rec_pipeline.data.increment import Learned, write_increment
 from rec_pipeline.data.reader import Reader
 from rec_pipeline.evaluation import results as result
-from rec_pipeline.evaluation.gate import Check, Comparison, check_alone, compare, since_mask
+from rec_pipeline.evaluation.gate import Check, Comparison, Unseen, check_alone, compare
 from rec_pipeline.evaluation.metrics import per_user
 from rec_pipeline.serving.bundled_items import bundled_items
 from rec_pipeline.serving.rules import Rules
@@ -117,11 +117,11 @@ class RetrievalSteps(TaskSteps):
         }
 
     def compare(
-        self, ours: Artifact, theirs: Artifact, since: int | None, gate: GateSettings
+        self, ours: Artifact, theirs: Artifact, unseen: Unseen, gate: GateSettings
     ) -> Comparison | None:
         tables = [read_parquet(evaluation, result.RANKS) for evaluation in (ours, theirs)]
-        unseen = since_mask(tables[0]["target_time"], since)
-        return compare(result.ranks_of(tables[0])[unseen], result.ranks_of(tables[1])[unseen], gate)
+        rows = unseen(tables[0]["target_time"])
+        return compare(result.ranks_of(tables[0])[rows], result.ranks_of(tables[1])[rows], gate)
 
     def bundle_recipe(self, recipe: Recipe, project: Project, evaluation: Artifact) -> Recipe:
         inputs = recipe.inputs | {"catalogue": catalogue_digest(project.data)}
