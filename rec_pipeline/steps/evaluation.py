@@ -69,8 +69,6 @@ def judged_as(project: Project, evaluation: Artifact) -> Project:
     return project.model_copy(
         update={
             "recommend": project.recommend.model_copy(update={"filter_seen": own["filter_seen"]}),
-            "evaluation": project.evaluation.model_copy(
-                update={"request_time": own["request_time"]}
-            ),
+            "evaluation": project.evaluation.model_copy(update={"request_time": own["request_time"]}),
         }
     )
