@@ -9,6 +9,7 @@ from tests.gcs import running_proxy
 
 os.environ.update(
     NO_GCE_CHECK="true",
+    GCSFS_NO_TELEMETRY="true",
     GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false",
     DAGSTER_DISABLE_TELEMETRY="1",
     HF_HUB_DISABLE_TELEMETRY="1",

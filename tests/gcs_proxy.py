@@ -59,6 +59,7 @@ class FaultProxy(ThreadingHTTPServer):
         self.emulator = emulator
         self.url = f"http://{address}:{self.server_port}"
         self.environment = {"STORAGE_EMULATOR_HOST": self.url, "NO_GCE_CHECK": "true"}
+        self.environment["GCSFS_NO_TELEMETRY"] = "true"  # On Google's machines it asks the metadata server.
         self._lock = threading.Lock()
         self.reset()
 
@@ -68,6 +69,8 @@ class FaultProxy(ThreadingHTTPServer):
         self.requests: list[tuple[str, str]] = []
         """The method and the decoded target of each request. An upload's target ends in the object's name."""
         self.authorizations: set[str] = set()
+        self.ranges: list[str | None] = []
+        """The Range header of each download."""
         self.page_size = 1000
         self._last_chunks: dict[str, tuple[str, Answer]] = {}
 
@@ -109,6 +112,9 @@ class FaultProxy(ThreadingHTTPServer):
             if "generation" in query and query["generation"] != self._generation(target, body):
                 return Answer.error(404)
             answer = self._ask(method, target, headers, body)
+            if query.get("alt") == "media":
+                self.ranges.append(headers.get("Range"))
+                answer.headers["X-Goog-Generation"] = self._generation(target, body)
             if upload and span:
                 self._last_chunks[upload] = (span, answer)
         if method == "GET" and url.path.endswith("/o") and answer.status == 200:

@@ -5,6 +5,9 @@ from math import inf
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
+PATIENCE_VARIABLE = "REC_PIPELINE_GCS_PATIENCE"
+"""Seconds for which a request to a bucket is repeated after its first failure."""
+
 
 @dataclass(frozen=True)
 class FileInfo:

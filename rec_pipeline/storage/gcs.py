@@ -18,7 +18,6 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from fsspec.utils import glob_translate
-from gcsfs.retry import HttpError
 
 from rec_pipeline.errors import InputError, PipelineError
 from rec_pipeline.storage.backend import FileInfo
@@ -125,12 +124,7 @@ def _download(uri: str, span: tuple[int, int] | None = None, generation: str | N
         headers["Range"] = f"bytes={span[0]}-{span[1] - 1}"
     try:
         with client("read", uri) as fs:
-            try:
-                answer, body = fs.call("GET", fs.url(uri, generation=generation), headers=headers)
-            except HttpError as error:
-                if error.code == 416:  # The range starts after the end.
-                    return b""
-                raise
+            answer, body = fs.call("GET", fs.url(uri, generation=generation), headers=headers)
     except FileNotFoundError:
         if generation:
             raise PipelineError(f"{uri} was changed or removed while it was being read. Run again.") from None

@@ -1,9 +1,11 @@
-"""The connection to Google Cloud Storage: credentials, retries, and what failures are called."""
+"""The connection to Google Cloud Storage: gcsfs, with an aiohttp middleware that signs and repeats requests.
+
+gcsfs's own retries have no deadline and log tracebacks, so the middleware raises nothing that they catch.
+"""
 
 import asyncio
 import base64
 import functools
-import inspect
 import json
 import math
 import os
@@ -18,126 +20,168 @@ from typing import Any
 import aiohttp
 import google.auth
 import google_crc32c
-import requests
 from gcsfs.core import GCSFileSystem
-from gcsfs.retry import ChecksumError, HttpError, NonRetryableError
-from google.auth.credentials import Credentials
+from gcsfs.retry import ChecksumError
 from google.auth.exceptions import GoogleAuthError, TransportError
+from google.auth.transport.requests import Request
 
 from rec_pipeline.errors import InputError, PipelineError
+from rec_pipeline.storage.backend import PATIENCE_VARIABLE
 
-PATIENCE_VARIABLE = "REC_PIPELINE_GCS_PATIENCE"
-DEFAULT_PATIENCE = 30.0
-"""Seconds for which a request is repeated after its first failure."""
+TIMEOUT = aiohttp.ClientTimeout(sock_connect=15, sock_read=30)
 
-TIMEOUT = aiohttp.ClientTimeout(total=600, sock_connect=15, sock_read=30)
-"""For one request, which moves a chunk of a large file at most."""
-
-_PASSING_STATUSES = (408, 429, 500, 503, 504)
 _SCOPE = "https://www.googleapis.com/auth/devstorage.read_write"
 _SIGN_IN = (
     "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS to the path of "
     "a credentials file."
 )
 
-# gcsfs's own retries wait a second or more, log tracebacks, and do not look at what arrived.
-_request_once = inspect.unwrap(GCSFileSystem._request)
+
+class _Response(aiohttp.ClientResponse):
+    body: bytearray
+    """Read by the middleware, perhaps over several requests."""
+
+    async def read(self) -> bytes:
+        return bytes(self.body)
 
 
-class _GaveUp(Exception):
-    pass
+class _Transfer:
+    """The tries of one request. After a download is cut off, the next asks only for the rest."""
+
+    def __init__(self, request: aiohttp.ClientRequest, send: Any) -> None:
+        self._request, self._send, self._range = request, send, request.headers.get("Range", "")
+        self._first: Any = {}  # The headers that came with the first bytes.
+        self.downloaded = bytearray()
+
+    async def attempt(self) -> _Response:
+        start, last = _span(self._first) or (0, "")
+        self._request.headers.pop("Range", None)
+        if wanted := f"bytes={start + len(self.downloaded)}-{last}" if self.downloaded else self._range:
+            self._request.headers["Range"] = wanted
+        async with asyncio.timeout(600), await self._send(self._request) as response:
+            is_same = response.headers.get("X-Goog-Generation") == self._first.get("X-Goog-Generation")
+            if self.downloaded and (response.status in (200, 416) or (response.ok and not is_same)):
+                self.downloaded.clear()  # It was damaged, or the object has been replaced.
+                return await self.attempt()
+            self._first = self._first if self.downloaded else response.headers
+            is_download = response.ok and "alt" in self._request.url.query
+            response.body = self.downloaded if is_download else bytearray()
+            async for part in response.content.iter_any():
+                response.body += part
+        if response.ok and not _is_whole(self._first, response.body, is_download):
+            raise aiohttp.ClientPayloadError
+        return response
 
 
-class _Client(GCSFileSystem):
-    cachable = False
+def _span(headers: Any) -> tuple[int, int] | None:
+    found = re.match(r"bytes (\d+)-(\d+)", headers.get("Content-Range", ""))
+    return (int(found[1]), int(found[2])) if found else None
 
-    async def _request(self, method: str, path: str, *args: str, **options: Any) -> Any:
-        if method == "DELETE" and "upload_id=" in path:
-            # gcsfs cancels an upload that has failed. The first failure is the one to report.
-            with suppress(Exception):
-                await _request_once(self, method, path, *args, **options)
-            return None, {}, None, b""
-        patience, deadline, pause = _patience(), math.inf, 0.05
-        while True:
-            try:
-                status, headers, info, body = await _request_once(self, method, path, *args, **options)
-                if _is_whole(path, status, headers, body):
-                    return status, headers, info, body
-                raise aiohttp.ClientPayloadError
-            except Exception as error:
-                if (fault := _passing_fault(error)) is None:
-                    raise
-            deadline = min(deadline, time.monotonic() + patience)
-            if (left := deadline - time.monotonic()) <= 0:
-                raise _GaveUp(f"{fault}, still after {patience:g} s of retries") from None
-            await asyncio.sleep(min(left, pause * random.uniform(1, 2)))
-            pause = min(2 * pause, 4)
+
+def _is_whole(headers: Any, body: bytearray, is_download: bool) -> bool:
+    """HTTP only notices a short body when its length was announced, which a proxy need not do."""
+    if span := _span(headers):
+        return len(body) == span[1] - span[0] + 1
+    if is_download:
+        checksum = re.search(r"crc32c=([^,\s]+)", ",".join(headers.getall("X-Goog-Hash", [])))
+        return not checksum or google_crc32c.Checksum(bytes(body)).digest() == base64.b64decode(checksum[1])
+    return not body or "Content-Length" in headers or _parsed(body) is not None
+
+
+def _parsed(body: bytearray) -> Any:
+    with suppress(ValueError):
+        return json.loads(body)
+
+
+async def _retry(credentials: Any, request: aiohttp.ClientRequest, send: Any) -> _Response:
+    """The patience runs from the first failure, and anew whenever a download has got further."""
+    is_cancel = request.method == "DELETE" and "upload_id" in request.url.query
+    patience, deadline, pause, furthest = 0 if is_cancel else _patience(), math.inf, 0.05, 0
+    transfer = _Transfer(request, send)
+    while True:
+        try:
+            if credentials:
+                credentials.before_request(Request(), request.method, str(request.url), request.headers)
+            response = await transfer.attempt()
+            # A failed upload's own error is the one to report, and a range after the end is empty.
+            if is_cancel or response.status == 416:
+                response.status, response.body = 200, bytearray()
+            if response.status < 300 or response.status in (308, 404, 412):
+                return response
+            failure = _failure(response, request.method)
+            if credentials and response.status == 401:
+                credentials.token = None  # The next try then gets a new one.
+            if response.status not in (401, 408, 429, 500, 502, 503, 504):
+                raise failure
+        except (aiohttp.ClientError, OSError, GoogleAuthError) as error:
+            failure = PipelineError(_passing_fault(error))
+        if len(transfer.downloaded) > furthest:
+            furthest, deadline, pause = len(transfer.downloaded), math.inf, 0.05
+        deadline = min(deadline, time.monotonic() + patience)
+        if (left := deadline - time.monotonic()) <= 0:
+            raise type(failure)(f"{failure} It was tried for {patience:g} s ({PATIENCE_VARIABLE}).")
+        await asyncio.sleep(min(left, pause * random.uniform(1, 2)))
+        pause = min(2 * pause, 2)
 
 
 def _patience() -> float:
-    text = os.environ.get(PATIENCE_VARIABLE) or str(DEFAULT_PATIENCE)
+    text = os.environ.get(PATIENCE_VARIABLE) or "30"
     with suppress(ValueError):
         if 0 <= float(text) < math.inf:
             return float(text)
     raise InputError(f"{PATIENCE_VARIABLE} must be a number of seconds, not {text!r}.")
 
 
-def _is_whole(url: str, status: int, headers: Any, body: bytes) -> bool:
-    """HTTP only notices a short body when its length was announced, which a proxy need not do."""
-    if "alt=media" in url:
-        if span := re.match(r"bytes (\d+)-(\d+)", headers.get("Content-Range", "")):
-            return len(body) == max(0, int(span[2]) - int(span[1]) + 1)
-        if checksum := re.search(r"crc32c=([^,\s]+)", ",".join(headers.getall("X-Goog-Hash", []))):
-            return google_crc32c.Checksum(body).digest() == base64.b64decode(checksum[1])
-    elif status == 200 and "Content-Length" not in headers and "json" in headers.get("Content-Type", ""):
-        try:
-            json.loads(body)
-        except ValueError:
-            return False
-    return True
+def _failure(response: _Response, method: str) -> PipelineError:
+    reason = ""
+    with suppress(TypeError, KeyError):
+        reason = " ".join(str(_parsed(response.body)["error"]["message"]).split())[:300]
+    if response.status == 401:
+        return InputError(f"the Google credentials were refused. {_SIGN_IN}")
+    if response.status == 403:
+        role = "roles/storage.objectViewer" if method == "GET" else "roles/storage.objectUser"
+        return InputError(f"access is denied. The account needs {role} on the bucket. {reason}")
+    kind = InputError if response.status == 400 else PipelineError
+    return kind(f"the service answers with status {response.status}. {reason}".strip())
 
 
-def _passing_fault(error: Exception) -> str | None:
-    """What went wrong, if another try may succeed. Never the error's text, which can hold signed URLs."""
-    match error:
-        case HttpError(code=code) if code in _PASSING_STATUSES:
-            return f"the service answers with status {code}"
-        case requests.exceptions.ProxyError():  # How gcsfs reports this status.
-            return "the service answers with status 502"
-        case aiohttp.ClientPayloadError():
-            return "the answer arrives cut off or damaged"
-        case TimeoutError():
-            return "the service does not answer"
-        case aiohttp.ClientConnectorError():
-            return f"no connection can be made to {error.host}:{error.port}"
-        case aiohttp.ClientError() | ConnectionError():
-            return "the connection breaks"
-    cause: BaseException | None = error
-    while cause and not (isinstance(cause, TransportError) or getattr(cause, "retryable", False)):
-        cause = cause.__cause__
-    return "the credentials cannot be refreshed" if cause else None
+def _passing_fault(error: Exception) -> str:
+    """Raises what another try cannot mend. Never gives the error's text, which can hold signed URLs."""
+    if isinstance(error, GoogleAuthError):
+        if error.retryable or any(isinstance(one, TransportError) for one in (error, error.__cause__)):
+            return "the credentials cannot be refreshed."
+        raise _no_credentials()
+    if isinstance(error, aiohttp.ClientConnectorError):
+        return f"no connection can be made to {error.host}:{error.port}."
+    if isinstance(error, aiohttp.ClientPayloadError):
+        return "the answer arrives cut off or damaged."
+    return "the service does not answer." if isinstance(error, TimeoutError) else "the connection breaks."
+
+
+def _no_credentials() -> InputError:
+    """Not Google's own words: they quote the variable, into which people paste the key itself."""
+    return InputError(f"there are no usable Google credentials. {_SIGN_IN}")
 
 
 @functools.cache
 def _connect(process: int, emulator: str) -> GCSFileSystem:
     """One client for each process: its event loop's thread does not survive a fork."""
-    return _Client(
-        token="anon" if emulator else _default_credentials(),
+    try:
+        with warnings.catch_warnings(action="ignore"):  # About quota projects, which storage does not need.
+            credentials = None if emulator else google.auth.default(scopes=[_SCOPE])[0]
+    except (GoogleAuthError, OSError):
+        raise _no_credentials() from None
+    session = {"middlewares": [functools.partial(_retry, credentials)], "response_class": _Response}
+    return GCSFileSystem(
+        token="anon",
         endpoint_url=emulator or None,
         consistency="md5",
         use_listings_cache=False,
+        skip_instance_cache=True,
         requests_timeout=TIMEOUT,
         # Objects are read as they are stored, so that sizes, ranges and checksums hold for gzipped ones.
-        session_kwargs={"auto_decompress": False, "headers": {"Accept-Encoding": "identity"}},
+        session_kwargs={**session, "auto_decompress": False, "headers": {"Accept-Encoding": "identity"}},
     )
-
-
-def _default_credentials() -> Credentials:
-    try:
-        with warnings.catch_warnings(action="ignore"):  # About quota projects, which storage does not need.
-            return google.auth.default(scopes=[_SCOPE])[0]
-    except OSError as error:  # The credentials file is a folder, or cannot be read.
-        raise GoogleAuthError from error
 
 
 def _emulator() -> str:
@@ -148,34 +192,11 @@ def _emulator() -> str:
 @contextmanager
 def client(verb: str, uri: str) -> Iterator[GCSFileSystem]:
     """gcsfs, with its failures turned into messages. Statuses 404 and 412 are left to the caller."""
-    cannot = f"Cannot {verb} {uri}"
     try:
         yield _connect(os.getpid(), _emulator())
-    except (FileNotFoundError, FileExistsError):
-        raise
-    except _GaveUp as error:
-        raise PipelineError(f"{cannot}: {error}. Run again later, or raise {PATIENCE_VARIABLE}.") from None
+    except PipelineError as error:
+        raise type(error)(f"Cannot {verb} {uri}: {error}") from None
     except ChecksumError:
-        raise PipelineError(f"{cannot}: it was damaged on its way. Run again.") from None
-    except (GoogleAuthError, NonRetryableError):
-        # Not Google's own words: they quote the variable, into which people paste the key itself.
-        raise InputError(f"{cannot}: there are no usable Google credentials. {_SIGN_IN}") from None
-    except HttpError as error:
-        if error.code == 401:
-            raise InputError(f"{cannot}: the Google credentials were refused. {_SIGN_IN}") from None
-        kind = InputError if error.code == 400 else PipelineError
-        raise kind(f"{cannot}: the service answers with status {error.code}.") from None
-    except (OSError, ValueError) as error:
-        # gcsfs gives statuses 403 and 400 as text: a line with the request's URL, then the service's reason.
-        request, _, reason = str(error).partition("\n")
-        reason = " ".join(reason.split())[:300]
-        if request.startswith("Forbidden"):
-            role = "objectViewer" if verb in ("read", "list") else "objectUser"
-            raise InputError(
-                f"{cannot}: access is denied. The account needs roles/storage.{role} on the bucket. {reason}"
-            ) from None
-        if request.startswith("Bad Request"):
-            raise InputError(f"{cannot}: {reason}") from None
-        if isinstance(error, json.JSONDecodeError):
-            raise PipelineError(f"{cannot}: what answers is not Cloud Storage.") from None
-        raise
+        raise PipelineError(f"Cannot {verb} {uri}: it was damaged on its way. Run again.") from None
+    except json.JSONDecodeError:
+        raise PipelineError(f"Cannot {verb} {uri}: what answers is not Cloud Storage.") from None

@@ -17,7 +17,7 @@ from rec_pipeline.storage.store import Store
 
 CONTENT = random.Random(0).randbytes(60_000)
 LARGE = CONTENT * 90  # Above the 5 MiB from which gcsfs uploads in chunks.
-FAULTS = [429, 502, 503, "drop", "lose_answer"]
+FAULTS = [401, 429, 502, 503, "drop", "lose_answer"]
 CUTS = ["cut", "cut_unannounced"]
 RECIPE = Recipe(kind="table", code_version=1)
 
@@ -71,10 +71,43 @@ def test_reads_outlast_passing_faults(stored, bucket, gcs_proxy, kind):
         assert fault.hits == 1
 
 
+@pytest.mark.parametrize("kind", CUTS)
+@pytest.mark.parametrize("start", [None, 1000])
+def test_a_cut_download_goes_on_where_it_broke_off(bucket, gcs_proxy, monkeypatch, kind, start):
+    """Without patience, too: a download that gets further has not failed."""
+    monkeypatch.setenv("REC_PIPELINE_GCS_PATIENCE", "0.001")
+    files.create(uri := f"{bucket}/large", LARGE)
+    gcs_proxy.inject(kind, times=3, path="alt=media")
+    assert (files.read_range(uri, start, 10**9) if start else files.read_bytes(uri)) == LARGE[start:]
+    offsets = [int(span.removeprefix("bytes=").partition("-")[0]) for span in gcs_proxy.ranges[1:]]
+    assert len(offsets) == 3 and len(LARGE) / 4 < offsets[0] < offsets[1] < offsets[2]
+
+
+def test_a_cut_download_of_an_object_that_is_then_replaced_starts_again(stored, gcs_proxy, monkeypatch):
+    forward, new = gcs_proxy.forward, CONTENT[::-1]
+
+    def replace_after_first_download(*request):
+        monkeypatch.setattr(gcs_proxy, "forward", forward)
+        answer = forward(*request)
+        bucket = stored.split("/")[2]
+        forward("POST", f"/upload/storage/v1/b/{bucket}/o?uploadType=media&name=log%2Ffile", {}, new)
+        return answer
+
+    monkeypatch.setattr(gcs_proxy, "forward", replace_after_first_download)
+    gcs_proxy.inject("cut_unannounced")
+    assert files.read_range(stored, 10, 50_000) == new[10:50_000]
+
+
 def test_a_changed_byte_is_noticed(stored, gcs_proxy):
-    fault = gcs_proxy.inject("flip", times=2)
+    fault = gcs_proxy.inject("flip", times=3)
     assert files.read_bytes(stored) == CONTENT
-    assert fault.hits == 2
+    assert fault.hits == 3
+
+
+def test_an_object_that_always_arrives_damaged_is_given_up(stored, gcs_proxy, impatient):
+    gcs_proxy.inject("flip", times=None)
+    with pytest.raises(PipelineError, match="damaged"):
+        files.read_bytes(stored)
 
 
 def test_a_request_without_an_answer_is_repeated(bucket, gcs_proxy, monkeypatch):
@@ -152,11 +185,11 @@ def test_a_manifest_that_arrived_unanswered_keeps_its_files(bucket, gcs_proxy, i
         ("DELETE", files.remove),
     ],
 )
-def test_denied_access_is_bad_input_and_is_not_retried(bucket, gcs_proxy, status, cause, method, use):
+def test_lasting_denial_of_access_is_bad_input(bucket, gcs_proxy, impatient, status, cause, method, use):
     fault = gcs_proxy.inject(status, times=None, method=method)
     with pytest.raises(InputError, match=f"{bucket}/file: .*{cause}"):
         use(f"{bucket}/file")
-    assert fault.hits == 1
+    assert (fault.hits > 1) == (status == 401)
 
 
 def test_the_patience_must_be_a_number(bucket, monkeypatch):
@@ -168,12 +201,13 @@ def test_the_patience_must_be_a_number(bucket, monkeypatch):
 class FakeCredentials(Credentials):
     def __init__(self, *failures):
         super().__init__()
-        self.failures = list(failures)
+        self.failures, self.refreshes = list(failures), 0
 
     def refresh(self, request):
         if self.failures:
             raise self.failures.pop()
-        self.token = "secret-token"
+        self.refreshes += 1
+        self.token = f"secret-{self.refreshes}"
 
 
 @pytest.fixture
@@ -184,9 +218,8 @@ def default_credentials(monkeypatch):
 
 @pytest.fixture
 def as_in_production(gcs_proxy, default_credentials, monkeypatch):
-    """Our code sees no emulator and signs in; gcsfs still sends every request to the proxy."""
+    """Our code sees no emulator and signs in; gcsfs reads the variable itself, and goes to the proxy."""
     monkeypatch.setattr(gcs_client, "_emulator", lambda: "")
-    monkeypatch.setattr(gcs_client._Client, "_location", gcs_proxy.url)
 
 
 def test_the_emulator_is_used_anonymously(bucket, gcs_proxy, default_credentials):
@@ -198,7 +231,14 @@ def test_default_credentials_are_sent(bucket, gcs_proxy, as_in_production, defau
     hiccups = TransportError("no route"), RefreshError("busy", retryable=True)
     default_credentials.return_value = FakeCredentials(*hiccups), "project"
     assert files.create(f"{bucket}/file", b"x")
-    assert gcs_proxy.authorizations == {"Bearer secret-token"}
+    assert gcs_proxy.authorizations == {"Bearer secret-1"}
+
+
+def test_a_token_that_is_refused_is_replaced(bucket, gcs_proxy, as_in_production, default_credentials):
+    default_credentials.return_value = FakeCredentials(), "project"
+    gcs_proxy.inject(401, method="POST")
+    assert files.create(f"{bucket}/file", b"x") and files.read_bytes(f"{bucket}/file") == b"x"
+    assert gcs_proxy.authorizations == {"Bearer secret-1", "Bearer secret-2"}
 
 
 @pytest.mark.parametrize(
