@@ -86,6 +86,8 @@ class KubernetesLauncher(ClusterLauncher):
     """Names of Secrets whose keys become variables, such as `HF_TOKEN`."""
     shared_memory: ByteSize = Field(default=ByteSize(2**33), gt=0)
     """Bytes of `/dev/shm`, which NCCL and the loader's workers use. What is used counts as memory."""
+    scratch_per_node: ByteSize | None = Field(default=None, gt=0)
+    """Disk to request for each pod's `/tmp`, where snapshots wait for upload; by default what is free."""
 
 
 Launcher = LocalLauncher | SlurmLauncher | KubernetesLauncher

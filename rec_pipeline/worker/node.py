@@ -15,11 +15,22 @@ from pathlib import Path
 from rec_pipeline.config.placement import gpu_count
 from rec_pipeline.errors import PipelineError, StoppedError
 from rec_pipeline.steps.answers import Results
-from rec_pipeline.steps.cluster.mailbox import Ending, Letter, Mailbox, Order, Pace, code_digest, silence
+from rec_pipeline.steps.cluster.mailbox import (
+    LONGEST_SILENCE,
+    Ending,
+    Letter,
+    Mailbox,
+    Order,
+    Pace,
+    code_digest,
+    silence,
+)
+from rec_pipeline.steps.cluster.outages import Service, longest_outage
 from rec_pipeline.steps.cluster.pipes import redirected
 from rec_pipeline.steps.job import Job
 from rec_pipeline.steps.torchrun import OUTPUT_FILE, run_torchrun
 from rec_pipeline.storage import files
+from rec_pipeline.storage.backend import PATIENCE_VARIABLE
 
 _MESSAGES_FILE = "messages.jsonl"
 
@@ -46,8 +57,9 @@ class _Node:
         self._silence = silence(job.project.compute)
         self._output, self._messages = _Lines(folder / OUTPUT_FILE), _Lines(folder / _MESSAGES_FILE)
         self._unsent: list[Letter] = []
-        self._beat = mailbox.read_beat()
-        self._heard_at, self._written_at = time.monotonic(), -float("inf")
+        self._store, self._beat = Service(job.project.compute, print), mailbox.read_beat()
+        os.environ[PATIENCE_VARIABLE] = "2"  # From here on it polls, and must stay awake for signals.
+        self._heard_at, self._written_at = self._store.uptime, -float("inf")
         self._pace = Pace(0.3, min(5, self._silence / 5))
         self._has_signal = self._signalled = self._abandoned = self._missed_beat = False
         for stop in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
@@ -57,6 +69,7 @@ class _Node:
         """Whether all its ranks answered."""
         placement = self._job.placement
         environment = redirected(order.environment, self._folder / _MESSAGES_FILE)
+        environment[PATIENCE_VARIABLE] = str(longest_outage(self._job.project.compute))
         with suppress(StoppedError):
             while not self._beat.endpoint:  # Pods can start many minutes apart.
                 self._poll()
@@ -66,7 +79,9 @@ class _Node:
         results = Results.read(self._folder, placement.ranks)
         with suppress(StoppedError):
             self._poll()  # For a signal that reached the ranks too, and ended them first.
-        self._write(Ending(results=results, signalled=self._signalled))
+        self._compose(Ending(results=results, signalled=self._signalled, abandoned=self._abandoned))
+        with self._store.polling():
+            self._send()
         # Node 0 holds the rendezvous. And when a node leaves, the scheduler may stop the others, which
         # must know by then that this is no pre-emption.
         self._pace = Pace(0.3, 5)
@@ -89,19 +104,22 @@ class _Node:
 
     def _exchange(self) -> None:
         """A store that fails for a while stops nothing."""
+        self._compose()
         try:
-            if (beat := self._mailbox.read_beat()) != self._beat:
-                self._beat, self._heard_at = beat, time.monotonic()
-            self._missed_beat = False
-            self._write()
+            with self._store.polling():
+                if (beat := self._mailbox.read_beat()) != self._beat:
+                    self._beat, self._heard_at = beat, self._store.uptime
+                self._missed_beat = False
+                self._send()
+            self._store.require()
         except FileNotFoundError:  # Once may be a network file system, caught while the file is replaced.
             self._abandoned, self._missed_beat = self._missed_beat, True
-        except PipelineError as error:
-            print(error, file=sys.stderr, flush=True)
-        if time.monotonic() - self._heard_at > self._silence:
+        except PipelineError:
+            self._abandoned = True
+        if self._store.uptime - self._heard_at > self._silence:
             self._abandoned = True
 
-    def _write(self, ending: Ending | None = None) -> None:
+    def _compose(self, ending: Ending | None = None) -> None:
         output, messages = self._output.take(), self._messages.take().splitlines()
         print(output, end="", flush=True)
         if output or messages or ending or time.monotonic() - self._written_at > self._silence / 5:
@@ -109,10 +127,11 @@ class _Node:
                 Letter(address=self._address, output=output, messages=messages, ending=ending)
             )
             self._written_at = time.monotonic()
-        with suppress(PipelineError):
-            while self._unsent:
-                self._mailbox.send(self._number, self._unsent[0])
-                del self._unsent[0]
+
+    def _send(self) -> None:
+        while self._unsent:
+            self._mailbox.send(self._number, self._unsent[0])
+            del self._unsent[0]
 
 
 @contextmanager
@@ -147,6 +166,7 @@ def _refusal(order: Order) -> str | None:
 
 def serve(number: int, mailbox: Mailbox) -> bool:
     try:
+        os.environ[PATIENCE_VARIABLE] = str(LONGEST_SILENCE)  # It knows no settings yet.
         order = mailbox.read_order()
         if refusal := _refusal(order):
             mailbox.send(number, Letter(address=socket.getfqdn(), ending=Ending(refusal=refusal)))

@@ -7,6 +7,7 @@ import base64
 import re
 import signal
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from threading import Event, Thread
 
 import psutil
@@ -29,6 +30,8 @@ class Kubelet:
         """By pod."""
         self.reason = "Error"
         """What it says of a container that failed."""
+        self.images = {IMAGE}
+        """Those that can be pulled."""
         self.evicted_first = True
         """Whether an evicted pod's end is reported before or after those of the pods that stop with it."""
 
@@ -93,7 +96,7 @@ class Kubelet:
     def _start(self, pod):
         spec, name = pod["spec"], pod["metadata"]["name"]
         [container] = spec["containers"]
-        if container["image"] != IMAGE:
+        if container["image"] not in self.images:
             self._report(
                 pod, "Pending", {"waiting": {"reason": "ImagePullBackOff", "message": "no such image"}}
             )
@@ -104,7 +107,11 @@ class Kubelet:
             self.processes[name] = start(command, self._log(name), env=environment, cwd="/")
 
     def _environment(self, pod, container):
-        values = {"PATH": f"{BIN}:/usr/bin:/bin", "NO_GCE_CHECK": "true"}
+        values = {
+            "PATH": f"{BIN}:/usr/bin:/bin",
+            "PYTHONPATH": str(Path(__file__).parents[2]),
+            "NO_GCE_CHECK": "true",
+        }
         values |= dict.fromkeys(("HOME", "TMPDIR"), str(self._hosts.scratch))
         for source in container.get("envFrom", []):
             secret = self._plane.ask("GET", f"{self._plane.path('secret')}/{source['secretRef']['name']}")

@@ -6,6 +6,7 @@ import pytest
 
 from rec_pipeline import progress
 from rec_pipeline.errors import InputError, PipelineError, StoppedError
+from rec_pipeline.steps.cluster.kubernetes import KubernetesSubmission
 from tests.cluster.hosts import free_port
 from tests.cluster.kubelet import IMAGE, Kubelet
 from tests.cluster.training import LONG, Training, until
@@ -89,6 +90,7 @@ def test_a_cut_link_is_a_clear_failure_within_the_timeout(hosts, training):
 def test_the_job_is_as_the_settings_say_and_goes_with_a_cancelled_run(plane, training):
     note, seen = "$(HOME) $$ {{ x }}\n- y: '", {}
     settings = ["gpus_per_node=8", "memory_per_node=2GiB", "shared_memory=1GiB", "labels={team: shop}"]
+    settings += ["scratch_per_node=3GiB"]
     settings += [f"environment.NOTE={note}", "tolerations=[{key: dedicated, effect: NoSchedule}]"]
 
     def cancel():
@@ -108,10 +110,19 @@ def test_the_job_is_as_the_settings_say_and_goes_with_a_cancelled_run(plane, tra
     assert service["spec"]["clusterIP"] == "None" and service["spec"]["publishNotReadyAddresses"]
     assert pod["serviceAccountName"] == "ranks" and pod["nodeSelector"] == {"example.com/pool": "training"}
     assert {"key": "dedicated", "operator": "Exists", "effect": "NoSchedule"} in pod["tolerations"]
-    assert pod["volumes"] == [{"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": "1073741824"}}]
+    assert {one["name"]: one["emptyDir"] for one in pod["volumes"]} == {
+        "shm": {"medium": "Memory", "sizeLimit": "1073741824"},
+        "scratch": {},
+    }
     [container], limits = pod["containers"], {"memory": "2147483648", "nvidia.com/gpu": "8"}
-    assert container["resources"] == {"limits": limits, "requests": limits | {"cpu": "1"}}
-    assert container["volumeMounts"] == [{"name": "shm", "mountPath": "/dev/shm"}]
+    assert container["resources"] == {
+        "limits": limits,
+        "requests": limits | {"cpu": "1", "ephemeral-storage": "3221225472"},
+    }
+    assert {one["name"]: one["mountPath"] for one in container["volumeMounts"]} == {
+        "shm": "/dev/shm",
+        "scratch": "/tmp",
+    }
     assert container["env"][0] == {"name": "NOTE", "value": "$$(HOME) $$$$ {{ x }}\n- y: '"}
     assert not training.mail()
 
@@ -119,7 +130,6 @@ def test_the_job_is_as_the_settings_say_and_goes_with_a_cancelled_run(plane, tra
 @pytest.mark.parametrize(
     ("setting", "message"),
     [
-        ("image=elsewhere", "cannot start: pod .* ImagePullBackOff"),
         ("service_account=nobody", 'cannot start: .*serviceaccount "nobody" not found'),
         ("namespace=default", 'refused: .*cannot create resource "jobs"'),
         ("labels={team: 'a b'}", "refused: .*metadata.labels: Invalid value"),
@@ -132,12 +142,43 @@ def test_a_job_that_can_never_start_is_bad_input(training, setting, message):
     assert not training.mail()
 
 
+def test_an_image_that_cannot_be_pulled_within_the_timeout_is_bad_input(training):
+    with pytest.raises(InputError, match=r"cannot start: pod .* ImagePullBackOff"):
+        training.run("compute.launcher.image=elsewhere", "compute.timeout=3")
+    assert not training.mail()
+
+
+def test_a_job_outlasts_lost_answers_and_failed_pulls(kubelet, training, monkeypatch):
+    ask, lost = KubernetesSubmission._ask, set()
+
+    def lose_each_first_answer(submission, request, **arguments):
+        answer = ask(submission, request, **arguments)
+        if request.__name__ not in lost:
+            lost.add(request.__name__)
+            raise PipelineError("The answer was lost.")
+        return answer
+
+    def push_image():
+        yield from until(lambda: "ImagePullBackOff" in "".join(training.shown))
+        kubelet.images.add("late")
+
+    monkeypatch.setattr(KubernetesSubmission, "_ask", lose_each_first_answer)
+    settings = (
+        "compute.launcher={image: late, nodes: 1, restarts: 0}",
+        "compute.ranks=1",
+        "compute.strategy=single",
+    )
+    checkpoint = training.run(*settings, "train.epochs=1", meanwhile=push_image())
+    assert checkpoint.facts["steps"] == 38 and len(kubelet.processes) == 1
+    assert {"create_namespaced_job", "create_namespaced_service", "delete_namespaced_job"} <= lost
+
+
 def test_an_api_server_that_is_down_is_named(training, account, tmp_path, monkeypatch):
     before, _, after = account.read_text().partition("127.0.0.1:")
     (tmp_path / "config").write_text(f"{before}127.0.0.1:{free_port()}{after.lstrip('0123456789')}")
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "config"))
     with pytest.raises(PipelineError, match="API server cannot be reached"):
-        training.run()
+        training.run("compute.timeout=2")
 
 
 def test_a_pod_that_fails_at_its_start_shows_its_last_words(training):

@@ -1,7 +1,9 @@
 """The launcher's and the nodes' judgement, in cases that a real cluster is slow to bring about."""
 
+import os
 import subprocess
 import sys
+import threading
 
 import pytest
 
@@ -11,12 +13,16 @@ from rec_pipeline.errors import DivergedError, InputError, PipelineError
 from rec_pipeline.steps.answers import Results
 from rec_pipeline.steps.cluster import launching
 from rec_pipeline.steps.cluster.mailbox import Beat, Ending, Letter, Mailbox, Order, code_digest
+from rec_pipeline.steps.cluster.outages import retry
+from rec_pipeline.steps.cluster.slurm import SlurmSubmission
 from rec_pipeline.steps.cluster.submission import InterruptionError, Status, node_command
 from rec_pipeline.steps.cluster.verdict import Node, judge
 from rec_pipeline.steps.job import Answer, Failure, Job
 from rec_pipeline.steps.torchrun import run_ranks
 from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import Recipe
+from tests.cluster.training import Training, until
+from tests.command import wait_for
 
 BROKEN = "RuntimeError: [gloo/transport/tcp/pair.cc:547] Connection closed by peer"
 
@@ -46,6 +52,7 @@ def killed(number, output=""):
         (killed(9), PipelineError, "Rank 1 was killed by SIGKILL"),
         (killed(6), PipelineError, "Rank 1 was killed by SIGABRT"),
         (killed(6, "Watchdog caught collective operation timeout"), PipelineError, "no contact"),
+        (Node("b", 0, ending=Ending(abandoned=True)), InterruptionError, "lost contact with the launcher"),
         (Node("b", 0), InterruptionError, "was lost"),
         (Node("b", 0, ending=Ending(refusal="is full.")), InputError, r"Node 1 \(b\) of the job is full"),
     ],
@@ -94,11 +101,11 @@ def answered(rank):
 
 @pytest.fixture
 def run_scripted(tmp_path, monkeypatch):
-    def run(submissions, *settings):
+    def run(submissions, *settings, store=tmp_path):
         waiting = iter(submissions)
         monkeypatch.setattr(launching, "check_launcher", lambda _: None)
         monkeypatch.setattr(launching, "_submission", lambda *_: next(waiting))
-        return run_ranks(job_with(tmp_path, *settings))
+        return run_ranks(job_with(store, *settings))
 
     return run
 
@@ -111,6 +118,102 @@ def test_a_silent_node_is_replaced_and_a_schedulers_outage_is_sat_out(run_script
         "Node 1 (host) of the job has been silent for 1 s. Submitting it again (1 of 5)."
     ]
     assert all(one.withdrawn for one in submissions) and not list(tmp_path.iterdir())
+
+
+def test_a_scheduler_that_hangs_or_hiccups_stops_no_heartbeat_and_leaves_no_job(run_scripted):
+    class Unsteady(Scripted):
+        def __init__(self):
+            super().__init__()
+            self.failures = {"submit", "withdraw"}
+
+        def fail_once(self, call):
+            if call in self.failures:
+                self.failures.remove(call)
+                raise PipelineError("The scheduler is down.")
+
+        def submit(self, mailbox):
+            self.fail_once("submit")
+            super().submit(mailbox)
+
+        def status(self):
+            wait_for(lambda: self.mailbox.read_beat().count > 4, 30)
+            for number in range(2):
+                self.mailbox.send(number, Letter(address="host", ending=answered(number)))
+            return Status("ended")
+
+        def withdraw(self):
+            self.fail_once("withdraw")
+            super().withdraw()
+
+    submission = Unsteady()
+    assert len(run_scripted([submission], "compute.timeout=1")) == 2
+    assert submission.withdrawn and not submission.failures
+
+
+def test_a_slurm_job_whose_sbatch_timed_out_is_not_submitted_twice(tmp_path, monkeypatch):
+    scripts = {
+        "sbatch": f"echo 17 >> {tmp_path}/jobs; echo 'Socket timed out on send/recv operation' >&2; exit 1",
+        "squeue": f"cat {tmp_path}/jobs",
+    }
+    for name, script in scripts.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    job = job_with(tmp_path)
+    submission = SlurmSubmission("name", job.project.compute.launcher, job.placement)
+    retry(lambda: submission.submit("mailbox"), 30)
+    assert submission.title == "Slurm job 17" and (tmp_path / "jobs").read_text() == "17\n"
+
+
+def test_a_store_that_stays_down_is_named_and_the_job_withdrawn(run_scripted, bucket, gcs_proxy, monkeypatch):
+    class LosingTheStore(Scripted):
+        def submit(self, mailbox):
+            gcs_proxy.inject(503, times=None)
+
+        def status(self):
+            return Status("active")
+
+    monkeypatch.setenv("REC_PIPELINE_GCS_PATIENCE", "0")
+    with pytest.raises(PipelineError, match=f"{bucket}.*status 503") as raised:
+        run_scripted([submission := LosingTheStore()], "compute.timeout=0.2", store=bucket)
+    assert raised.value.exit_status == 1 and submission.withdrawn
+
+
+class OneRealNode:
+    title = "the job"
+
+    def submit(self, mailbox):
+        command = node_command(sys.executable, "NUMBER", mailbox)
+        self.node = subprocess.Popen(command, env=os.environ | {"NUMBER": "0"})
+
+    def status(self):
+        return Status("active" if self.node.poll() is None else "ended")
+
+    def withdraw(self):
+        self.node.kill()
+        self.node.wait()
+
+
+@pytest.mark.parametrize(
+    ("fault", "method"), [(503, None), pytest.param(401, "POST", marks=pytest.mark.slow)]
+)
+def test_launcher_node_and_rank_ride_out_an_outage_longer_than_the_silence(
+    lab, bucket, gcs_proxy, monkeypatch, fault, method
+):
+    monkeypatch.setenv("REC_PIPELINE_GCS_PATIENCE", "0.2")
+    monkeypatch.setattr(launching, "check_launcher", lambda _: None)
+    monkeypatch.setattr(launching, "_submission", lambda *_: OneRealNode())
+    settings = ("compute.ranks=1", "compute.strategy=single", "train.epochs=3")
+    training = Training(lab, bucket, "compute.launcher={kind: slurm, restarts: 0}", "compute.timeout=8")
+
+    def outage():
+        yield from until(lambda: any("/work/" in target for _, target in gcs_proxy.requests))
+        gcs_proxy.inject(fault, times=None, method=method)
+        threading.Timer(10, gcs_proxy.faults.clear).start()
+
+    checkpoint = training.run(*settings, meanwhile=outage())
+    assert checkpoint.facts["steps"] == 114 and checkpoint.facts["resumed_from_step"] is None
+    assert "Trying again" in "".join(training.shown) and not training.mail()
 
 
 def test_restarts_come_to_an_end(run_scripted):
@@ -129,4 +232,5 @@ def test_a_node_does_not_work_for_a_dead_launcher_or_with_other_code(tmp_path, c
     assert subprocess.run(command, timeout=60).returncode == 1
     *_, (number, last) = mailbox.receive()
     assert number == 1 and not last.ending.signalled
+    assert last.ending.abandoned == (code != "other")
     assert ("has other code" in (last.ending.refusal or "")) == (code == "other")

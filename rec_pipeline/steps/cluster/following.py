@@ -3,12 +3,14 @@
 import logging
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 
 from rec_pipeline import progress
 from rec_pipeline.config.launchers import ClusterLauncher
 from rec_pipeline.errors import InputError, PipelineError
 from rec_pipeline.steps.cluster.mailbox import Beat, Mailbox, Order, Pace, code_digest, silence
+from rec_pipeline.steps.cluster.outages import Service, longest_outage, retry
 from rec_pipeline.steps.cluster.pipes import PipesRelay
 from rec_pipeline.steps.cluster.submission import SECONDS_TO_REPORT, InterruptionError, Status, Submission
 from rec_pipeline.steps.cluster.verdict import Node, judge, name
@@ -18,6 +20,8 @@ from rec_pipeline.storage import files
 log = logging.getLogger(__name__)
 
 _KEPT_OUTPUT = 2**18
+_SHORT_OUTAGE = 30
+"""Seconds to wait for the scheduler where the user waits too: for a refusal to end, or to cancel a job."""
 
 
 class Follower:
@@ -26,13 +30,18 @@ class Follower:
     ) -> None:
         self._job, self._submission, self._pipes, self._show = job, submission, pipes, show
         self._compute, self._mailbox = job.project.compute, Mailbox(mailbox)
+        self._silence = silence(self._compute)
+        self._store, self._scheduler = Service(self._compute, show), Service(self._compute, show)
         self._nodes: dict[int, Node] = {}
         self._beat, self._status = Beat(), Status("active")
-        self._submitted_at = self._answered_at = time.monotonic()
         self._beaten_at = -float("inf")
-        self._was_submitted = False
+        self._was_submitted = self._has_last_letters = False
         self._first_arrival: float | None = None
-        self._reading, self._asking = Pace(0.2, 2), Pace(1, 30)
+        self._retrying_since: float | None = None
+        self._reading, self._asking = Pace(0.2, min(2, self._silence / 5)), Pace(1, 30)
+        # A scheduler that hangs must not hold up the heartbeats.
+        self._asker = ThreadPoolExecutor(1, "scheduler")
+        self._question: Future[Status] | None = None
 
     def run(self, environment: Mapping[str, str], poll: Callable[[], None]) -> list[Answer]:
         """However this ends, nothing of the submission is left running, nor anything in the store."""
@@ -40,49 +49,52 @@ class Follower:
             code=code_digest(), job=self._job.model_dump(mode="json"), environment=dict(environment)
         )
         try:
-            self._mailbox.write_order(order)
-            self._send_beat()
-            self._submission.submit(self._mailbox.uri)
-            self._was_submitted = True
+            retry(lambda: self._mailbox.write_order(order), longest_outage(self._compute))
+            retry(self._send_beat, longest_outage(self._compute))
+            retry(self._submit, self._silence)
             self._show(f"Submitted {self._submission.title}.")
             while not self._is_over():
                 self._look()
                 self._require_life()
                 poll()
-            self._wind_down(lambda: self._status.has_ended)
+            self._wind_down(lambda: self._has_last_letters)
             return judge(self._job, self._submission.title, self._nodes, self._status)
         finally:
             self._clean_up()
+
+    def _submit(self) -> None:
+        self._submission.submit(self._mailbox.uri)
+        self._was_submitted = True
 
     def _is_over(self) -> bool:
         placement = self._job.placement
         answers = [len(node.ending.results.answers) for node in self._nodes.values() if node.ending]
         has_failed = any(count < placement.ranks_per_node for count in answers)
-        return self._status.has_ended or has_failed or len(answers) == placement.nodes
+        return self._has_last_letters or has_failed or len(answers) == placement.nodes
 
     def _look(self) -> None:
         time.sleep(0.1)
-        if self._asking.is_due():
-            self._ask_scheduler()
-        if self._reading.is_due() or self._status.has_ended:  # In this order, no last letter is missed.
-            self._read_letters()
-        if not self._beat.endpoint and len(self._nodes) == self._job.placement.nodes:
-            self._beat.endpoint = self._nodes[0].address
-            self._send_beat()
-        if time.monotonic() - self._beaten_at > silence(self._compute) / 5:
-            self._send_beat()
+        self._ask_scheduler()
+        if self._reading.is_due():
+            with self._store.polling():
+                self._read_letters()
+                self._has_last_letters = self._status.has_ended
+                if not self._beat.endpoint and len(self._nodes) == self._job.placement.nodes:
+                    self._beat.endpoint, self._beaten_at = self._nodes[0].address, -float("inf")
+                if time.monotonic() - self._beaten_at > self._silence / 5:
+                    self._send_beat()
 
     def _ask_scheduler(self) -> None:
-        """A scheduler that is being restarted does no harm to a job."""
-        before = self._status
-        try:
-            self._status = self._submission.status()
-            self._answered_at = time.monotonic()
-        except PipelineError as error:
-            is_refusal = isinstance(error, InputError) and not self._beat.endpoint
-            if is_refusal or time.monotonic() - self._answered_at > self._compute.timeout:
-                raise
-        if not self._beat.endpoint and self._status.phase == "active":
+        if not self._question and not self._status.has_ended and self._asking.is_due():
+            self._question = self._asker.submit(self._submission.status)
+        if not (self._question and self._question.done()):
+            return
+        before, question, self._question = self._status, self._question, None
+        with self._scheduler.polling():
+            self._status = question.result()
+        if self._status.phase != before.phase:
+            self._retrying_since = time.monotonic() if self._status.phase == "retrying" else None
+        if not self._beat.endpoint and self._status.phase in ("active", "retrying"):
             self._report_waiting()
             if self._status.detail != before.detail and self._status.detail:
                 self._show(f"{self._submission.title}: {self._status.detail}")
@@ -90,11 +102,11 @@ class Follower:
     def _read_letters(self) -> None:
         for number, letter in self._mailbox.receive():
             if number not in self._nodes:
-                self._nodes[number] = Node(letter.address, time.monotonic())
-                self._first_arrival = self._first_arrival or time.monotonic()
+                self._first_arrival = self._first_arrival if self._nodes else self._store.uptime
+                self._nodes[number] = Node(letter.address, self._store.uptime)
                 self._report_waiting()
             node = self._nodes[number]
-            node.heard_at, node.ending = time.monotonic(), letter.ending or node.ending
+            node.heard_at, node.ending = self._store.uptime, letter.ending or node.ending
             node.output = (node.output + letter.output)[-_KEPT_OUTPUT:]
             if letter.output.strip():
                 self._show(f"{name(number, node)}: {letter.output.rstrip()}")
@@ -110,37 +122,45 @@ class Follower:
         self._beaten_at = time.monotonic()
 
     def _require_life(self) -> None:
-        now, title, cluster = time.monotonic(), self._submission.title, self._compute.launcher
+        if not self._beat.endpoint:  # Afterwards the nodes' letters show that they live.
+            self._scheduler.require(refusals_for=_SHORT_OUTAGE)
+            self._require_start()
+        self._store.require()
+        for number, node in self._nodes.items():
+            if not node.ending and self._is_silent(node):
+                who = f"{name(number, node)} of {self._submission.title}"
+                raise InterruptionError(f"{who} has been silent for {self._silence:g} s.")
+
+    def _require_start(self) -> None:
+        title, cluster, timeout = self._submission.title, self._compute.launcher, self._compute.timeout
         assert isinstance(cluster, ClusterLauncher)
         because = f": {self._status.detail}" if self._status.detail else "."
-        if self._status.phase == "stuck":
+        none_came = not self._nodes and self._store.uptime > cluster.start_timeout
+        some_came = self._first_arrival is not None and self._store.uptime - self._first_arrival > timeout
+        since = self._retrying_since
+        if self._status.phase == "stuck" or (
+            since and (none_came or some_came or time.monotonic() - since > timeout)
+        ):
             raise InputError(f"{title} cannot start{because}")
-        if not self._nodes and now - self._submitted_at > cluster.start_timeout:
+        if none_came:
             raise PipelineError(
                 f"{title} got no node within compute.launcher.start_timeout ({cluster.start_timeout:g} s)"
                 f"{because}"
             )
-        waited = now - (self._first_arrival or now)
-        if len(self._nodes) < cluster.nodes and waited > self._compute.timeout:
+        if some_came:
             raise PipelineError(
                 f"{title} got only {len(self._nodes)} of its {cluster.nodes} nodes within compute.timeout "
-                f"({self._compute.timeout:g} s){because}"
+                f"({timeout:g} s){because}"
             )
-        for number, node in self._nodes.items():
-            if not node.ending and self._is_silent(node):
-                raise InterruptionError(
-                    f"{name(number, node)} of {title} has been silent for {silence(self._compute):g} s."
-                )
 
     def _is_silent(self, node: Node) -> bool:
-        return time.monotonic() - node.heard_at > silence(self._compute)
+        return self._store.uptime - node.heard_at > self._silence
 
     def _wind_down(self, is_done: Callable[[], bool]) -> None:
         """Tells the nodes, once, that it is over, and gives them time to save and to say so."""
         if self._beat.over:
             return
-        self._beat.over = True
-        self._send_beat()
+        self._beat.over, self._beaten_at = True, -float("inf")
         self._reading, self._asking = Pace(0.2, 2), Pace(0.5, 2)
         deadline = time.monotonic() + self._compute.stop_grace + SECONDS_TO_REPORT
         while not is_done() and time.monotonic() < deadline:
@@ -148,16 +168,17 @@ class Follower:
 
     def _clean_up(self) -> None:
         try:
-            self._submission.withdraw()
+            retry(self._submission.withdraw, _SHORT_OUTAGE if self._was_submitted else 0)
         except PipelineError as error:
             if self._was_submitted:
                 log.warning("%s may have to be removed by hand. %s", self._submission.title, error)
-        with suppress(PipelineError):  # Nodes also stop once their mailbox has gone.
-            try:
-                self._wind_down(self._nobody_is_left)
-            finally:
+        try:
+            self._wind_down(self._nobody_is_left)
+        finally:
+            self._asker.shutdown(wait=False)
+            with suppress(PipelineError):  # Nodes also stop once their mailbox has gone.
                 files.remove(self._mailbox.uri)
 
     def _nobody_is_left(self) -> bool:
         ended = (node.ending or self._is_silent(node) for node in self._nodes.values())
-        return self._status.has_ended or all(ended)
+        return self._has_last_letters or all(ended)

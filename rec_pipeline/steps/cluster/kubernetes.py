@@ -17,11 +17,20 @@ from rec_pipeline.steps.cluster.manifests import POD_LABEL, Manifest, job_manife
 from rec_pipeline.steps.cluster.submission import Status
 
 _REQUEST_SECONDS = 30
-_HOPELESS = ("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "CreateContainerConfigError")
+_HOPELESS = ("InvalidImageName", "ErrImageNeverPull")
 """Reasons for a container's waiting that no more of it will mend."""
+_RETRIED = (
+    *("ErrImagePull", "ImagePullBackOff", "RegistryUnavailable", "ImageInspectError"),
+    *("CreateContainerConfigError", "CreateContainerError"),
+)
+"""Those after which the kubelet tries again."""
 
 
 class _NotFoundError(InputError):
+    pass
+
+
+class _ExistsError(PipelineError):
     pass
 
 
@@ -34,9 +43,13 @@ class KubernetesSubmission:
 
     def submit(self, mailbox: str) -> None:
         manifest = job_manifest(self._name, self._settings, self._placement, mailbox, self._grace)
-        job = self._ask(self._batch.create_namespaced_job, body=manifest)
+        try:
+            job = self._ask(self._batch.create_namespaced_job, body=manifest)
+        except _ExistsError:
+            job = self._ask(self._batch.read_namespaced_job, name=self._name)
         service = service_manifest(self._name, job["metadata"]["uid"])
-        self._ask(self._core.create_namespaced_service, body=service)
+        with suppress(_ExistsError):
+            self._ask(self._core.create_namespaced_service, body=service)
 
     def status(self) -> Status:
         job = None
@@ -74,7 +87,7 @@ class KubernetesSubmission:
             return json.loads(response.data)
         except client.ApiException as error:
             raise _explain(error) from None
-        except urllib3.exceptions.HTTPError as error:
+        except (urllib3.exceptions.HTTPError, json.JSONDecodeError) as error:
             cause = getattr(error, "reason", error)
             raise PipelineError(f"The Kubernetes API server cannot be reached: {cause}") from None
 
@@ -92,7 +105,17 @@ def _connect(context: str | None) -> Any:
         raise InputError(
             f"There is no usable kubeconfig. {cause}\nCheck KUBECONFIG and compute.launcher.context."
         ) from None
-    settings.retries = 0
+    # The API server also answers 401 while what checks its tokens is down. Callers repeat all other failures.
+    settings.retries = urllib3.Retry(
+        4,
+        connect=0,
+        read=0,
+        other=0,
+        status_forcelist=[401],
+        allowed_methods=None,
+        backoff_factor=0.5,
+        raise_on_status=False,
+    )
     return client.ApiClient(settings)
 
 
@@ -103,6 +126,8 @@ def _explain(error: Any) -> PipelineError:
         message = error.reason
     if error.status == 404:
         return _NotFoundError(f"Kubernetes answers: {message}. Check compute.launcher.namespace.")
+    if error.status == 409:
+        return _ExistsError(f"Kubernetes answers: {message}.")
     if error.status in (400, 401, 403, 422):
         return InputError(f"Kubernetes refused: {message}")
     return PipelineError(f"The Kubernetes API server fails with status {error.status}: {message}")
@@ -124,8 +149,11 @@ def _once_stopped(pods: list[Manifest], status: Status) -> Status:
 
 def _progress(pods: list[Manifest]) -> Status:
     for name, waiting in _containers(pods, "waiting"):
-        if waiting.get("reason") in _HOPELESS:
-            return Status("stuck", f"pod {name}: {waiting['reason']}: {waiting.get('message', '')}")
+        reason, message = waiting.get("reason"), waiting.get("message", "")
+        if reason in _HOPELESS or (reason == "CreateContainerConfigError" and "not found" in message):
+            return Status("stuck", f"pod {name}: {reason}: {message}")
+        if reason in _RETRIED:
+            return Status("retrying", f"pod {name}: {reason}: {message}")
     unplaced = (
         condition.get("message", "")
         for pod in pods

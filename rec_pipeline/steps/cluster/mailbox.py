@@ -2,7 +2,7 @@
 
 `order.json` is written once. The launcher keeps rewriting `beat.json`. Each node writes numbered letters,
 which the launcher removes as it reads them. Either side takes long silence for the other's end, each by
-its own clock.
+its own clock, and only while the store works.
 """
 
 import hashlib
@@ -23,7 +23,7 @@ from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import FORMAT, parse_stored
 
 _LETTER = re.compile(r"node-(\d+)-(\d+)\.json")
-_LONGEST_SILENCE = 300
+LONGEST_SILENCE = 300
 
 
 class Order(BaseModel):
@@ -50,6 +50,8 @@ class Ending(BaseModel):
     """Why the node could not take the job."""
     signalled: bool = False
     """It was told to stop while the job was not yet over: by the cluster, then, and not by the launcher."""
+    abandoned: bool = False
+    """It stopped because the launcher's heartbeats did not reach it."""
 
 
 class Letter(BaseModel):
@@ -118,7 +120,7 @@ class Pace:
 
 def silence(compute: ComputeSettings) -> float:
     """Seconds without a sign after which a node, or the launcher, counts as gone."""
-    return min(compute.timeout, _LONGEST_SILENCE)
+    return min(compute.timeout, LONGEST_SILENCE)
 
 
 @cache

@@ -32,7 +32,8 @@ def job_manifest(
         "enableServiceLinks": False,
         "containers": [_container(settings, placement, mailbox)],
         "volumes": [
-            {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": str(int(settings.shared_memory))}}
+            {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": str(int(settings.shared_memory))}},
+            {"name": "scratch", "emptyDir": {}},
         ],
     }
     return {
@@ -68,6 +69,7 @@ def service_manifest(name: str, job_uid: str) -> Manifest:
 def _container(settings: KubernetesLauncher, placement: Placement, mailbox: str) -> Manifest:
     amounts = {"memory": settings.memory_per_node, "nvidia.com/gpu": settings.gpus_per_node}
     limits = {resource: str(int(amount)) for resource, amount in amounts.items() if amount}
+    disk = {"ephemeral-storage": str(int(settings.scratch_per_node))} if settings.scratch_per_node else {}
     return {
         "name": "node",
         "image": settings.image,
@@ -75,10 +77,10 @@ def _container(settings: KubernetesLauncher, placement: Placement, mailbox: str)
         "env": [{"name": name, "value": _literal(value)} for name, value in settings.environment.items()],
         "envFrom": [{"secretRef": {"name": secret}} for secret in settings.secrets],
         "resources": {
-            "requests": {"cpu": str(cores_per_node(settings, placement)), **limits},
+            "requests": {"cpu": str(cores_per_node(settings, placement)), **limits, **disk},
             "limits": limits,
         },
-        "volumeMounts": [{"name": "shm", "mountPath": "/dev/shm"}],
+        "volumeMounts": [{"name": "shm", "mountPath": "/dev/shm"}, {"name": "scratch", "mountPath": "/tmp"}],
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
 

@@ -21,7 +21,15 @@ _PHASES: dict[str, Any] = {
     "CANCELLED": "cancelled",
     "OUT_OF_MEMORY": "out_of_memory",
 }
-_PASSING = ("Unable to contact", "timed out", "temporarily", "try again")
+_PASSING = (
+    "Unable to contact",
+    "timed out",
+    "temporarily",
+    "try again",
+    "Connection re",
+    "Zero Bytes",
+    "standby",
+)
 _NOT_INHERITED = ("SLURM_", "SQUEUE_", "SCANCEL_", "CUDA_VISIBLE_DEVICES")
 """They describe this machine or an allocation that the launcher is in, or would filter our own job out."""
 _INHERITED = ("SLURM_CONF", "SLURM_CLUSTERS", "SLURM_JWT")
@@ -31,27 +39,31 @@ class SlurmSubmission:
     def __init__(self, name: str, settings: SlurmLauncher, placement: Placement) -> None:
         self.title = f"Slurm job {name}"
         self._name, self._settings, self._placement = name, settings, placement
-        self._number: str | None = None
+        self._number, self._has_tried = "", False
 
     def submit(self, mailbox: str) -> None:
+        if self._has_tried:
+            self._number = _squeue(f"--name={self._name}", "--format=%i").partition("\n")[0]
+        self._has_tried = True
+        self._number = self._number or self._sbatch(mailbox)
+        self.title = f"Slurm job {self._number}"
+
+    def _sbatch(self, mailbox: str) -> str:
         command = node_command(self._settings.python or sys.executable, "SLURM_PROCID", mailbox)
         with resources.as_file(resources.files(__package__) / "batch.sh") as script:
             done = _run(["sbatch", *self._options(), str(script), *command], self._settings.environment)
         if done.returncode:
             kind = PipelineError if any(words in done.stderr for words in _PASSING) else InputError
             raise kind(f"Slurm did not take the job that compute.launcher describes: {done.stderr.strip()}")
-        self._number = done.stdout.strip().rpartition("\n")[2].partition(";")[0]
-        if not self._number.isdecimal():
+        number = done.stdout.strip().rpartition("\n")[2].partition(";")[0]
+        if not number.isdecimal():
             raise InputError("sbatch named no job. Check compute.launcher.options.")
-        self.title = f"Slurm job {self._number}"
+        return number
 
     def status(self) -> Status:
-        done = _run(["squeue", "--noheader", "--states=all", f"--jobs={self._number}", "--format=%T|%r|%k"])
-        if done.returncode and "Invalid job id" not in done.stderr:
-            raise PipelineError(f"squeue failed: {done.stderr.strip()}")
-        if not done.stdout.strip():
+        if not (found := _squeue(f"--jobs={self._number}", "--format=%T|%r|%k")):
             return Status("ended", "Slurm has forgotten it")
-        state, reason, comment = done.stdout.strip().split("|", 2)
+        state, reason, comment = found.split("|", 2)
         detail = state if reason == "None" else f"{state}, {reason}"
         if comment.startswith("stderr:"):
             detail += f"\n{comment.removeprefix('stderr:').strip()}"
@@ -81,6 +93,13 @@ class SlurmSubmission:
             *(f"--job-name={self._name}", f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1"),
             *("--export=ALL", "--no-requeue", "--parsable"),
         ]
+
+
+def _squeue(*options: str) -> str:
+    done = _run(["squeue", "--noheader", "--states=all", *options])
+    if done.returncode and "Invalid job id" not in done.stderr:
+        raise PipelineError(f"squeue failed: {done.stderr.strip()}")
+    return done.stdout.strip()
 
 
 def _run(command: list[str], more: Mapping[str, str] | None = None) -> subprocess.CompletedProcess[str]:

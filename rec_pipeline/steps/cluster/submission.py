@@ -17,14 +17,15 @@ class InterruptionError(PipelineError):
 
 @dataclass(frozen=True)
 class Status:
-    phase: Literal["active", "stuck", "ended", "interrupted", "cancelled", "out_of_memory"]
-    """`active` includes waiting and winding down. A `stuck` job will never start. All others have ended."""
+    phase: Literal["active", "retrying", "stuck", "ended", "interrupted", "cancelled", "out_of_memory"]
+    """`active` includes waiting and winding down. `retrying`: a node failed to start, and the cluster tries
+    again. A `stuck` job will never start. All others have ended."""
     detail: str = ""
     """In the scheduler's words."""
 
     @property
     def has_ended(self) -> bool:
-        return self.phase not in ("active", "stuck")
+        return self.phase not in ("active", "retrying", "stuck")
 
 
 class Submission(Protocol):
@@ -34,7 +35,10 @@ class Submission(Protocol):
     """Such as `Slurm job 17`."""
 
     def submit(self, mailbox: str) -> None:
-        """Has each node run `node_command`, once. If one ends in failure, the others get SIGTERM."""
+        """Has each node run `node_command`, once. If one ends in failure, the others get SIGTERM.
+
+        After a failure it can be called again, and takes up a job that was accepted all the same.
+        """
 
     def status(self) -> Status: ...
 

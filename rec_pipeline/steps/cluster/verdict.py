@@ -24,6 +24,7 @@ class Node:
 
     address: str
     heard_at: float
+    """By the store's `Service.uptime`."""
     output: str = ""
     """The end of it."""
     ending: Ending | None = None
@@ -66,6 +67,8 @@ def _raise_clusters_doing(job: Job, title: str, nodes: Mapping[int, Node], statu
     for number, node in nodes.items():
         if node.ending and node.ending.signalled:
             raise InterruptionError(f"{name(number, node)} of {title} was told to stop.")
+        if node.ending and node.ending.abandoned:
+            raise InterruptionError(f"{name(number, node)} of {title} lost contact with the launcher.")
 
 
 def _raise_ranks_doing(job: Job, results: Results, nodes: Mapping[int, Node]) -> None:
