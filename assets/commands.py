@@ -12,6 +12,7 @@ import dagster as dg
 
 from assets.automation import COMMAND_TAG, JOB
 from assets.graph import build_definitions
+from rec_pipeline.config.loading import load_project
 from rec_pipeline.errors import PipelineError, StoppedError
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.store import Store
@@ -26,13 +27,20 @@ _TAGS = {COMMAND_TAG: "true", "dagster/max_retries": "0"}
 
 
 def materialize(
-    stores: Mapping[str, Store], as_of: date, file: str | None, preset: str | None, overrides: Sequence[str]
+    stores: Mapping[str, Store],
+    as_of: date,
+    first: date,
+    file: str | None,
+    preset: str | None,
+    overrides: Sequence[str],
 ) -> dict[str, Assets]:
-    """Runs the graph of each model in `stores` in this process.
+    """Runs the graph of each model in `stores` in this process. `first` is the earliest partition.
 
     Artifacts that the run made, and did not reuse, join their store's `published`, even if it fails later.
     """
-    source: dict[str, Any] = {"file": file, "preset": preset, "overrides": list(overrides)}
+    store = Store(load_project(file, preset, overrides).store).uri
+    pinned = [f"store={store}", f"data.first_date={first}"]
+    source: dict[str, Any] = {"file": file, "preset": preset, "overrides": [*overrides, *pinned]}
     project = ProjectResource(**source)
     job = build_definitions(project).resolve_job_def(JOB)
     keys = list(job.asset_layer.executable_asset_keys)
@@ -42,7 +50,7 @@ def materialize(
         "loggers": {"console": {"config": {"log_level": "CRITICAL"}}},
     }
     run_id = str(uuid.uuid4())
-    with open_instance(project.shared().store) as instance, warnings.catch_warnings():
+    with open_instance(store) as instance, warnings.catch_warnings():
         for about_dagster_itself in (dg.BetaWarning, dg.PreviewWarning):
             warnings.simplefilter("ignore", about_dagster_itself)
         try:
@@ -86,7 +94,9 @@ def last_source(store: str) -> dict[str, Any] | None:
             resources: Any = run.run_config.get("resources", {})
             source = resources.get("project", {}).get("config", {})
             if f"store={store}" in source.get("overrides", []):
-                return dict(source)
+                # The first date that `materialize` added is no setting of the user's.
+                is_pinned = COMMAND_TAG in run.tags
+                return {**source, "overrides": source["overrides"][: -1 if is_pinned else None]}
     return None
 
 

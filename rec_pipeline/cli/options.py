@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from datetime import date
 from functools import wraps
 from inspect import Parameter, Signature, signature
-from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
@@ -112,19 +111,11 @@ class Source:
         return replace(self, overrides=tuple(dict.fromkeys(reversed([*self.overrides, *overrides])))[::-1])
 
     def anchored(self) -> Self:
-        """The same project from any working directory, as a run that Dagster repeats needs it."""
-        from rec_pipeline.config.loading import PATH_SETTINGS, load_models
+        """The same project from any working directory. What the file holds is still read from it."""
+        from rec_pipeline.config.loading import anchor_override
 
-        shared = self.shared()
-        paths = {key: attrgetter(key)(shared) for key in PATH_SETTINGS}
-        for name, model in load_models(**self.resource).items():
-            paths |= {
-                f"models.{name}.{key}": attrgetter(key)(model)
-                for key in PATH_SETTINGS
-                if name and key != "store"
-            }
-        others = tuple(override for override in self.overrides if not paths.get(override.partition("=")[0]))
-        return replace(self, overrides=(*others, *(f"{key}={path}" for key, path in paths.items() if path)))
+        source = replace(self, overrides=tuple(map(anchor_override, self.overrides)))
+        return source if self.file else source.plus(f"store={self.shared().store}")
 
 
 def with_source(command: Callable[..., None]) -> Callable[..., None]:

@@ -98,7 +98,7 @@ def _materialize(source: Source, models: Mapping[str, Project], wanted: date | N
         logs = [(_read_inputs(stores[name], model), model) for name, model in models.items()]
         as_of = min(choose_as_of(events, model, wanted) for events, model in logs)
         first = min(as_of, *(first_date(model, events) for events, model in logs))
-        assets = _dagster().materialize(stores, as_of, **source.plus(f"data.first_date={first}").resource)
+        assets = _dagster().materialize(stores, as_of, first, **source.resource)
     summaries = {
         name: {"as_of": as_of.isoformat()} | run_summary(stores[name], assets[name]) for name in models
     }

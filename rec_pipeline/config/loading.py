@@ -1,10 +1,13 @@
 """From a preset, a project file and overrides to one checked `Project`."""
 
 import difflib
+import json
 import os
 import re
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from importlib import resources
+from operator import getitem
 from pathlib import Path
 from typing import Any, get_args
 
@@ -75,6 +78,16 @@ def load_models(
     models = {name: load_project(file, preset, overrides, name) for name in shared.models} or {"": shared}
     check_links(models)
     return models
+
+
+def anchor_override(override: str) -> str:
+    """The same override, with its relative paths made absolute."""
+    layer, key = _parse_override(override), override.partition("=")[0].strip()
+    _anchor_paths(layer, Path.cwd())
+    if layer == _parse_override(override):
+        return override
+    value = reduce(getitem, key.split("."), layer)
+    return f"{key}={value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
 
 
 def _merged(layers: Sequence[Layer]) -> Layer:
