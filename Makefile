@@ -1,5 +1,6 @@
 # See docs/install.md.
-PYTHON ?= $(shell command -v python3.11 || echo python3)
+PYTHON ?= $(shell for name in python3.11 python3.12 python3.13 python3.14; do \
+  $$name -c "" 2>/dev/null && echo $$name && exit; done; echo python3)
 # An index to take torch from, such as PyTorch's own for CPU builds.
 TORCH_INDEX ?=
 
@@ -15,13 +16,13 @@ INSTALL := $(BIN)/python -m pip install --constraint constraints.txt --no-warn-c
 # Named after what decides the installation, since a checkout changes the times of files.
 STAMP := .venv/setup-$(STACK)-$(firstword $(shell cat pyproject.toml constraints.txt | cksum))
 
-.PHONY: setup demo test test-slow test-cluster bench peers constraints
+.PHONY: setup demo test test-slow test-cluster test-pythons bench peers constraints
 
 setup: $(STAMP)
 
 # The two builds of fbgemm write the same folder, so a change of stack starts afresh.
 $(STAMP):
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 is needed: make PYTHON=...")'
+	@$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info < (3, 15) or sys.exit("Python 3.11 to 3.14 is needed: make PYTHON=...")'
 	$(if $(filter-out $(STACK),$(INSTALLED)),rm -rf .venv)
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	@rm -f .venv/setup-* && echo $(STACK) > .venv/stack
@@ -48,6 +49,10 @@ test-slow: setup
 test-cluster: setup
 	tests/cluster/install.sh
 	$(BIN)/pytest -m cluster tests/cluster
+
+PYTHONS ?= 3.12 3.13 3.14
+test-pythons: setup
+	TORCH_INDEX='$(TORCH_INDEX)' tests/pythons.sh $(PYTHONS)
 
 # DATA is a folder with the public data sets of docs/benchmarks.md.
 bench:

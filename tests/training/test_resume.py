@@ -3,14 +3,18 @@
 import errno
 import os
 import pickle
+import re
 from pathlib import Path
 
 import pytest
+import torch
+from torch.distributed.checkpoint.metadata import StorageMeta
 
 from rec_pipeline.errors import InputError, PipelineError, StoppedError
 from rec_pipeline.storage import files
 from rec_pipeline.storage.store import Store
 from rec_pipeline.storage.verification import verify
+from rec_pipeline.tables.base import Pieces
 from rec_pipeline.training.snapshots import tensors
 from tests.lab import ONLY_LAST_VALIDATED, STRATEGIES, assert_same_weights
 
@@ -182,6 +186,32 @@ def test_every_strategy_resumes_from_a_bucket(lab, strategy, bucket, gcs_proxy):
     assert (resumed.facts["resumed_from_step"], resumed.sha) == (7, lab.reference(*settings).sha)
     assert not files.list_files(f"{store.uri}/work")
     assert not Path("gs:").exists()
+
+
+def test_a_snapshots_index_names_only_classes_of_torch(tmp_path):
+    """Those of the standard library move between releases of Python."""
+    modules = set()
+
+    class Recording(pickle.Unpickler):
+        def find_class(self, module, name):
+            modules.add(module.partition(".")[0])
+            return super().find_class(module, name)
+
+    tensors.save({"ones": Pieces.whole(torch.ones(3, 2))}, tmp_path)
+    with (tmp_path / ".metadata").open("rb") as file:
+        Recording(file).load()
+    assert modules == {"torch"}
+
+
+@pytest.mark.parametrize("module", [b"pathlib", b"pathlib._local"])
+def test_a_snapshot_with_the_path_class_of_any_python_loads(tmp_path, module):
+    tensors.save({"ones": Pieces.whole(torch.ones(3, 2))}, tmp_path)
+    index = pickle.loads((tmp_path / ".metadata").read_bytes())
+    index.storage_meta = StorageMeta(checkpoint_id=tmp_path)
+    content, count = re.subn(rb"pathlib[.\w]*\n", module + b"\n", pickle.dumps(index, protocol=3))
+    (tmp_path / ".metadata").write_bytes(content)
+    tensors.load({"ones": Pieces.whole(loaded := torch.zeros(3, 2))}, str(tmp_path))
+    assert count == 1 and loaded.sum() == 6
 
 
 def test_an_index_that_would_run_code_is_not_loaded(tmp_path):

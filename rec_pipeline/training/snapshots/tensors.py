@@ -4,7 +4,7 @@ import io
 import pickle
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import torch
@@ -32,7 +32,6 @@ _METADATA_CLASSES = {
         *("ChunkStorageMetadata", "Metadata", "MetadataIndex", "StorageMeta"),
         *("TensorProperties", "TensorStorageMetadata", "_MEM_FORMAT_ENCODING"),
     },
-    "pathlib": {"PosixPath"},
 }
 
 
@@ -49,7 +48,7 @@ def blocks(pieces: Pieces) -> dict[tuple[int, ...], Tensor]:
 def save(state: Mapping[str, Pieces], folder: Path) -> None:
     """Each rank writes its own pieces to a folder of its own, and rank 0 the index of them all."""
     # Whoever moves the files into the store makes them durable there.
-    writer = dcp.FileSystemWriter(folder, sync_files=False, per_thread_copy_ahead=0)
+    writer = _Writer(folder, sync_files=False, per_thread_copy_ahead=0)
     with _first_failure():
         dcp.save({}, storage_writer=writer, planner=_Saving(state), no_dist=not dist.is_initialized())
 
@@ -117,6 +116,11 @@ class _Loading(dcp.DefaultLoadPlanner):
         return self._state[index.fqn].held[tuple(index.offset or ())]
 
 
+class _Writer(dcp.FileSystemWriter):
+    def storage_meta(self) -> None:
+        """torch would pickle the folder's `Path`, whose module differs between releases of Python."""
+
+
 class _StoreFiles(FileSystem):
     def concat_path(self, path: Any, suffix: str) -> str:
         return files.join(path, suffix)
@@ -127,6 +131,8 @@ class _StoreFiles(FileSystem):
 
 class _MetadataUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
+        if module in ("pathlib", "pathlib._local") and name == "PosixPath":  # In snapshots of release 0.1.0.
+            return PurePosixPath
         if name not in _METADATA_CLASSES.get(module, ()):
             raise PipelineError(f"A snapshot's index refers to {module}.{name}, and is not loaded.")
         return super().find_class(module, name)
