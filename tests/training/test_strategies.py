@@ -1,10 +1,14 @@
 """However the work is divided, the weights are those of a single process."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
-from rec_pipeline.errors import InputError
-from tests.lab import ONLY_LAST_VALIDATED, PLAIN_SGD, STRATEGIES, assert_same_weights, zero
+from rec_pipeline.errors import InputError, StoppedError
+from rec_pipeline.steps.checkpoint import train
+from rec_pipeline.steps.torchrun import run_ranks
+from tests.lab import ONLY_LAST_VALIDATED, PLAIN_SGD, STRATEGIES, Trained, assert_same_weights, zero
 
 SGD = (*PLAIN_SGD, ONLY_LAST_VALIDATED)
 # Adam turns the rounding of a gradient near zero into a whole step, so it gets a wider tolerance.
@@ -53,9 +57,20 @@ def test_fused_adagrad_equals_the_local_one(lab):
 
 
 @pytest.mark.slow
-def test_deepspeeds_own_adam_equals_torchs(lab):
-    trained = lab.train(*ADAM, *STRATEGIES["zero2-offload"], "train.optimizer.kind=deepspeed_adam")
-    assert_same_weights(trained, lab.reference(*ADAM), 5e-4)
+def test_deepspeeds_own_adam_equals_torchs_even_after_a_killed_compile(lab, tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path))
+    store = lab.new_store()
+    project = lab.project(store, *ADAM, *STRATEGIES["zero2-offload"], "train.optimizer.kind=deepspeed_adam")
+    run = partial(train, store, project, lab.dataset(store))
+
+    def stop():
+        if (tmp_path / "cpu_adam" / "build.ninja").exists():
+            raise StoppedError
+
+    with pytest.raises(StoppedError):
+        run(partial(run_ranks, poll=stop))
+    assert (tmp_path / "cpu_adam" / "lock").exists()
+    assert_same_weights(Trained(store, run(run_ranks)), lab.reference(*ADAM), 5e-4)
 
 
 @pytest.mark.parametrize("strategy", ["single", "ddp", "torchrec", "zero1", "zero2", "zero3"])

@@ -5,17 +5,22 @@ a CPU. Its own checkpoints are pickles tied to the number of ranks, so state goe
 parameter, in the form that the other strategies use.
 """
 
+import logging
+import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import deepspeed
 import torch
 from deepspeed import utils as fragments
 from deepspeed.ops.adam import DeepSpeedCPUAdam, FusedAdam
+from filelock import FileLock
 from lightning_fabric import Fabric
 from torch import Tensor, nn
 from torch.nn.functional import pad
+from torch.utils.cpp_extension import get_default_build_root
 
 from rec_pipeline.config.compute import DeepSpeedSettings
 from rec_pipeline.config.train import TrainSettings
@@ -24,6 +29,8 @@ from rec_pipeline.tables.base import Lookup, Pieces
 from rec_pipeline.training.batch import Batch
 from rec_pipeline.training.strategies.base import ADAM_MOMENTS, frozen_names
 from rec_pipeline.training.strategies.replicated import blank_moments, torch_optimizer
+
+log = logging.getLogger(__name__)
 
 
 class _WithPrecision(nn.Module):
@@ -58,7 +65,8 @@ class Zero:
         self._native = settings.optimizer.kind == "deepspeed_adam"
         if self._native:
             adam = DeepSpeedCPUAdam if zero.offload_optimizer or fabric.device.type == "cpu" else FusedAdam
-            self._optimizer = adam(groups, lr=settings.optimizer.rate, betas=settings.optimizer.betas)
+            with _compiling_alone():
+                self._optimizer = adam(groups, lr=settings.optimizer.rate, betas=settings.optimizer.betas)
         else:
             self._optimizer = torch_optimizer(settings.optimizer, groups)
         if fabric.device.type == "cpu":  # The engine would spend a minute on a collective for inference.
@@ -153,6 +161,22 @@ class Zero:
             self._optimizer.state[flat] = blank_moments(flat) | ({"step": 0} if self._native else {})
         if not third:
             zero._lazy_init_hp_params_optimizer_state()
+
+
+@contextmanager
+def _compiling_alone() -> Iterator[None]:
+    """torch marks a build with a file, and waits forever for that of a killed one to go.
+
+    The kernel frees our lock however its holder ends. So a mark that its holder finds is stale.
+    """
+    builds = Path(os.environ.get("TORCH_EXTENSIONS_DIR") or get_default_build_root())
+    log.info("Loading DeepSpeed's Adam. The first time, it takes minutes to compile.")
+    with ExitStack() as held:
+        with suppress(OSError):  # Where nothing can be written, Adam was compiled at installation.
+            held.enter_context(FileLock(builds / "rec-pipeline.lock"))
+            for mark in (*builds.glob("**/cpu_adam/lock"), *builds.glob("**/fused_adam/lock")):
+                mark.unlink()
+        yield
 
 
 def _count_steps(adam: DeepSpeedCPUAdam, steps: int) -> None:
