@@ -1,14 +1,17 @@
 """Doing one rank's share of a job, and leaving its answer or its failure in the job's folder."""
 
+import gc
 import os
 import time
 import traceback
+from functools import cache
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 
 from rec_pipeline.errors import DivergedError, InputError, PipelineError, StoppedError
 from rec_pipeline.steps.job import Failure, Job, answer_file, failure_file
 from rec_pipeline.storage import disk, files
-from rec_pipeline.worker.importing import import_work
 from rec_pipeline.worker.rank import Rank
 from rec_pipeline.worker.reporting import reporting
 from rec_pipeline.worker.watchdog import Watchdog
@@ -30,13 +33,24 @@ def answer(job: Job, folder: Path, watchdog: Watchdog) -> bool:
     number = int(os.environ["RANK"])
     try:
         with reporting(number == 0), files.scratch_folder(near=str(folder)) as scratch:
-            work = import_work(f"rec_pipeline.worker.{_WORK[job.recipe.kind]}")
+            work = _import_quickly(f"rec_pipeline.worker.{_WORK[job.recipe.kind]}")
             result = work.run(job, Rank(number, job.placement, scratch, watchdog))
         files.create(str(answer_file(folder, number)), result.model_dump_json().encode())
     except BaseException as error:
         record_failure(folder, error)
         return False
     return True
+
+
+@cache
+def _import_quickly(name: str) -> ModuleType:
+    """The garbage collector pauses meanwhile, and afterwards skips all that was imported."""
+    gc.disable()
+    try:
+        return import_module(name)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def record_failure(folder: Path, error: BaseException) -> None:
