@@ -16,6 +16,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from rec_pipeline.config.gpus import fbgemm_obstacle, find_gpus
+
 TORCH, TORCHREC, FBGEMM = "2.13.0", "1.8.0", "1.8.0"
 """Releases that were built against each other, as pinned in pyproject.toml."""
 
@@ -125,6 +127,8 @@ def _check_torch(packages: dict[str, str | None], probe: _Probe) -> Check:
         return Check("torch", "failed", f"it does not work: {probe.failure}", install)
     if _release(packages["torch"]) != TORCH:
         return Check("torch", "failed", f"{packages['torch']} is installed, and {TORCH} is needed", install)
+    if obstacle := find_gpus().obstacle:
+        return Check("torch", "note", "trains on the CPU, although there is a GPU", f"{obstacle}.")
     if facts["gpus"]:
         return Check("torch", "ok", f"trains with CUDA {facts['cuda']} on {', '.join(facts['gpus'])}")
     if not shutil.which("nvidia-smi"):
@@ -145,6 +149,12 @@ def _check_sharded_tables(packages: dict[str, str | None], probe: _Probe) -> Che
         return Check(name, "note", "TorchRec is not installed, so tables are local. To shard them, run", fix)
     if problem := _mismatch(packages, builds, wanted, works="fbgemm" in probe.passed):
         return Check(name, "failed", problem, fix)
+    if obstacle := fbgemm_obstacle():
+        other_build = (
+            f"Take torch {TORCH} and fbgemm-gpu {FBGEMM} from PyTorch's own index for one CUDA release, "
+            "whose builds cover more GPUs. Until then, tables are local."
+        )
+        return Check(name, "failed", obstacle, other_build if builds == [_CUDA_BUILD] else fix)
     if "fbgemm" not in probe.passed:
         return Check(name, "failed", f"the fbgemm lookup failed: {probe.failure}", fix)
     lookup = f"an fbgemm lookup on {probe.passed['fbgemm']['device']} gave the right sum"

@@ -11,7 +11,8 @@ def _torch() -> dict[str, object]:
     import torch
 
     torch.ones(2, 2).matmul(torch.ones(2, 2))
-    names = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0  # It counts under any driver.
+    names = [torch.cuda.get_device_name(index) for index in range(count)]
     return {"cuda": torch.version.cuda, "gpus": names}
 
 

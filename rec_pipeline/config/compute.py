@@ -6,8 +6,11 @@ from pydantic import ByteSize, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from rec_pipeline.config.base import Settings
 from rec_pipeline.config.launchers import ClusterLauncher, Launcher, LocalLauncher
+from rec_pipeline.errors import InputError
 
 ShardingType = Literal["table_wise", "row_wise", "column_wise", "data_parallel"]
+
+_WIDEST_GPU_SHARD = 2048
 
 
 class ShardingSettings(Settings):
@@ -24,6 +27,19 @@ class ShardingSettings(Settings):
     pipeline: Literal["auto"] | bool = "auto"
     """Copy and distribute the next batches' ids while this one computes; `auto` does so on a GPU."""
 
+    def types_for(self, table: str, width: int, device: str) -> list[ShardingType]:
+        """The pinned type or the allowed ones, less those whose shards fbgemm could not train."""
+        types = [self.pinned[table]] if table in self.pinned else list(self.allowed)
+        widths = {"data_parallel": 0, "column_wise": width // self.column_shards}
+        types = [one for one in types if device == "cpu" or widths.get(one, width) <= _WIDEST_GPU_SHARD]
+        if not types:
+            raise InputError(
+                f"Table {table} is {width:,} wide, and fbgemm trains shards up to {_WIDEST_GPU_SHARD:,} wide "
+                "on a GPU. Lower model.width, or shard it column_wise with enough "
+                "compute.sharding.column_shards."
+            )
+        return types
+
 
 class DeepSpeedSettings(Settings):
     stage: Literal[1, 2, 3] = 2
@@ -36,9 +52,9 @@ class ComputeSettings(Settings):
     ranks: Literal["auto"] | PositiveInt = "auto"
     """Number of processes on all nodes together; `auto` is one for each GPU, or one a node without any."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    """`auto` is CUDA where there is a GPU."""
+    """`auto` is CUDA where there is a GPU that torch can use."""
     tables: Literal["auto", "local", "sharded"] = "auto"
-    """`sharded` divides them with TorchRec; `auto` does so with several ranks, if TorchRec loads."""
+    """`sharded` divides them with TorchRec; `auto` does so with several ranks, if TorchRec can run."""
     strategy: Literal["auto", "single", "ddp", "torchrec", "deepspeed"] = "auto"
     """How ranks share the model; `auto` follows from `ranks` and `tables`."""
     launcher: Launcher = Field(default=LocalLauncher(), discriminator="kind")
@@ -61,6 +77,10 @@ class ComputeSettings(Settings):
     """How often Dagster starts failed training again, from its latest snapshot, within the same run."""
     stop_grace: PositiveFloat = 10
     """Seconds that a rank gets to save and end when it is told to stop."""
+
+    @property
+    def requires_sharding(self) -> bool:
+        return self.tables == "sharded" or self.strategy == "torchrec"
 
     @model_validator(mode="after")
     def _strategy_fits(self) -> Self:

@@ -3,22 +3,18 @@
 Nothing here imports torch, so that a step can find its version in a fraction of a second.
 """
 
-import ctypes
 import os
 from dataclasses import dataclass
-from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
-from runpy import run_path
 from typing import Literal
 
 from rec_pipeline.config.compute import ComputeSettings
+from rec_pipeline.config.gpus import find_gpus, gpu_count
 from rec_pipeline.config.launchers import ClusterLauncher
 from rec_pipeline.config.project import Project
 from rec_pipeline.config.train import Precision
 from rec_pipeline.errors import InputError
 
-_COMPUTE_CAPABILITY_MAJOR = 75  # The number of that attribute in CUDA's driver interface.
 _CORES_PER_RANK = 4
 
 
@@ -39,7 +35,8 @@ def place(compute: ComputeSettings) -> Placement:
         return _place_on_cluster(compute, compute.launcher)
     gpus = 0 if compute.device == "cpu" else gpu_count()
     if compute.device == "cuda" and not gpus:
-        raise InputError("compute.device is cuda, but torch can use no GPU here. Run `rec-pipeline doctor`.")
+        advice = find_gpus().obstacle or "Run `rec-pipeline doctor`"
+        raise InputError(f"compute.device is cuda, but torch can use no GPU here. {advice}.")
     natural = 1 if compute.strategy == "single" else max(gpus, 1)
     ranks = natural if compute.ranks == "auto" else compute.ranks
     if 0 < gpus < ranks:
@@ -65,14 +62,10 @@ def resolve_precision(project: Project) -> Precision:
     if isinstance(project.compute.launcher, ClusterLauncher):
         return "bf16" if project.compute.launcher.gpus_per_node else "fp32"
     if place(project.compute).device == "cuda":
-        return "bf16" if min(_gpu_generations()) >= 8 else "fp32"
+        return "bf16" if min(find_gpus().capabilities) >= 8 else "fp32"
     cpuinfo = Path("/proc/cpuinfo")
     flags = cpuinfo.read_text().split() if cpuinfo.exists() else []
     return "bf16" if {"avx512_bf16", "amx_bf16"} & set(flags) else "fp32"
-
-
-def gpu_count() -> int:
-    return len(_gpu_generations())
 
 
 def _cores() -> int:
@@ -83,24 +76,3 @@ def _cores() -> int:
     except (OSError, ValueError):
         return cores
     return min(cores, max(quota // period, 1))
-
-
-@cache
-def _gpu_generations() -> tuple[int, ...]:
-    """The major compute capability of each visible GPU; none if torch was built without CUDA."""
-    torch = find_spec("torch")
-    if not torch or not torch.origin or not run_path(str(Path(torch.origin).with_name("version.py")))["cuda"]:
-        return ()
-    try:
-        driver = ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        return ()
-    count, device, major = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
-    if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)):
-        return ()
-    generations = []
-    for index in range(count.value):
-        driver.cuDeviceGet(ctypes.byref(device), index)
-        driver.cuDeviceGetAttribute(ctypes.byref(major), _COMPUTE_CAPABILITY_MAJOR, device)
-        generations.append(major.value)
-    return tuple(generations)

@@ -1,9 +1,11 @@
 """The `checkpoint` step: the weights that validated best, with the ids of their rows."""
 
+import logging
 from collections.abc import Callable
 from importlib.util import find_spec
 from typing import Any
 
+from rec_pipeline.config.gpus import fbgemm_obstacle, find_gpus
 from rec_pipeline.config.model import task_of
 from rec_pipeline.config.placement import place, resolve_precision
 from rec_pipeline.config.project import Project
@@ -26,14 +28,23 @@ from rec_pipeline.tasks.blueprint import BaseBlueprint
 
 CODE_VERSION = 1
 
+log = logging.getLogger(__name__)
+
 
 def check_setup(project: Project) -> None:
     """Refuses, before any work is done, settings that this machine cannot follow."""
     compute, loggers = project.compute, project.tracking.loggers
-    place(compute)
+    device, here = place(compute).device, compute.launcher.kind == "local"
+    if here and compute.device == "auto" and (obstacle := find_gpus().obstacle):
+        log.warning("The work runs on the CPU. %s.", obstacle)
+    if compute.requires_sharding and device == "cuda":
+        for table in steps_for(project.task).tables(project, None, compute.sharding.pinned):
+            compute.sharding.types_for(table.name, table.width, device)
+        if here and (obstacle := fbgemm_obstacle()):
+            raise InputError(f"compute.tables is sharded, but {obstacle}. Run `rec-pipeline doctor`.")
     check_launcher(project)
     needs = {
-        "torchrec": (compute.tables == "sharded" or compute.strategy == "torchrec", "compute.tables=sharded"),
+        "torchrec": (compute.requires_sharding, "compute.tables=sharded"),
         "deepspeed": (compute.strategy == "deepspeed", "compute.strategy=deepspeed"),
         "wandb": ("wandb" in loggers, "tracking.loggers"),
         "mlflow": ("mlflow" in loggers, "tracking.loggers"),

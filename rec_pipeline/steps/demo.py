@@ -1,6 +1,6 @@
 """The demo: a small model on the synthetic shop."""
 
-from rec_pipeline.config.placement import gpu_count
+from rec_pipeline.config.gpus import gpu_count
 from rec_pipeline.data.synthetic_shop import FIRST_DAY, write_shop
 
 DEMO_STORE = "demo-store"

@@ -1,6 +1,7 @@
 """Asking TorchRec's planner where each table goes."""
 
 import logging
+import math
 import os
 from collections.abc import Sequence
 from contextlib import suppress
@@ -119,7 +120,7 @@ def _plan(
             hbm_cap=usable if devices.kind == "cuda" else None,
             ddr_cap=usable if devices.kind == "cpu" else None,
         ),
-        constraints={spec.name: _constraints(spec, settings, devices.kind) for spec in specs},
+        constraints={spec.name: _constraints(spec, settings, devices) for spec in specs},
         # The planner's own reservations leave host memory alone, so ours is taken off the caps above.
         storage_reservation=FixedPercentageStorageReservation(percentage=0.0),
         stats=chosen,
@@ -155,19 +156,23 @@ class _ChosenShards(Stats):
         ]
 
 
-def _constraints(spec: TableSpec, settings: ShardingSettings, device: str) -> ParameterConstraints:
-    types = [settings.pinned[spec.name]] if spec.name in settings.pinned else list(settings.allowed)
-    if spec.features and device == "cpu" and not (types := [one for one in types if one != "row_wise"]):
+def _constraints(spec: TableSpec, settings: ShardingSettings, devices: Devices) -> ParameterConstraints:
+    types: Sequence[str] = settings.types_for(spec.name, spec.width, devices.kind)
+    others = [one for one in types if one != "row_wise"]
+    if spec.features and devices.kind == "cpu" and not (types := others):
         raise InputError(
             f"TorchRec cannot pool the table {spec.name} row-wise on a CPU. Allow table_wise or column_wise."
         )
+    # Row-wise, the ranks in turn take equal blocks. fbgemm crashes if the last rank is left with no row.
+    if math.ceil(spec.rows / devices.count) * (devices.count - 1) >= spec.rows:
+        types = others or ["table_wise"]
     if "column_wise" in types and spec.width % (4 * settings.column_shards):
         raise InputError(
             f"Table {spec.name} is {spec.width} wide, which compute.sharding.column_shards="
             f"{settings.column_shards} does not cut into multiples of 4."
         )
     return ParameterConstraints(
-        sharding_types=types,
+        sharding_types=list(types),
         compute_kernels=["fused", "dense"] if "data_parallel" in types else ["fused"],
         min_partition=spec.width // settings.column_shards if "column_wise" in types else None,
     )

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
 from threading import Event
 
 import torch
@@ -11,6 +12,8 @@ from lightning_fabric import Fabric
 from safetensors.torch import load
 from torch.utils.checkpoint import checkpoint
 
+from rec_pipeline.config.compute import ShardingSettings
+from rec_pipeline.config.gpus import fbgemm_obstacle
 from rec_pipeline.config.project import Project
 from rec_pipeline.errors import InputError
 from rec_pipeline.storage.artifact import Artifact
@@ -74,20 +77,30 @@ def _make_tables(specs: Sequence[TableSpec], project: Project, fabric: Fabric) -
     compute, optimizer = project.compute, project.train.table_optimizer.kind
     if not specs:
         return LocalTables([], fabric.device, optimizer)
-    required = compute.tables == "sharded" or compute.strategy == "torchrec"
-    if required or (compute.tables == compute.strategy == "auto" and fabric.world_size > 1):
-        try:
+    if compute.requires_sharding or (compute.tables == compute.strategy == "auto" and fabric.world_size > 1):
+        if not (obstacle := _sharding_obstacle(specs, compute.sharding, fabric.device.type)):
             from rec_pipeline.tables.sharded import ShardedTables
             from rec_pipeline.tables.sharded_bags import sharded_bags
-        except (ImportError, OSError, RuntimeError, AttributeError) as error:  # As fbgemm fails to load.
-            problem = f"TorchRec does not load ({str(error).partition(chr(10))[0]})"
-            if required:
-                raise InputError(
-                    f"compute.tables is sharded, but {problem}. `rec-pipeline doctor` names the fix."
-                ) from None
-            log.warning("%s, so the tables are local. `rec-pipeline doctor` names the fix.", problem)
-        else:
+
             return (sharded_bags if specs[0].features else ShardedTables)(
                 specs, fabric.device, optimizer, compute.sharding
             )
+        if compute.requires_sharding:
+            raise InputError(f"compute.tables is sharded, but that cannot be done here. {obstacle}")
+        log.warning("Sharding cannot be done here, so the tables are local. %s", obstacle)
     return (BagTables.local if specs[0].features else LocalTables)(specs, fabric.device, optimizer)
+
+
+def _sharding_obstacle(specs: Sequence[TableSpec], settings: ShardingSettings, device: str) -> str | None:
+    fix = "`rec-pipeline doctor` names the fix."
+    if device == "cuda" and (obstacle := fbgemm_obstacle()):
+        return f"{obstacle}. {fix}"
+    try:
+        for spec in specs:
+            settings.types_for(spec.name, spec.width, device)
+        import_module("rec_pipeline.tables.sharded_bags")
+    except InputError as error:
+        return str(error)
+    except (ImportError, OSError, RuntimeError, AttributeError) as error:  # As fbgemm fails to load.
+        return f"TorchRec does not load ({str(error).partition(chr(10))[0]}). {fix}"
+    return None

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from rec_pipeline.config.placement import gpu_count
+from rec_pipeline.config.gpus import gpu_count
 from rec_pipeline.errors import PipelineError, StoppedError
 from rec_pipeline.steps.answers import Results
 from rec_pipeline.steps.cluster.mailbox import (

@@ -122,7 +122,7 @@ SLURM = "compute.launcher.kind=slurm"
     ],
 )
 def test_placement(monkeypatch, gpus, overrides, expected):
-    monkeypatch.setattr("rec_pipeline.config.placement._gpu_generations", lambda: (9,) * gpus)
+    monkeypatch.setattr("rec_pipeline.config.placement.gpu_count", lambda: gpus)
     monkeypatch.setattr("rec_pipeline.config.placement._cores", lambda: 8)
     compute = load_project(overrides=overrides).compute
     if isinstance(expected, str):

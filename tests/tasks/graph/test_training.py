@@ -134,3 +134,13 @@ def test_neighbours_are_the_same_from_pandas_the_lists_and_the_server(champion):
 
 def test_plan_finds_the_tables_that_were_trained(champion):
     assert_planned_as_trained(champion)
+
+
+@pytest.mark.parametrize("pinned", ["{}", "{item: row_wise}", "{item: column_wise}"])
+def test_a_table_with_too_few_rows_for_three_ranks(lab, tmp_path, pinned):
+    rows = edges(1000)
+    rows.loc[rows["relation"] == "buys", "destination"] = rows["destination"].astype(int).mod(4).astype(str)
+    bench = Bench(lab, tmp_path, rows, (*GRAPH, *PLAIN_SGD, "model.deviation=0.5"))
+    run = bench.trained("compute.ranks=3", f"compute.sharding.pinned={pinned}")
+    assert (run.dataset.facts["nodes"]["item"], run.checkpoint.facts["tables"]) == (4, "sharded")
+    assert_same_weights(run, bench.trained())
