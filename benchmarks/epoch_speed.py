@@ -17,6 +17,7 @@ from typing import Any
 
 from benchmarks.arithmetic import product_rate, useful_flops
 from benchmarks.command import REPEATS, SASREC_PRESETS, events_of, peer, run, same_model, show
+from benchmarks.peers.logs import read_log
 from rec_pipeline.config.loading import load_project
 from rec_pipeline.config.placement import resolve_precision
 
@@ -55,7 +56,8 @@ def compare(events: Path, preset: str) -> None:
         for _ in range(REPEATS)
     ]
     seconds = {name: median(one[name] for one in rounds) for name in rounds[0]}
-    achieved, possible = useful_flops(project, events) / seconds["ours"], product_rate(precision)
+    lengths = (read_log(events)["user_id"].value_counts() - 3).clip(0, project.model.length).to_numpy()
+    achieved, possible = useful_flops(project, lengths) / seconds["ours"], product_rate(precision)
     show(
         preset=preset,
         targets=targets,
