@@ -43,6 +43,17 @@ def stop_in_bucket(watchdog, step, *settings):
         yield
 
 
+@contextmanager
+def deterministic(watchdog, stop_step=0):
+    """CUDA then adds in a fixed order, so that two runs can be compared bit for bit."""
+    torch.use_deterministic_algorithms(True)
+    try:
+        with stop_after(watchdog, stop_step):
+            yield
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
 def killed_while_saving(watchdog, step):
     """The last rank dies after its files of that snapshot are in the store, but before its receipt."""
     create = files.create

@@ -27,10 +27,10 @@ class RankPool:
         """What rank 0 logged in the last job."""
 
     def __call__(self, job, hook=()):
-        ranks = job.placement.ranks
-        if ranks not in self._groups:
-            self._groups[ranks] = self._start(ranks)
-        process, queue, numbers = self._groups[ranks]
+        group = _, ranks = job.placement.device, job.placement.ranks
+        if group not in self._groups:
+            self._groups[group] = self._start(*group)
+        process, queue, numbers = self._groups[group]
         folder = queue / str(next(numbers))
         folder.mkdir()
         (folder / JOB_FILE).write_text(job.model_dump_json())
@@ -38,7 +38,7 @@ class RankPool:
         (folder / "go").touch()
         logged = (queue / "output.log").stat().st_size
         if not self._wait(process, folder, ranks):
-            self._end(ranks)
+            self._end(group)
         self.log = (queue / "output.log").read_bytes()[logged:].decode(errors="replace")
         return read_answers(folder, ranks, self.log)
 
@@ -47,8 +47,8 @@ class RankPool:
         return lambda job: self(job, hook if job.recipe.kind != "item_features" else ())
 
     def close(self):
-        for ranks in list(self._groups):
-            self._end(ranks)
+        for group in list(self._groups):
+            self._end(group)
 
     def _wait(self, process, folder, ranks):
         """Whether all ranks came to an end together, and so can take another job."""
@@ -62,13 +62,14 @@ class RankPool:
             time.sleep(0.02)
         return False
 
-    def _start(self, ranks):
+    def _start(self, device, ranks):
         queue = self._folder / f"group-{next(self._started)}"
         queue.mkdir()
         command = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
         command += [f"--nproc-per-node={ranks}", "-m", "tests.rank_pool", str(queue)]
-        settings = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
-        settings |= {"DS_ACCELERATOR": "cpu", "PATH": f"{os.environ['PATH']}:{Path(sys.executable).parent}"}
+        settings = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+        settings |= {"PATH": f"{os.environ['PATH']}:{Path(sys.executable).parent}"}
+        settings |= {"CUDA_VISIBLE_DEVICES": "", "DS_ACCELERATOR": "cpu"} if device == "cpu" else {}
         with (queue / "output.log").open("wb") as output:
             process = subprocess.Popen(
                 command,
@@ -80,8 +81,8 @@ class RankPool:
             )
         return process, queue, count()
 
-    def _end(self, ranks):
-        process, _, _ = self._groups.pop(ranks)
+    def _end(self, group):
+        process, _, _ = self._groups.pop(group)
         process.stdin.close()
         process.wait(30)
 

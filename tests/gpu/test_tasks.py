@@ -1,0 +1,80 @@
+"""Each task from training to the published lists. The CPU then scores the same weights again."""
+
+from shutil import rmtree
+
+import pandas as pd
+import pytest
+
+from rec_pipeline.steps.evaluation import evaluate
+from rec_pipeline.steps.item_embeddings import embed_items
+from rec_pipeline.steps.recommendations import recommend_all
+from rec_pipeline.storage.current import current_lists, publish
+from rec_pipeline.storage.verification import verify
+from tests.backbones import PATIENTLY
+from tests.nights import DATES, night
+from tests.records import PLAIN_SGD, assert_same_weights
+
+pytestmark = pytest.mark.gpu
+
+CUDA = "compute.device=cuda"
+AS_BY_DEFAULT = (CUDA, "train.precision=auto")
+MODELS = {
+    "masknet": ("ranking", ()),
+    "dlrm": ("ranking", ("model.kind=dlrm", "model.top=[32]")),
+    "dcn": ("ranking", ("model.kind=dcn", "model.top=[32]", "model.rank=8")),
+    "complex": ("graph", ()),
+    "diagonal": ("graph", ("model.operator=diagonal", "model.sampling=in_batch")),
+}
+
+
+def assert_the_cpu_scores_alike(lab, run):
+    assert run.checkpoint.facts["placement"]["device"] == "cuda"
+    assert run.obstacle is None and run.refit.facts["sane"] and not verify(run.store).problems
+    store = lab.copy(run.store)
+    for kind in ("item_embeddings", "evaluation", "recommendations", "current"):
+        rmtree(f"{store.uri}/{kind}")
+    compute = run.project.compute.model_copy(update={"device": "cpu"})
+    project = run.project.model_copy(update={"store": store.uri, "compute": compute})
+    embeddings = embed_items(store, project, store.open("checkpoint", run.checkpoint.version), lab.pool)
+    metrics = evaluate(store, project, embeddings, lab.pool).facts["metrics"]
+    assert run.evaluation.facts["metrics"] == pytest.approx(metrics, abs=0.005)
+
+    publish(store, recommend_all(store, project, store.open("bundle", run.bundle.version), lab.pool))
+    ours, theirs = (pd.read_parquet(current_lists(own)) for own in (run.store, store))
+    scores = ours.select_dtypes("floating").columns
+    assert len(ours) and len(scores)
+    pd.testing.assert_frame_equal(ours[scores], theirs[scores], atol=1e-3)
+    # Rounding can swap two near-equal scores.
+    assert (ours.drop(columns=scores) == theirs.drop(columns=scores)).all(axis=1).mean() > 0.99
+
+
+@pytest.mark.parametrize("model", ["sasrec", "ligr", "features", "hstu", "hllm"])
+def test_a_retriever_learns_and_is_promoted(lab, retrievers, model):
+    slowly = PATIENTLY if model in ("hstu", "hllm") else ()
+    run = night(lab, lab.new_store(), DATES[-1], *slowly, *retrievers[model], *AS_BY_DEFAULT)
+    assert run.verdict.facts["passed"], "it does not beat the most popular items"
+    assert_the_cpu_scores_alike(lab, run)
+
+
+def test_the_next_night_starts_from_the_champion(lab):
+    store = lab.new_store()
+    first, second = (night(lab, store, day, *AS_BY_DEFAULT) for day in DATES[:2])
+    assert second.parent == first.checkpoint.version and second.verdict.facts["passed"]
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_ranker_or_a_graph_learns_and_is_promoted(lab, benches, model):
+    task, settings = MODELS[model]
+    run = benches[task].night(*settings, "train.epochs=8", *AS_BY_DEFAULT)
+    if task == "ranking":
+        assert run.metrics["auc"] > 0.8
+    else:
+        assert run.metrics["hits@10"] > 3 * run.evaluation.facts["baselines"]["popular"]["hits@10"]
+    assert_the_cpu_scores_alike(lab, run)
+
+
+@pytest.mark.parametrize("strategy", [(), ("compute.strategy=deepspeed", "compute.deepspeed.stage=3")])
+@pytest.mark.parametrize("task", ["ranking", "graph"])
+def test_weights_under_sgd_equal_the_cpus(benches, task, strategy):
+    bench = benches[task]
+    assert_same_weights(bench.trained(*PLAIN_SGD, *strategy, CUDA), bench.trained(*PLAIN_SGD))
