@@ -14,9 +14,11 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from rec_pipeline.data.day_hashes import DayHashes
 from rec_pipeline.data.hashing import hash_rows
+from rec_pipeline.data.reading.table import flags
 from rec_pipeline.data.sequences import DAY
 from rec_pipeline.data.summary import Summary
 from rec_pipeline.storage import files
@@ -116,12 +118,12 @@ def _by_day(batch: pa.RecordBatch) -> Iterator[tuple[int, np.ndarray]]:
 def _spool(batches: Iterable[pa.RecordBatch], days: set[int], scratch: Path) -> None:
     """Appends the time and hash of each row of those days to a file for its day."""
     for batch in batches:
-        rows = np.empty(len(batch), _ROW)
-        rows["time"], rows["hash"] = batch["time"].to_numpy(), hash_rows(batch)
-        for day, numbers in _by_day(batch):
-            if day in days:
-                with (scratch / str(day)).open("ab") as file:
-                    file.write(rows[numbers].tobytes())
+        if not (wanted := [(day, numbers) for day, numbers in _by_day(batch) if day in days]):
+            continue
+        times, hashes = batch["time"].to_numpy(), hash_rows(batch).view(np.int64)
+        for day, numbers in wanted:
+            with (scratch / str(day)).open("ab") as file:
+                file.write(np.column_stack([times[numbers], hashes[numbers]]).tobytes())
 
 
 def _overlaps(
@@ -175,10 +177,12 @@ def _match(hashes: np.ndarray, borders: np.ndarray) -> tuple[np.ndarray, np.ndar
         rows = np.concatenate(
             [np.flatnonzero(hashes[at : at + _ROWS_AT_ONCE] % len(starts) == bucket) + at for at in starts]
         )
-        if np.diff(np.sort(values := hashes[rows])).all():
+        ordered = np.sort(values := hashes[rows])
+        if not len(recurring := ordered[1:][ordered[1:] == ordered[:-1]]):
             continue
-        order = np.argsort(values, kind="stable")
-        rows, values = rows[order], values[order]
+        rows = rows[flags(pc.is_in(values, pa.array(recurring)))]
+        rows = rows[np.argsort(hashes[rows], kind="stable")]
+        values = hashes[rows]
         owners = borders.searchsorted(rows, "right") - 1
         copies = np.arange(len(rows)) - _run_starts(values, owners)
         order = np.lexsort((copies, _run_starts(values)))
