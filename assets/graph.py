@@ -48,8 +48,11 @@ def _assets_of(
     yield events.of(model)
     yield item_features.of(model, deps=graphs, partitions_def=as_of if graphs else None)
     yield checkpoint.of(model, deps=[asset_key(model, "item_features")], partitions_def=as_of)
-    for template in (dataset, item_embeddings, evaluation, champion, refit, bundle):
+    for template in (dataset, item_embeddings, evaluation, champion, refit):
         yield template.of(model, partitions_def=as_of)
+    # A promotion makes its lists, so it waits for the ranker that orders them.
+    after_ranker = {"dagster/priority": "-1"} if settings.recommend.rerank else None
+    yield bundle.of(model, partitions_def=as_of, op_tags=after_ranker)
     verdicts = []
     if rerank := settings.recommend.rerank:
         yield reranking.of(model, deps=[asset_key(rerank.model, "checkpoint")], partitions_def=as_of)

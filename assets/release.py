@@ -12,10 +12,11 @@ from rec_pipeline.steps.bundle import make_bundle
 from rec_pipeline.steps.champion import decide
 from rec_pipeline.steps.evaluation import evaluate
 from rec_pipeline.steps.promotion import promote_passed
-from rec_pipeline.steps.recommendations import apply_rules, follow_ranker, recommend_all
+from rec_pipeline.steps.recommendations import follow_ranker, recommend_all, refresh_lists
 from rec_pipeline.steps.refit import catch_up
 from rec_pipeline.steps.report import PAGE, write_report
 from rec_pipeline.steps.reranking import evaluate_reranked
+from rec_pipeline.steps.retention import record_retention
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.current import current_lists, publish
 from resources.launcher import LauncherResource
@@ -73,6 +74,7 @@ def champion(
     """The gate's verdict and the report. After a rejection the run ends well, and what is served stays."""
     with explained(context) as log:
         settings, opened = project.for_asset(context), store.for_asset(context)
+        record_retention(opened, settings)
         verdict = decide(opened, settings, evaluation, launcher.for_asset(context))
         report, facts = write_report(opened, settings, evaluation, verdict).file(PAGE), verdict.facts
         for check in facts["checks"]:
@@ -83,7 +85,7 @@ def champion(
             text = f"{model} for {context.partition_key} was turned away. {facts['reason']}"
             alert(settings, "model_rejected", text, as_of=context.partition_key, report=report)
         if not facts["passed"]:
-            apply_rules(opened, settings, launcher.for_asset(context))
+            refresh_lists(opened, settings, launcher.for_asset(context))
     metadata = verdict_metadata(verdict, report)
     yield materialized(opened, verdict, metadata)
     yield dg.AssetCheckResult(
@@ -154,7 +156,7 @@ def recommendations(
         )
         artifact = recommend_all(opened, settings, bundle, launch)
         publish(opened, artifact)
-        apply_rules(opened, settings, launch)
+        refresh_lists(opened, settings, launch)
         follow_ranker(project.models(), model_of(context.asset_key), launch)
     places = {"files": artifact.folder, "the champion's lists": current_lists(opened)}
     return materialized(

@@ -2,12 +2,14 @@
 
 import logging
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import dagster as dg
 
 from rec_pipeline.errors import DivergedError, InputError, PipelineError, StoppedError
+from rec_pipeline.steps.failure import apply_rules_after_failure
+from rec_pipeline.steps.torchrun import run_ranks
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.store import Store
 
@@ -39,6 +41,15 @@ def explained(context: dg.AssetExecutionContext, retries: int = 0) -> Iterator[l
         raise dg.Failure(str(error), allow_retries=may_pass) from error
     finally:
         log.removeHandler(handler)
+
+
+@dg.failure_hook(required_resource_keys={"project"})
+def apply_rules(context: dg.HookContext) -> None:
+    """A new exclusion or block must not wait for a night that goes well."""
+    error = context.op_exception
+    if isinstance(error, Exception) and not isinstance(error.__cause__, StoppedError):
+        with suppress(InputError):  # The settings themselves are at fault.
+            apply_rules_after_failure(context.resources.project.models(), run_ranks)
 
 
 def materialized(store: Store, artifact: Artifact, metadata: Mapping[str, Any]) -> dg.Output[Artifact]:

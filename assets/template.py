@@ -7,6 +7,7 @@ from typing import Any
 
 import dagster as dg
 
+from assets.step import apply_rules
 from rec_pipeline.storage.artifact import Artifact
 from resources.project import asset_key
 
@@ -27,6 +28,7 @@ class Template:
             group_name=model or self.group,
             ins={name: dg.AssetIn(asset_key(model, name)) for name in inputs},
             check_specs=[dg.AssetCheckSpec(asset=key, **check) for check in self.checks],
+            hooks={apply_rules},
             **self.options,
             **more,
         )(self.function)

@@ -1,12 +1,14 @@
 """The store as a Dagster resource, and the passing of its artifacts from asset to asset."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from typing import Self
 
 import dagster as dg
+from pydantic import PrivateAttr
 
 from rec_pipeline.errors import PipelineError
+from rec_pipeline.steps.erasure import writing_to
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.store import Store
 from resources.liveness import alive
@@ -17,16 +19,22 @@ _RECENT_MATERIALIZATIONS = 50
 
 class StoreResource(dg.ConfigurableResource):
     project: dg.ResourceDependency[ProjectResource]
+    _leases: ExitStack = PrivateAttr()
+    _leased: bool = PrivateAttr(False)
 
     @contextmanager
     def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[Self]:
         """Every asset uses the store, so this spans any run."""
-        with (
-            alive(context.instance, context.run.run_id) if context.instance and context.run else nullcontext()
-        ):
+        with ExitStack() as self._leases:
+            if context.instance and context.run:
+                self._leases.enter_context(alive(context.instance, context.run.run_id))
             yield self
 
     def for_asset(self, context: dg.AssetExecutionContext) -> Store:
+        """The run's first call leases the stores until its end."""
+        if not self._leased:
+            self._leases.enter_context(writing_to(self.project.models(), f"the run {context.run.run_id}"))
+            self._leased = True
         return Store(self.project.for_asset(context).store)
 
     def of_model(self, context: dg.AssetExecutionContext, model: str, name: str) -> Artifact:

@@ -156,7 +156,8 @@ def evaluate(source: Source, version: Version, as_of: AsOf = None, as_json: Json
     """Score an existing checkpoint without training: on its own test set, or on that of --as-of."""
     from rec_pipeline.cli.using import evaluate_checkpoint
 
-    _answer(evaluate_checkpoint(source.load(), version, parse_date(as_of)), as_json, views.show_metrics)
+    with source.writing("evaluate"):
+        _answer(evaluate_checkpoint(source.load(), version, parse_date(as_of)), as_json, views.show_metrics)
 
 
 @app.command()
@@ -165,7 +166,8 @@ def tune(source: Source, as_of: AsOf = None, as_json: Json = False) -> None:
     """Search the settings in tune.space on validation data, and print the best as YAML. It resumes."""
     from rec_pipeline.cli.tuning import search_settings
 
-    _answer(search_settings(source, parse_date(as_of)), as_json, views.show_tuning)
+    with source.writing("tune"):
+        _answer(search_settings(source, parse_date(as_of)), as_json, views.show_tuning)
 
 
 @app.command()
@@ -280,6 +282,19 @@ def gc(
     from rec_pipeline.cli.operating import collect_garbage
 
     _answer(collect_garbage(source, dry_run), as_json, views.show_garbage)
+
+
+@app.command()
+@with_source
+def forget(
+    source: Source,
+    users: Annotated[list[str], typer.Argument(metavar="USER...", help="Ids, as in the event log.")],
+    as_json: Json = False,
+) -> None:
+    """Erase users from every file of the store, and keep them out of later runs. It cannot be undone."""
+    from rec_pipeline.cli.operating import forget_users
+
+    _answer(forget_users(source, users), as_json, views.show_forgotten)
 
 
 @app.command()

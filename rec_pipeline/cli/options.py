@@ -1,6 +1,7 @@
 """The options that say which project a command acts on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import wraps
@@ -106,6 +107,17 @@ class Source:
         if len(fitting) != 1:
             raise InputError(f"Name one of the project's models with --model: {', '.join(chosen)}.")
         return fitting[0]
+
+    @contextmanager
+    def writing(self, command: str) -> Iterator[None]:
+        """Around a command that adds to the project's stores."""
+        from rec_pipeline.cli.terminal import showing_progress
+        from rec_pipeline.steps.erasure import writing_to
+
+        with ExitStack() as stack:
+            with showing_progress():  # It may have to wait, or to complete an erasure.
+                stack.enter_context(writing_to(self.models(), f"rec-pipeline {command}"))
+            yield
 
     def plus(self, *overrides: str) -> Self:
         return replace(self, overrides=tuple(dict.fromkeys(reversed([*self.overrides, *overrides])))[::-1])

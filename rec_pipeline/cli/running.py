@@ -22,6 +22,8 @@ from rec_pipeline.steps.checkpoint import check_setup, check_store
 from rec_pipeline.steps.dataset import read_events
 from rec_pipeline.steps.dates import choose_as_of, first_date, today
 from rec_pipeline.steps.demo import DEMO_STORE, prepare_demo
+from rec_pipeline.steps.failure import apply_rules_after_failure
+from rec_pipeline.steps.torchrun import run_ranks
 from rec_pipeline.storage.store import Store
 
 
@@ -30,13 +32,15 @@ def run_graph(source: Source, wanted: date | None) -> dict[str, Any]:
     source = source.anchored()
     models = _models(source)
     try:
-        return _materialize(source, models, wanted)
+        with source.writing("run"):
+            return _materialize(source, models, wanted)
     except StoppedError:
         raise
     except Exception as error:
         with showing_progress():
             text = f"The run{f' for {wanted}' if wanted else ''} failed. {error}"
             alert(source.shared(), "run_failed", text, as_of=wanted and wanted.isoformat())
+            apply_rules_after_failure(models, run_ranks)
         raise
 
 
@@ -46,11 +50,28 @@ def run_dates(source: Source, first: date, last: date, every: int) -> dict[str, 
         raise InputError(f"--from {first} is after --to {last}.")
     if last > today():
         raise InputError(f"--to {last} lies in the future: it is {today()} in UTC.")
-    with _stores(models := _models(source)) as stores:
-        for name, model in models.items():
-            _read_inputs(stores[name], model)  # What would fail every date fails here, once.
+    with source.writing("backfill"):
+        _check_inputs(_models(source))
+        return _run_dates(
+            source, [first + timedelta(days=days) for days in range(0, (last - first).days + 1, every)]
+        )
+
+
+def _check_inputs(models: Mapping[str, Project]) -> None:
+    """What would fail every date fails here, once."""
+    try:
+        with _stores(models) as stores:
+            for name, model in models.items():
+                _read_inputs(stores[name], model)
+    except PipelineError:
+        with showing_progress():
+            apply_rules_after_failure(models, run_ranks)
+        raise
+
+
+def _run_dates(source: Source, days: list[date]) -> dict[str, Any]:
     dates: list[dict[str, Any]] = []
-    for day in (first + timedelta(days=days) for days in range(0, (last - first).days + 1, every)):
+    for day in days:
         err.print(f"As of {day}", style="bold")
         try:
             dates.append(run_graph(source, day) | {"error": None})

@@ -49,7 +49,7 @@ def recommend_for(project: Project, users: Sequence[str], k: int) -> list[dict[s
     bundle = open_bundle(champion_bundle(store).uri, RETRIEVAL)
     rules = Rules.in_force(store, project)
     dataset = store.open("dataset", bundle.manifest.recipe.inputs["dataset"])
-    histories = _histories(dataset, [user for user in users if not rules.excludes(user)])
+    histories = _histories(dataset, [user for user in users if user not in rules.excluded])
     events = [(user, *event) for user, own in histories.items() for event in own]
     project, reranking = as_in_current_lists(store, project), dict[str, Any]()
     if project.recommend.rerank and (ranker := reranking_bundle(project)):
@@ -129,7 +129,8 @@ def score_file(project: Project, rows: str, uri: str) -> dict[str, Any]:
 
     bundle = open_bundle(champion_bundle(Store(project.store)).uri, RANKING)
     scoring, count = Scoring(bundle, torch.device("cpu")), 0
-    candidates = Candidates(list_tables(rows, "the rows to score").files, project.data, scoring.declared)
+    sources, excluded = list_tables(rows, "the rows to score").files, Rules.read(project).excluded
+    candidates = Candidates(sources, project.data, scoring.declared, excluded)
     with showing_progress(), _new_file(uri) as path, ExitStack() as stack:
         writer = None
         for scores in map(scoring.table, candidates):

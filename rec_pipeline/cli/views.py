@@ -118,6 +118,8 @@ def show_status(result: Mapping[str, Any]) -> None:
         out.print(table)
     else:
         _line("There is no champion yet.")
+    for problem in result["problems"]:
+        _line(problem)
     for verdict in result["verdicts"][:-4:-1]:
         outcome = "passed" if verdict["passed"] else "was turned away"
         _line(f"{verdict['checkpoint']} ({verdict['last_day'] or 'no times'}) {outcome}. {verdict['reason']}")
@@ -134,6 +136,17 @@ def show_garbage(result: Mapping[str, Any]) -> None:
         _line(one["uri"])
     done = "Would remove" if result["dry_run"] else "Removed"
     _line(f"{done} {len(result['removed']):,} folders with {result['bytes'] / 2**20:,.1f} MiB.")
+
+
+def show_forgotten(result: Mapping[str, Any]) -> None:
+    found = (
+        f"{result['rewritten']:,} artifacts were rewritten"
+        if result["rewritten"]
+        else "No artifact held these ids"
+    )
+    _line(f"Forgot {result['users']:,} user(s). {found}. What is left:")
+    for remainder in result["left"]:
+        _line(f"- {remainder}")
 
 
 def show_tuning(result: Mapping[str, Any]) -> None:

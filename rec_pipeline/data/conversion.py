@@ -1,5 +1,6 @@
 """Source files as artifacts of kind "source": the events and the rejects of each, in Parquet."""
 
+from collections.abc import Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from threading import Event
@@ -10,9 +11,12 @@ import pyarrow.parquet as pq
 
 from rec_pipeline import progress
 from rec_pipeline.data.event_file import EventBatch
-from rec_pipeline.data.reader import Reader
+from rec_pipeline.data.reader import Reader, SourceFile
+from rec_pipeline.data.summary import Summary
+from rec_pipeline.data.users import UserSet
 from rec_pipeline.storage.artifact import Artifact, Recipe
 from rec_pipeline.storage.draft import Draft
+from rec_pipeline.storage.erasures import ErasureLog
 from rec_pipeline.storage.files import FileInfo
 from rec_pipeline.storage.store import Store
 
@@ -24,21 +28,27 @@ _PARALLEL_FILES = 4
 _REPORT_SECONDS = 0.2
 
 
-def source_recipe(file: FileInfo, reader: Reader) -> Recipe:
+def source_recipe(file: FileInfo, reader: Reader, erasures: ErasureLog) -> Recipe:
     identity = {"uri": file.uri, "size": str(file.size), "generation": file.generation}
+    if erasures.readmissions:  # Those users' rows come back only by converting anew.
+        identity["readmissions"] = str(erasures.readmissions)
     return Recipe(
         kind="source", code_version=_CODE_VERSION, inputs=identity, settings=reader.settings(file.uri)
     )
 
 
-def convert_all(store: Store, sources: list[FileInfo], reader: Reader) -> list[Artifact]:
+def convert_all(
+    store: Store, sources: list[FileInfo], reader: Reader, erasures: ErasureLog
+) -> list[Artifact]:
     """The artifact of each file, made if the store lacks it. Of several bad files, the first is reported."""
-    recipes = [source_recipe(file, reader) for file in sources]
+    recipes = [source_recipe(file, reader, erasures) for file in sources]
     with ThreadPoolExecutor(_PARALLEL_LOOKUPS) as pool:
         found = list(pool.map(lambda recipe: store.find(recipe.kind, recipe.version), recipes))
-    stop = Event()
+    stop, erased = Event(), UserSet(erasures.erased)
     jobs = {
-        index: _Job(sources[index], reader, stop) for index, artifact in enumerate(found) if artifact is None
+        index: _Job(sources[index], reader, erased, stop)
+        for index, artifact in enumerate(found)
+        if artifact is None
     }
     total = sum(job.file.size for job in jobs.values())
     pool = ThreadPoolExecutor(_PARALLEL_FILES)
@@ -59,13 +69,15 @@ def convert_all(store: Store, sources: list[FileInfo], reader: Reader) -> list[A
 
 
 class _Job:
-    def __init__(self, file: FileInfo, reader: Reader, stop: Event) -> None:
-        self.file, self._reader, self._stop = file, reader, stop
+    def __init__(self, file: FileInfo, reader: Reader, erased: UserSet, stop: Event) -> None:
+        self.file, self._reader, self._erased, self._stop = file, reader, erased, stop
         self.done = 0
         """How many of the file's bytes are converted."""
 
     def make(self, draft: Draft) -> dict[str, Any]:
         source = self._reader.open(self.file.uri)
+        if self._erased:
+            source = _WithoutUsers(source, self._erased, self._reader)
         with ExitStack() as stack, ThreadPoolExecutor(1) as background:
             output = _Output(draft, stack, {EVENTS_FILE: self._reader.parquet_options, REJECTS_FILE: {}})
             # One batch is written while the next is read.
@@ -78,6 +90,21 @@ class _Job:
                 self.done = int(batch.share_read * self.file.size)
             writing.result()
         return source.summary.model_dump(mode="json")
+
+
+class _WithoutUsers:
+    """A source file as if the users had never been in it."""
+
+    def __init__(self, source: SourceFile, users: UserSet, reader: Reader) -> None:
+        self._source, self._users, self._reader = source, users, reader
+        self.summary = Summary()
+
+    def read(self) -> Iterator[EventBatch]:
+        for batch in self._source.read():
+            events = batch.events.filter(~self._reader.user_columns.rows_of(self._users, batch.events))
+            self.summary.add_events(events, self._reader.timed)
+            yield EventBatch(events, self._users.redact_rejects(batch.rejects), batch.share_read)
+        self.summary = self._source.summary.redacted(self._users).with_events_of(self.summary)
 
 
 class _Output:

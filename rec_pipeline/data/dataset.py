@@ -23,7 +23,7 @@ from rec_pipeline.data.sequences import DAY, as_date, end_of
 from rec_pipeline.errors import InputError
 from rec_pipeline.progress import report
 from rec_pipeline.storage import files
-from rec_pipeline.storage.artifact import Artifact, Recipe, fingerprint
+from rec_pipeline.storage.artifact import Artifact, Recipe
 from rec_pipeline.storage.draft import Draft
 from rec_pipeline.storage.store import Store
 
@@ -59,7 +59,10 @@ def dataset_recipe(
     return Recipe(
         kind="dataset",
         code_version=_CODE_VERSION,
-        inputs={"events": events.digest(events.cutoff(as_of)), "excluded_users": fingerprint(excluded)},
+        inputs={
+            "events": events.digest(events.cutoff(as_of)),
+            "excluded_users": events.erasures.exclusion_digest(excluded),
+        },
         settings={
             "data": data.model_dump(mode="json", include=_CONTENT_SETTINGS),
             "split": split.model_dump(mode="json"),

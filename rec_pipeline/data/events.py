@@ -15,15 +15,18 @@ from rec_pipeline.config.data import DataSettings
 from rec_pipeline.data.active_days import last_active_day
 from rec_pipeline.data.conversion import EVENTS_FILE, REJECTS_FILE, convert_all, source_recipe
 from rec_pipeline.data.event_log import summarize_log
+from rec_pipeline.data.id_list import excluded_users
 from rec_pipeline.data.reader import Reader
 from rec_pipeline.data.reading.columns import SchemaError
 from rec_pipeline.data.reading.listing import Listing
 from rec_pipeline.data.repeats import Repeats, find_repeats, without_repeats
 from rec_pipeline.data.sequences import as_date, day_number
 from rec_pipeline.data.summary import Summary
-from rec_pipeline.errors import InputError
+from rec_pipeline.data.users import UserSet
+from rec_pipeline.errors import InputError, PipelineError
 from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import Artifact, Recipe, fingerprint
+from rec_pipeline.storage.erasures import ErasureLog
 from rec_pipeline.storage.store import Store
 
 __all__ = ["Events", "SchemaError", "events_recipe", "ingest"]
@@ -42,6 +45,13 @@ class Events:
     @cached_property
     def summary(self) -> Summary:
         return Summary.model_validate(self.artifact.facts)
+
+    @cached_property
+    def erasures(self) -> ErasureLog:
+        log = ErasureLog.read(self.store)
+        if len(log.entries) != self.artifact.settings.get("erasures", 0):
+            raise PipelineError("Users have been erased since. Materialize events again.")
+        return log
 
     @property
     def timed(self) -> bool:
@@ -116,28 +126,35 @@ class Events:
         return [files.join(self.store.uri, path) for path in self.artifact.facts["reject_tables"]]
 
 
-def events_recipe(listing: Listing, reader: Reader) -> Recipe:
+def events_recipe(listing: Listing, reader: Reader, erasures: ErasureLog) -> Recipe:
+    count = {"erasures": len(erasures.entries)} if erasures.entries else {}
     return Recipe(
         kind="events",
         code_version=_CODE_VERSION,
-        inputs={file.uri: source_recipe(file, reader).version for file in listing.files},
-        settings={"timed": reader.timed, "warnings": listing.warnings},
+        inputs={file.uri: source_recipe(file, reader, erasures).version for file in listing.files},
+        settings={"timed": reader.timed, "warnings": listing.warnings} | count,
     )
 
 
 def ingest(store: Store, data: DataSettings, reader: Reader | None = None) -> Events:
     """Converts the files of `data.events` that the store does not hold yet, by default as an event log.
 
+    Erased users' rows are left out, until `data.exclude_users` no longer lists one whom `gc` erased.
     Bad input leaves the store as it was. After any other failure the finished files stay for the next run.
     """
     reader = reader or Reader(data)
     listing = reader.find(store.uri)
-    recipe = events_recipe(listing, reader)
+    erasures = ErasureLog.read(store)
+    if (lifted := erasures.erased - erasures.forgotten) and (
+        lifted := lifted - UserSet.of(excluded_users(data)).hashes
+    ):
+        erasures = ErasureLog.append(store, "readmit", lifted)
+    recipe = events_recipe(listing, reader, erasures)
     if existing := store.find(recipe.kind, recipe.version):
         return Events(store, existing)
     attempt = Store(store.uri)
     try:
-        facts = _describe(store, convert_all(attempt, listing.files, reader), listing, data)
+        facts = _describe(store, convert_all(attempt, listing.files, reader, erasures), listing, data)
     except InputError:
         attempt.withdraw_published()
         raise

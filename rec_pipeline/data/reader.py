@@ -8,6 +8,9 @@ from rec_pipeline.data.event_file import EventBatch, EventFile
 from rec_pipeline.data.event_log import find_log
 from rec_pipeline.data.reading.listing import Listing
 from rec_pipeline.data.summary import Summary
+from rec_pipeline.data.users import UserColumns
+
+EVENT_USERS = UserColumns(frozenset({"user_id"}), vocabularies=frozenset({("users.parquet", "user_id")}))
 
 
 class SourceFile(Protocol):
@@ -25,6 +28,7 @@ class Reader:
         self.timed = data.source.order == "time"
         self.counted = {"users": "user_id", "items": "item_id"}
         """The columns of ids whose distinct values `inspect` counts."""
+        self.user_columns = EVENT_USERS
 
     def find(self, store_uri: str | None = None) -> Listing:
         return find_log(self.data, store_uri)

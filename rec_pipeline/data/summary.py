@@ -1,5 +1,6 @@
 """What reading one source file, or several, has found."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import UTC, date, datetime, timedelta
@@ -15,11 +16,13 @@ from rec_pipeline.data.day_hashes import DayHashes
 from rec_pipeline.data.hashing import hash_rows
 from rec_pipeline.data.reading.table import Table, flags
 from rec_pipeline.data.sequences import as_date
+from rec_pipeline.data.users import UserSet
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _EXAMPLES = 5
 _WARNINGS = 20
 _TYPES = 20
+_QUOTATION = re.compile(r"""(?<!\w)(['"])(?:\\.|(?!\1).)*\1""")
 
 
 class BadRow(BaseModel):
@@ -71,6 +74,23 @@ class Summary(BaseModel):
         dropped = self.hashes.days.pop(day)[0] - sum(rest.counts().values())
         self.hashes.extend(rest)
         self.events, self.repeated = self.events - dropped, self.repeated + dropped
+
+    def with_events_of(self, kept: "Summary") -> "Summary":
+        """The other events then count as filtered."""
+        changes = {name: getattr(kept, name) for name in ("events", "first", "last", "hashes")}
+        return self.model_copy(update=changes | {"filtered": self.filtered + self.events - kept.events})
+
+    def redacted(self, users: UserSet) -> "Summary":
+        """Without the quotations from the file that name one of the users."""
+        warnings = [
+            _QUOTATION.sub(lambda one: "'…'" if users.mentioned_in(one[0]) else one[0], warning)
+            for warning in self.warnings
+        ]
+        rows = [
+            row.model_copy(update={"text": ""}) if users.mentioned_in(row.text) else row
+            for row in self.bad_rows
+        ]
+        return self.model_copy(update={"warnings": warnings, "bad_rows": rows})
 
     def add_rejects(self, rejects: pa.Table) -> None:
         self.rejected += len(rejects)

@@ -7,9 +7,10 @@ import pandas as pd
 import torch
 
 from rec_pipeline.config.tasks import GRAPH
+from rec_pipeline.data.users import UserSet
 from rec_pipeline.errors import RequestError
 from rec_pipeline.serving.frames import as_count, as_ids
-from rec_pipeline.serving.neighbours import Nodes, choose_type, read_nodes
+from rec_pipeline.serving.neighbours import Nodes, choose_type, listed_nodes
 from rec_pipeline.serving.opening import open_bundle
 from rec_pipeline.storage.artifact import Artifact
 
@@ -18,7 +19,7 @@ class GraphEmbeddings:
     """A promoted graph model, ready to use. A `node_type` is needed only where the graph has several."""
 
     def __init__(self, bundle: Artifact, device: torch.device) -> None:
-        self.version, self._stored = bundle.version, read_nodes(bundle)
+        self.version, self._stored = bundle.version, listed_nodes(bundle, UserSet())
         self._nodes = {kind: Nodes(kind, *own, device) for kind, own in self._stored.items()}
 
     @classmethod

@@ -5,8 +5,11 @@ import pyarrow as pa
 import torch
 from torch.nn.functional import normalize
 
+from rec_pipeline.data.reading.table import flags
+from rec_pipeline.data.records.edges import EDGE_USERS
 from rec_pipeline.data.records.vocabulary import Vocabulary
 from rec_pipeline.data.sequences import Sequences
+from rec_pipeline.data.users import UserSet
 from rec_pipeline.errors import RequestError
 from rec_pipeline.evaluation.ranking import rank_catalogue
 from rec_pipeline.storage.artifact import Artifact
@@ -30,6 +33,16 @@ def read_nodes(artifact: Artifact) -> dict[str, tuple[pa.Array, np.ndarray]]:
     for kind, count in artifact.facts["nodes"].items():
         own, first = table.slice(first, count), first + count
         nodes[kind] = own["node_id"].combine_chunks(), vectors_of(own)
+    return nodes
+
+
+def listed_nodes(bundle: Artifact, excluded: UserSet) -> dict[str, tuple[pa.Array, np.ndarray]]:
+    """Without the excluded users, and the erased ones, whose ids are null."""
+    nodes = read_nodes(bundle)
+    for kind in nodes.keys() & EDGE_USERS.node_types:
+        ids, vectors = nodes[kind]
+        if (hidden := flags(ids.is_null()) | excluded.among(ids)).any():
+            nodes[kind] = ids.filter(~hidden), vectors[~hidden]
     return nodes
 
 

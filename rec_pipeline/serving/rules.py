@@ -1,7 +1,9 @@
 """Serving rules: allowed and blocked items, excluded users, and the re-ranker."""
 
+import json
+from contextlib import nullcontext, suppress
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -12,10 +14,13 @@ from rec_pipeline.config.project import Project
 from rec_pipeline.data.id_list import excluded_users, read_ids
 from rec_pipeline.data.id_numbers import numbers_in
 from rec_pipeline.data.roles import LISTED_ITEM
+from rec_pipeline.data.users import UserSet, hash_user
 from rec_pipeline.errors import InputError
+from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import Artifact, fingerprint
 from rec_pipeline.storage.champion import current_champion
 from rec_pipeline.storage.current import published
+from rec_pipeline.storage.erasures import ErasureLog, erasure_count
 from rec_pipeline.storage.store import Store
 
 RULES_FILE = "_rules.json"
@@ -23,7 +28,7 @@ RULES_FILE = "_rules.json"
 _SETTINGS = {
     "allowed_items": ("recommend", "allow_items"),
     "blocked_items": ("recommend", "block_items"),
-    "excluded_users": ("data", "exclude_users"),
+    "excluded_hashes": ("data", "exclude_users"),
 }
 """For each field of `Rules`, the section and key of the setting that names its file."""
 
@@ -31,31 +36,41 @@ _SETTINGS = {
 class Rules(BaseModel):
     allowed_items: list[str] | None = None
     blocked_items: list[str] = []
-    excluded_users: list[str] = []
+    excluded_hashes: list[str] = []
+    """Of the excluded and the forgotten users, whose ids a store must not hold."""
 
     @classmethod
     def read(cls, project: Project) -> Self:
-        allow, block = project.recommend.allow_items, project.recommend.block_items
-        allowed = sorted(read_ids(allow, "recommend.allow_items", LISTED_ITEM)) if allow else None
-        if allowed == []:
-            raise InputError(f"{allow} (recommend.allow_items) lists no item, so none could be recommended.")
-        blocked = sorted(read_ids(block, "recommend.block_items", LISTED_ITEM)) if block else []
-        return cls(allowed_items=allowed, blocked_items=blocked, excluded_users=excluded_users(project.data))
+        return cls._with_forgotten(project, {rule: _read_rule(rule, project) for rule in _SETTINGS})
 
     @classmethod
-    def in_force(cls, store: Store, project: Project) -> Self:
-        """Each rule whose setting the project leaves out is that of the current lists. `null` lifts it."""
-        lists, inherited = _current_lists(store), {}
-        current = cls.model_validate_json(lists.read(RULES_FILE)) if lists else cls()
+    def of_lists(cls, lists: Artifact | None) -> Self:
+        """Format 1 has the excluded ids themselves, and keeps rules only for a retriever."""
+        stored = json.loads(lists.read(RULES_FILE)) if lists and lists.names(RULES_FILE) else {}
+        return cls(**{"excluded_hashes": sorted(map(hash_user, stored.pop("excluded_users", [])))} | stored)
+
+    @classmethod
+    def in_force(cls, store: Store, project: Project, lenient: bool = False) -> Self:
+        """Each rule whose setting the project leaves out is that of the current lists. `null` lifts it.
+
+        If `lenient`, so is a rule whose file cannot be read.
+        """
+        rules = dict(cls.of_lists(_current_lists(store)))
         for rule, (section, key) in _SETTINGS.items():
             settings = getattr(project, section)
-            if getattr(settings, key) == "":  # As an unset shell variable leaves it.
-                raise InputError(
-                    f"{section}.{key} is empty. Name a file, or set it to null to lift the rule."
-                )
-            if key not in settings.model_fields_set:
-                inherited[rule] = getattr(current, rule)
-        return cls.read(project).model_copy(update=inherited)
+            with suppress(InputError) if lenient else nullcontext():
+                if getattr(settings, key) == "":  # As an unset shell variable leaves it.
+                    raise InputError(
+                        f"{section}.{key} is empty. Name a file, or set it to null to lift the rule."
+                    )
+                if key in settings.model_fields_set:
+                    rules[rule] = _read_rule(rule, project)
+        return cls._with_forgotten(project, rules)
+
+    @classmethod
+    def _with_forgotten(cls, project: Project, rules: dict[str, Any]) -> Self:
+        hashes = ErasureLog.read(Store(project.store)).forgotten.union(rules["excluded_hashes"])
+        return cls(**rules | {"excluded_hashes": sorted(hashes)})
 
     @property
     def digest(self) -> str:
@@ -65,20 +80,31 @@ class Rules(BaseModel):
         allowed = True if self.allowed_items is None else _among(item_ids, self.allowed_items)
         return allowed & ~_among(item_ids, self.blocked_items)
 
-    def excluded(self, user_ids: pa.Array | pa.ChunkedArray) -> np.ndarray:
-        return _among(user_ids, self.excluded_users)
-
-    def excludes(self, user_id: str | None) -> bool:
-        """For one user, in constant time."""
-        return user_id in self._excluded_set
-
     @cached_property
-    def _excluded_set(self) -> frozenset[str]:
-        return frozenset(self.excluded_users)
+    def excluded(self) -> UserSet:
+        return UserSet(frozenset(self.excluded_hashes))
 
 
-def rule_files(project: Project) -> list[str]:
-    return [uri for section, key in _SETTINGS.values() if (uri := getattr(getattr(project, section), key))]
+def _read_rule(rule: str, project: Project) -> list[str] | None:
+    allow, block = project.recommend.allow_items, project.recommend.block_items
+    if rule == "excluded_hashes":
+        return list(map(hash_user, excluded_users(project.data)))
+    if rule == "blocked_items":
+        return sorted(read_ids(block, "recommend.block_items", LISTED_ITEM)) if block else []
+    allowed = sorted(read_ids(allow, "recommend.allow_items", LISTED_ITEM)) if allow else None
+    if allowed == []:
+        raise InputError(f"{allow} (recommend.allow_items) lists no item, so none could be recommended.")
+    return allowed
+
+
+def rules_state(store: Store, project: Project) -> object:
+    """Changes whenever the rules in force may have, and is quick to get."""
+    named = (getattr(getattr(project, section), key) for section, key in _SETTINGS.values())
+    return (
+        [files.list_files(uri) for uri in named if uri],
+        published(store).get("rules"),
+        erasure_count(store),
+    )
 
 
 def _current_lists(store: Store) -> Artifact | None:

@@ -86,7 +86,7 @@ class Service:
             _History(items, None if times is None else np.floor(times).astype(np.int64)),
             k,
             at,
-            None if self._rules.excludes(user_id) else user_id,
+            None if user_id in self._rules.excluded else user_id,
             context,
         )
 
@@ -164,6 +164,6 @@ def _histories(dataset: Artifact, item_ids: pa.ChunkedArray, rules: Rules, timed
         histories.update(
             (user, content[start:end])
             for user, start, end in zip(users, ends, ends[1:], strict=False)
-            if not rules.excludes(user)
+            if user not in rules.excluded
         )
     return histories

@@ -1,6 +1,7 @@
 """Making a bundle the champion: after the gate, by hand, or by going back."""
 
 import logging
+from contextlib import ExitStack
 from datetime import UTC, datetime
 
 from rec_pipeline.config.project import Project
@@ -12,7 +13,7 @@ from rec_pipeline.steps.dates import redating
 from rec_pipeline.steps.evaluation import evaluate
 from rec_pipeline.steps.item_embeddings import embed_items
 from rec_pipeline.steps.job import Launch
-from rec_pipeline.steps.recommendations import lists_for_switch
+from rec_pipeline.steps.recommendations import lists_for_switch, recommend_all
 from rec_pipeline.steps.refit import catch_up
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.champion import (
@@ -23,7 +24,7 @@ from rec_pipeline.storage.champion import (
     current_champion,
     promote,
 )
-from rec_pipeline.storage.current import publish
+from rec_pipeline.storage.current import publishing
 from rec_pipeline.storage.store import Store
 
 log = logging.getLogger(__name__)
@@ -32,9 +33,14 @@ log = logging.getLogger(__name__)
 def promote_passed(
     store: Store, project: Project, verdict: Artifact, bundle: Artifact, launch: Launch
 ) -> str | None:
-    """Says why, if the bundle does not become the champion, and alerts unless it is of an older date."""
+    """Says why, if the bundle does not become the champion, and alerts unless it is of an older date.
+
+    Here and below the lists come first, so that a failure changes nothing.
+    """
     redate = redating(store, project)
-    if obstacle := _try_promotion(store, project, verdict, bundle, launch, redate):
+    with publishing(store, recommend_all(store, project, bundle, launch)):
+        obstacle = _try_promotion(store, project, verdict, bundle, launch, redate)
+    if obstacle:
         champion, day = current_champion(store), _entry(bundle, None).last_day
         if not (champion and champion.is_later_than(day, redate)):
             text = f"The model{f' for {day}' if day else ''} passed the gate but was not promoted. {obstacle}"
@@ -79,27 +85,25 @@ def promote_by_hand(store: Store, project: Project, version: str, launch: Launch
     entry = _entry(bundle, verdicts[-1].version if verdicts else None).model_copy(
         update={"action": "promote"}
     )
-    lists = lists_for_switch(store, project, launch, bundle)
-    change_champion(
-        store, lambda now: None if now.champion and now.champion.bundle == entry.bundle else entry
-    )
-    publish(store, lists)
+    with publishing(store, lists_for_switch(store, project, launch, bundle)):
+        change_champion(
+            store, lambda now: None if now.champion and now.champion.bundle == entry.bundle else entry
+        )
     return bundle
 
 
 def roll_back(store: Store, project: Project, launch: Launch) -> Artifact:
-    """To the champion before this one. Its lists come first, so that a failure changes nothing."""
-    lists = []
+    """To the champion before this one."""
+    with ExitStack() as stack:
 
-    def previous(now: Succession) -> Promotion:
-        if len(now.standing) < 2:
-            raise InputError(f"The store {store.uri} has no earlier champion to go back to.")
-        lists.append(lists_for_switch(store, project, launch, _require_whole(store, now.standing[-2].bundle)))
-        return now.standing[-2].model_copy(update={"action": "rollback", "time": datetime.now(UTC)})
+        def previous(now: Succession) -> Promotion:
+            if len(now.standing) < 2:
+                raise InputError(f"The store {store.uri} has no earlier champion to go back to.")
+            bundle = _require_whole(store, now.standing[-2].bundle)
+            stack.enter_context(publishing(store, lists_for_switch(store, project, launch, bundle)))
+            return now.standing[-2].model_copy(update={"action": "rollback", "time": datetime.now(UTC)})
 
-    champion = change_champion(store, previous).entries[-1]
-    publish(store, lists[-1])
-    return store.open("bundle", champion.bundle)
+        return store.open("bundle", change_champion(store, previous).entries[-1].bundle)
 
 
 def find_checkpoint(store: Store, version: str) -> Artifact:

@@ -1,46 +1,58 @@
 """The `recommendations` step: what the champion gives in bulk, as Parquet files."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from rec_pipeline.config.project import Project
-from rec_pipeline.serving.rules import as_in_current_lists
+from rec_pipeline.serving.rules import RULES_FILE, Rules, as_in_current_lists
 from rec_pipeline.steps.by_task import steps_of
-from rec_pipeline.steps.job import Answer, Launch
+from rec_pipeline.steps.distributed import produce_on_ranks
+from rec_pipeline.steps.job import Answer, Job, Launch
+from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import Artifact, Recipe
 from rec_pipeline.storage.champion import current_champion
 from rec_pipeline.storage.current import publish, published
+from rec_pipeline.storage.draft import Draft
 from rec_pipeline.storage.store import Store
 
 _CODE_VERSION = 1
 
 
-def recommend_all(store: Store, project: Project, bundle: Artifact, launch: Launch) -> Artifact:
-    return steps_of(bundle).recommend(store, project, bundle, launch, by_hand=False)
+def recommend_all(
+    store: Store, project: Project, bundle: Artifact, launch: Launch, rules: Rules | None = None
+) -> Artifact:
+    """By default under the project's rules."""
+    return steps_of(bundle).recommend(store, project, bundle, launch, rules or Rules.read(project))
 
 
 def lists_for_switch(store: Store, project: Project, launch: Launch, bundle: Artifact) -> Artifact:
     """For a change of champion by hand. What the project leaves unsaid is as in the current lists."""
-    return steps_of(bundle).recommend(store, project, bundle, launch, by_hand=True)
+    rules = Rules.in_force(store, project)
+    return recommend_all(store, as_in_current_lists(store, project), bundle, launch, rules)
 
 
-def apply_rules(store: Store, project: Project, launch: Launch) -> None:
-    """Makes the champion's lists anew if their rules, their ranker or their candidates have changed.
+def refresh_lists(store: Store, project: Project, launch: Launch, rules: Rules | None = None) -> None:
+    """Publishes the champion's lists, unless the current ones are those and follow today's rules.
 
-    None of those must wait for a better model.
+    A change of rules, ranker or candidates must not wait for a better model.
     """
-    if (champion := current_champion(store)) and (now := published(store)):
-        bundle = store.open("bundle", champion.bundle)
-        if any(now.get(name) != wanted for name, wanted in steps_of(bundle).outside_inputs(project).items()):
-            publish(store, recommend_all(store, project, bundle, launch))
+    if champion := current_champion(store):
+        bundle, now, rules = (
+            store.open("bundle", champion.bundle),
+            published(store),
+            rules or Rules.read(project),
+        )
+        wanted = {"bundle": bundle.version, "rules": rules.digest} | steps_of(bundle).outside_inputs(project)
+        if any(now.get(name) != version for name, version in wanted.items()):
+            publish(store, recommend_all(store, project, bundle, launch, rules))
 
 
 def follow_ranker(models: Mapping[str, Project], name: str, launch: Launch) -> None:
     """Brings the lists that this model orders up to its champion."""
     for project in models.values():
         if project.recommend.rerank and project.recommend.rerank.model == name:
-            apply_rules(Store(project.store), project, launch)
+            refresh_lists(Store(project.store), project, launch)
 
 
 def follow_ranker_by_hand(models: Mapping[str, Project], name: str, launch: Launch) -> None:
@@ -52,15 +64,40 @@ def follow_ranker_by_hand(models: Mapping[str, Project], name: str, launch: Laun
             publish(store, lists_for_switch(store, project, launch, store.open("bundle", champion.bundle)))
 
 
-def lists_recipe(bundle: Artifact, inputs: Mapping[str, str | None], settings: dict[str, Any]) -> Recipe:
-    known = {"bundle": bundle.version, "dataset": bundle.manifest.recipe.inputs["dataset"]}
+def produce_lists(
+    store: Store,
+    project: Project,
+    bundle: Artifact,
+    launch: Launch,
+    rules: Rules,
+    settings: dict[str, Any],
+    inputs: Mapping[str, str | None],
+    finish: Callable[[Draft], dict[str, Any]] = lambda _: {},
+) -> Artifact:
+    """On ranks, whose counts are summed. `finish` can add files and facts."""
+    known = {
+        "bundle": bundle.version,
+        "dataset": bundle.manifest.recipe.inputs["dataset"],
+        "rules": rules.digest,
+    }
     known |= {name: version for name, version in inputs.items() if version}
-    return Recipe(kind="recommendations", code_version=_CODE_VERSION, inputs=known, settings=settings)
+    recipe = Recipe(kind="recommendations", code_version=_CODE_VERSION, inputs=known, settings=settings)
+    content = rules.model_dump_json().encode()
+
+    def launch_with_rules(job: Job) -> list[Answer]:
+        files.create(files.join(job.work, RULES_FILE), content)  # The source files could change meanwhile.
+        return launch(job)
+
+    def complete(draft: Draft, answers: list[Answer]) -> dict[str, Any]:
+        draft.write(RULES_FILE, content)
+        total: Counter[str] = Counter()
+        for answer in answers:
+            total.update(answer.facts)
+        return dict(total) | finish(draft)
+
+    return produce_on_ranks(store, project, recipe, launch_with_rules, complete)
 
 
-def sum_of(answers: list[Answer]) -> dict[str, Any]:
-    """Of the ranks' counts."""
-    total: Counter[str] = Counter()
-    for answer in answers:
-        total.update(answer.facts)
-    return dict(total)
+def rules_of(job: Job) -> Rules:
+    """For a rank of this step."""
+    return Rules.model_validate_json(files.read_bytes(files.join(job.work, RULES_FILE)))

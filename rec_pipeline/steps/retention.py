@@ -1,30 +1,34 @@
 """`gc`: what the store no longer needs, and its removal."""
 
-import re
+import logging
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from rec_pipeline.config.operations import RetentionSettings
-from rec_pipeline.errors import InputError
+from rec_pipeline.config.project import Project
+from rec_pipeline.serving.rules import Rules
+from rec_pipeline.steps.erasure import erase
 from rec_pipeline.steps.lineage import Lineage
 from rec_pipeline.steps.warm_start import passed_checkpoints, shape
 from rec_pipeline.storage import files
-from rec_pipeline.storage.artifact import MANIFEST, Artifact, fingerprint
-from rec_pipeline.storage.champion import Succession, current_champion
+from rec_pipeline.storage.artifact import FORMAT, MANIFEST, Artifact, fingerprint, parse_stored
+from rec_pipeline.storage.champion import Succession
+from rec_pipeline.storage.current import published
+from rec_pipeline.storage.layout import KINDS, version_folder
+from rec_pipeline.storage.lease import leased
 from rec_pipeline.storage.store import Store
+
+log = logging.getLogger(__name__)
 
 RETIRED = "retired"
 """Manifests of removed checkpoints lie here, where nothing takes them for artifacts."""
 
-_KINDS = (
-    *("recommendations", "bundle", "refit", "report", "reranking", "evaluation", "item_embeddings"),
-    *("checkpoint", "increment", "parent", "item_features", "dataset", "events", "source"),
-)
-"""In the order of removal, so that an interrupted one leaves nothing without its inputs. Verdicts stay."""
 _UNFINISHED_GRACE = timedelta(days=1)
-"""Work that is younger may belong to a run that is still going."""
+"""A stopped run can go on from younger work."""
+_RECORD = "retention.json"
+_FOR_EVER = RetentionSettings(keep_days=100_000, rollbacks=100_000)
 
 Key = tuple[str, str]
 
@@ -37,15 +41,45 @@ class Garbage:
     bytes: int
 
 
+class _Recorded(RetentionSettings):
+    format: int = FORMAT
+
+
+def retention_in_force(store: Store, project: Project) -> RetentionSettings:
+    """A key that the project leaves out is that of the last run, so that `--store` alone loses nothing.
+
+    A project with events also keeps what the default does. Where no run has left a record, as in a store of
+    0.1.0, `--store` alone keeps everything.
+    """
+    own, uri = project.retention, files.join(store.uri, _RECORD)
+    try:
+        recorded: RetentionSettings = parse_stored(_Recorded, files.read_bytes(uri), uri)
+    except FileNotFoundError:
+        recorded = own if project.data.events else _FOR_EVER
+        if not project.data.events and "keep_days" not in own.model_fields_set:
+            log.warning("No run has recorded its retention, so all is kept. Name the project file.")
+    unsaid = {
+        key: getattr(recorded, key) for key in RetentionSettings.model_fields.keys() - own.model_fields_set
+    }
+    if project.data.events:
+        unsaid = {key: max(value, getattr(own, key)) for key, value in unsaid.items()}
+    return own.model_copy(update=unsaid)
+
+
+def record_retention(store: Store, project: Project) -> None:
+    content = _Recorded(**dict(retention_in_force(store, project))).model_dump_json(indent=1).encode()
+    if not files.create(uri := files.join(store.uri, _RECORD), content) and files.read_bytes(uri) != content:
+        files.write(uri, content)
+
+
 def find_garbage(store: Store, settings: RetentionSettings, now: datetime | None = None) -> list[Garbage]:
     """Changes nothing."""
-    if not (stored := files.list_files(store.uri)):
-        raise InputError(f"There is no store at {store.uri}.")
+    stored = files.list_files(store.uri)
     now, keep = now or datetime.now(UTC), timedelta(days=settings.keep_days)
     work = [file.modified for file in stored if file.uri.startswith(files.join(store.uri, "work/"))]
-    if max(work, default=0) > (now - _UNFINISHED_GRACE).timestamp():  # A run may be using today's artifacts.
+    if max(work, default=0) > (now - _UNFINISHED_GRACE).timestamp():  # That run will want today's artifacts.
         keep = max(keep, _UNFINISHED_GRACE)
-    artifacts = {(kind, one.version): one for kind in _KINDS for one in store.all(kind)}
+    artifacts = {(kind, one.version): one for kind in KINDS for one in store.all(kind)}
     young = [key for key, one in artifacts.items() if one.manifest.created > now - keep]
     kept = _with_inputs([*young, *_in_use(store, settings, artifacts)], artifacts)
     garbage = [
@@ -60,18 +94,18 @@ def find_garbage(store: Store, settings: RetentionSettings, now: datetime | None
     return garbage
 
 
-def collect(store: Store, settings: RetentionSettings, now: datetime | None = None) -> list[Garbage]:
-    """Removes the garbage and lists it. If the champion changes meanwhile, what is left is judged anew."""
-    removed: list[Garbage] = []
-    while True:
-        champion = current_champion(store)
-        for one in find_garbage(store, settings, now):
-            if current_champion(store) != champion:
-                break
+def collect(store: Store, project: Project, now: datetime | None = None) -> list[Garbage]:
+    """Removes the garbage and lists it, and erases the excluded users from the rest.
+
+    It waits until nothing else is writing to the store.
+    """
+    with leased(store, "rec-pipeline gc", exclusive=True):
+        excluded = Rules.in_force(store, project, lenient=True).excluded
+        garbage = find_garbage(store, retention_in_force(store, project), now)
+        for one in garbage:
             _remove(store, one)
-            removed.append(one)
-        else:
-            return removed
+        erase(store, project, excluded=excluded.hashes)
+    return garbage
 
 
 def _remove(store: Store, garbage: Garbage) -> None:
@@ -87,6 +121,7 @@ def _in_use(store: Store, settings: RetentionSettings, artifacts: dict[Key, Arti
     """What serving, rollbacks, and the next gate, warm start, ingestion and encoding need."""
     standing = Succession.read(store).standing[-1 - settings.rollbacks :]
     yield from (("bundle", entry.bundle) for entry in standing)
+    yield "recommendations", published(store).get("version", "")  # They hold the rules in force.
     # The latest passed model of each shape is a parent, and so is the champion's line after a rollback.
     parents: dict[str, str] = {}
     for checkpoint in passed_checkpoints(store):
@@ -133,10 +168,11 @@ def _unfinished(
     """By folder: snapshots, and attempts that no manifest names."""
     folders = defaultdict(list)
     for file in stored:
-        first, second, third, *rest = (*file.uri.removeprefix(f"{store.uri}/").split("/"), "", "")
-        finished = artifacts.get((first, second))
-        is_attempt = first in _KINDS and not (finished and third in (MANIFEST, finished.manifest.folder))
-        version = third if first == "work" and second in _KINDS else second if is_attempt else ""
-        if re.fullmatch("[0-9a-f]{16}", version) and rest[0]:
-            folders[files.join(store.uri, first, second, third)].append(file)
+        if folder := version_folder(name := file.uri.removeprefix(f"{store.uri}/")):
+            attempt, _, rest = name.removeprefix(f"{folder}/").partition("/")
+            finished = artifacts.get((folder.partition("/")[0], folder.rpartition("/")[2]))
+            if folder.startswith("work/"):
+                folders[files.join(store.uri, folder)].append(file)
+            elif rest and not (finished and attempt == finished.manifest.folder):
+                folders[files.join(store.uri, folder, attempt)].append(file)
     return folders

@@ -7,6 +7,7 @@ from itertools import islice
 from rec_pipeline.config.project import Project
 from rec_pipeline.data.events import Events, events_recipe
 from rec_pipeline.steps.by_task import steps_for
+from rec_pipeline.storage.erasures import ErasureLog
 from rec_pipeline.storage.store import Store
 
 
@@ -23,7 +24,7 @@ def work_to_do(models: Sequence[Project], today: date) -> tuple[str, dict[date, 
 def look_at_sources(store: Store, project: Project) -> tuple[str, Events | None]:
     """The version of the events as the files are now, and those events if they have been converted."""
     reader = steps_for(project.task).reader(project)
-    version = events_recipe(reader.find(store.uri), reader).version
+    version = events_recipe(reader.find(store.uri), reader, ErasureLog.read(store)).version
     converted = store.find("events", version)
     return version, Events(store, converted) if converted else None
 

@@ -4,20 +4,20 @@ An entry is created only if its number is free, so of two writers one wins and t
 """
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Literal
 
 from pydantic import BaseModel, Field
 
 from rec_pipeline.storage import files
-from rec_pipeline.storage.artifact import FORMAT, parse_stored
+from rec_pipeline.storage.artifact import FORMAT
 from rec_pipeline.storage.store import Store
 
 Redate = Callable[[date], date]
 """From the `last_day` that a promotion recorded to the one that the log still bears out."""
+_LOG = "promotions"
 
 
 class Promotion(BaseModel):
@@ -47,9 +47,8 @@ class Succession:
 
     @classmethod
     def read(cls, store: Store) -> "Succession":
-        numbers = _numbers(store)
-        with ThreadPoolExecutor(16) as pool:
-            return cls(list(pool.map(partial(_read, store), numbers)), max(numbers, default=0))
+        numbers = store.log_numbers(_LOG)
+        return cls(store.read_log(_LOG, Promotion, numbers), max(numbers, default=0))
 
     @property
     def champion(self) -> Promotion | None:
@@ -90,8 +89,7 @@ class Succession:
 
 
 def current_champion(store: Store) -> Promotion | None:
-    numbers = _numbers(store)
-    return _read(store, numbers[-1]) if numbers else None
+    return next(iter(store.read_log(_LOG, Promotion, store.log_numbers(_LOG)[-1:])), None)
 
 
 def change_champion(store: Store, choose: Callable[[Succession], Promotion | None]) -> Succession:
@@ -100,7 +98,7 @@ def change_champion(store: Store, choose: Callable[[Succession], Promotion | Non
         log = Succession.read(store)
         if not (entry := choose(log)):
             return log
-        if files.create(_location(store, log.last_number + 1), entry.model_dump_json(indent=1).encode()):
+        if files.create(store.log_entry(_LOG, log.last_number + 1), entry.model_dump_json(indent=1).encode()):
             return Succession([*log.entries, entry], log.last_number + 1)
 
 
@@ -114,16 +112,3 @@ def promote(
         return None if serving or log.obstacle(candidate, compared_with, redate) else candidate
 
     return change_champion(store, choose).obstacle(candidate, compared_with, redate)
-
-
-def _numbers(store: Store) -> list[int]:
-    stems = (name.removesuffix(".json") for name in files.list_names(files.join(store.uri, "promotions")))
-    return sorted(int(stem) for stem in stems if stem.isdecimal())
-
-
-def _location(store: Store, number: int) -> str:
-    return files.join(store.uri, "promotions", f"{number:08d}.json")
-
-
-def _read(store: Store, number: int) -> Promotion:
-    return parse_stored(Promotion, files.read_bytes(_location(store, number)), _location(store, number))

@@ -1,10 +1,12 @@
 """The one place where downstream jobs find the champion's lists."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from rec_pipeline.errors import PipelineError
 from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import FORMAT, Artifact
 from rec_pipeline.storage.champion import current_champion
@@ -23,26 +25,42 @@ def published(store: Store) -> dict[str, str]:
     return {}
 
 
-def publish(store: Store, made: Artifact | None = None) -> None:
-    """Brings the current lists up to the champion: `made` if they are its lists, else its latest.
+def outdated_lists(store: Store) -> str | None:
+    """Says so, if a command was killed between changing the champion and publishing its lists."""
+    if (champion := current_champion(store)) and published(store).get("bundle") != champion.bundle:
+        return (
+            f"{current_lists(store)} does not hold the champion's lists. "
+            f"The next run mends that, and so does `rec-pipeline promote {champion.bundle}`."
+        )
+    return None
+
+
+@contextmanager
+def publishing(store: Store, lists: Artifact) -> Iterator[None]:
+    """Around a change of champion: the current lists follow it, even if a signal stops the command."""
+    try:
+        yield
+        publish(store, lists)
+    except BaseException:
+        with suppress(PipelineError):
+            publish(store, lists)
+        raise
+
+
+def publish(store: Store, lists: Artifact) -> None:
+    """Makes these the current lists, if they are the champion's.
 
     It looks again after writing, so that a writer with an older champion never has the last word.
     """
+    candidates = [lists]
     while champion := current_champion(store):
-        now = published(store)
-        if not made or made.manifest.recipe.inputs["bundle"] != champion.bundle:
-            own = [
-                one
-                for one in store.all("recommendations")
-                if one.manifest.recipe.inputs["bundle"] == champion.bundle
-            ]
-            if not own or now.get("bundle") == champion.bundle:
-                return
-            made = own[-1]
-        if now.get("version") == made.version:
+        own = [one for one in candidates if one.manifest.recipe.inputs["bundle"] == champion.bundle]
+        if not own or published(store).get("version") == own[-1].version:
             return
-        _copy(made, current_lists(store))
-        made = None
+        _copy(own[-1], current_lists(store))
+        if current_champion(store) == champion:
+            return
+        candidates = store.all("recommendations")
 
 
 def _copy(lists: Artifact, uri: str) -> None:

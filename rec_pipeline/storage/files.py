@@ -143,6 +143,13 @@ def move_in(source: Path, uri: str) -> None:
     _backend(uri).move_in(source, uri)
 
 
+def write(uri: str, content: bytes) -> None:
+    """Writes a small file whole, in place of any that is there."""
+    with scratch_folder() as folder:
+        (folder / "file").write_bytes(content)
+        move_in(folder / "file", uri)
+
+
 def create(uri: str, content: bytes) -> bool:
     """Writes a small file whole, unless it exists. Of several writers exactly one gets `True`."""
     uri = normalize(uri)

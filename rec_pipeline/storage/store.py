@@ -1,7 +1,7 @@
 """The store: every artifact of a project, at `KIND/VERSION`."""
 
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
@@ -13,7 +13,7 @@ from pydantic_core import to_jsonable_python
 
 from rec_pipeline.errors import InputError, PipelineError
 from rec_pipeline.storage import disk, files
-from rec_pipeline.storage.artifact import MANIFEST, Artifact, Manifest, Recipe
+from rec_pipeline.storage.artifact import MANIFEST, Artifact, Manifest, Recipe, Record, parse_stored
 from rec_pipeline.storage.draft import Draft
 
 
@@ -40,6 +40,19 @@ class Store:
             found = pool.map(partial(self.find, kind), files.list_names(files.join(self.uri, kind)))
         return sorted(filter(None, found), key=lambda artifact: artifact.manifest.created)
 
+    def log_entry(self, log: str, number: int) -> str:
+        """A log is a folder of numbered records that is only ever added to."""
+        return files.join(self.uri, log, f"{number:08d}.json")
+
+    def log_numbers(self, log: str) -> list[int]:
+        stems = (name.removesuffix(".json") for name in files.list_names(files.join(self.uri, log)))
+        return sorted(int(stem) for stem in stems if stem.isdecimal())
+
+    def read_log(self, log: str, record: type[Record], numbers: Sequence[int]) -> list[Record]:
+        uris = [self.log_entry(log, number) for number in numbers]
+        with ThreadPoolExecutor(16) as pool:
+            return list(pool.map(lambda uri: parse_stored(record, files.read_bytes(uri), uri), uris))
+
     def produce(self, recipe: Recipe, make: Callable[[Draft], Mapping[str, Any]]) -> Artifact:
         """The recipe's artifact. If it does not exist, `make` writes its files and returns its facts."""
         if existing := self.find(recipe.kind, recipe.version):
@@ -51,7 +64,7 @@ class Store:
                 disk.make_folder(Path(draft.uri))  # A store that cannot be written fails before the work.
             facts = to_jsonable_python(make(draft))
         except BaseException as error:
-            self._discard(draft.uri)
+            self.discard(draft.uri)
             if isinstance(error, OSError) and error.errno in disk.FULL:
                 raise disk.explain(error, "write", error.filename or uri) from None
             raise
@@ -73,13 +86,24 @@ class Store:
         except PipelineError:
             # In a bucket the manifest may have arrived unanswered, or still arrive, so its files stay.
             if files.is_local(location) and not files.exists(location):
-                self._discard(artifact.folder)
+                self.discard(artifact.folder)
             raise
         if not first:
-            self._discard(artifact.folder)
+            self.discard(artifact.folder)
             return Artifact.open(artifact.uri)
         self.published.append(artifact)
         return artifact
+
+    def rewrite(self, artifact: Artifact, make: Callable[[Draft], Mapping[str, Any]]) -> None:
+        """Gives an artifact other files and facts under the same version. Only erasure does this.
+
+        The manifest is replaced in one step. The old files stay, unlisted, for the caller to remove.
+        """
+        folder = uuid.uuid4().hex[:8]
+        facts = to_jsonable_python(make(draft := Draft(files.join(artifact.uri, folder))))
+        changes = {"folder": folder, "files": dict(sorted(draft.checksums.items())), "facts": facts}
+        manifest = artifact.manifest.model_copy(update=changes)
+        files.write(files.join(artifact.uri, MANIFEST), manifest.model_dump_json(indent=1).encode())
 
     @contextmanager
     def undoing_on_bad_input(self) -> Iterator[None]:
@@ -96,11 +120,11 @@ class Store:
         while len(self.published) > keep:
             artifact = self.published.pop()
             files.remove(files.join(artifact.uri, MANIFEST))
-            self._discard(artifact.folder)
+            self.discard(artifact.folder)
 
-    def _discard(self, attempt: str) -> None:
-        """Removes an attempt's files, and the folders that were made for them alone."""
-        with suppress(PipelineError):  # No manifest lists them, and the caller has a failure of its own.
+    def discard(self, attempt: str) -> None:
+        """Removes files that no manifest lists, and the folders that were made for them alone."""
+        with suppress(PipelineError):  # Nothing reads them, and the caller may have a failure of its own.
             files.remove(attempt)
         if self._found_folder:
             disk.prune(Path(attempt), keep=self._found_folder)

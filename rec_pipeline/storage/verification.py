@@ -9,6 +9,7 @@ from rec_pipeline.errors import InputError, PipelineError
 from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import MANIFEST, Artifact, Checksum
 from rec_pipeline.storage.champion import Succession
+from rec_pipeline.storage.current import outdated_lists
 from rec_pipeline.storage.parcel import Parcel, damage
 from rec_pipeline.storage.store import Store
 
@@ -64,5 +65,6 @@ def _promotion_problems(store: Store) -> Iterator[str]:
         for champion in Succession.read(store).entries[-1:]:
             if not store.find("bundle", champion.bundle):
                 yield f"{store.location('bundle', champion.bundle)} is missing, and it is the champion"
+        yield from filter(None, [outdated_lists(store)])
     except PipelineError as error:
         yield str(error)

@@ -68,8 +68,8 @@ def export_table(checkpoint: Artifact, table: str, path: Path, unit: bool = Fals
     first = next(blocks)
     with pq.ParquetWriter(path, first.schema, use_dictionary=False, compression="none") as writer:
         for block in chain([first], blocks):
-            writer.write_table(block)
-            count += len(block)
+            writer.write_table(named := block.drop_null())  # An erased user's row has no id.
+            count += len(named)
     return count, first["vector"].type.list_size
 
 

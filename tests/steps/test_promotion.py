@@ -9,7 +9,7 @@ from rec_pipeline.data.events import Events
 from rec_pipeline.data.synthetic_shop import LAST_DAY
 from rec_pipeline.errors import InputError, PipelineError
 from rec_pipeline.steps.promotion import promote_by_hand, roll_back
-from rec_pipeline.steps.recommendations import apply_rules
+from rec_pipeline.steps.recommendations import refresh_lists
 from rec_pipeline.steps.warm_start import passed_checkpoints
 from rec_pipeline.storage.champion import Succession, current_champion
 from rec_pipeline.storage.current import current_lists, published
@@ -138,7 +138,7 @@ def test_the_lists_follow_allowed_blocked_and_excluded_ids(lab, nights, nights_s
     rules = (f"recommend.allow_items={tmp_path}/allow.csv", f"recommend.block_items={tmp_path}/block.txt")
     project = lab.project(nights_store, *rules, f"data.exclude_users={tmp_path}/users.txt", "compute.ranks=2")
     before = pd.read_parquet(current_lists(nights_store))
-    apply_rules(nights_store, project, lab.pool)
+    refresh_lists(nights_store, project, lab.pool)
     lists = pd.read_parquet(current_lists(nights_store)).sort_values(["user_id", "rank"])
     assert set(before["user_id"]) - set(lists["user_id"]) == {"shopper-0001"}
 

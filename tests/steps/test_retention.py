@@ -4,11 +4,12 @@ from pathlib import Path
 
 import pytest
 
+from rec_pipeline.config.loading import load_project
 from rec_pipeline.config.operations import RetentionSettings
 from rec_pipeline.data.synthetic_shop import LAST_DAY
 from rec_pipeline.errors import InputError, StoppedError
 from rec_pipeline.steps import retention
-from rec_pipeline.steps.promotion import promote_by_hand, roll_back
+from rec_pipeline.steps.promotion import roll_back
 from rec_pipeline.steps.retention import find_garbage
 from rec_pipeline.storage import files
 from rec_pipeline.storage.store import Store
@@ -19,8 +20,14 @@ from tests.nights import DATES, judged, night, trained
 NEXT_YEAR = datetime.now(UTC) + timedelta(days=365)
 
 
+def alone(store, *overrides):
+    return load_project(overrides=[f"store={store.uri}", *overrides])
+
+
 def collect(store, rollbacks):
-    retention.collect(store, RetentionSettings(rollbacks=rollbacks), NEXT_YEAR)
+    retention.collect(
+        store, alone(store, "retention.keep_days=30", f"retention.rollbacks={rollbacks}"), NEXT_YEAR
+    )
     assert not verify(store).problems
 
 
@@ -79,12 +86,20 @@ def test_only_our_own_leftovers_go(anywhere):
     assert [file.uri for file in files.list_files(anywhere)] == theirs
 
 
-def test_a_model_that_is_promoted_meanwhile_stays(lab, nights, nights_store, monkeypatch):
-    def and_then_promote(*arguments):
-        garbage = find_garbage(*arguments)
-        promote_by_hand(nights_store, lab.project(nights_store), nights[0].bundle.version, lab.pool)
-        return garbage
+def test_a_store_alone_keeps_what_the_last_run_said_to_keep(lab, nights_store):
+    assert not retention.collect(nights_store, alone(nights_store), NEXT_YEAR), "no run has said"
+    retention.record_retention(
+        nights_store, lab.project(nights_store, "retention={keep_days: 400, rollbacks: 0}")
+    )
+    retention.record_retention(nights_store, lab.project(nights_store))
+    assert not retention.collect(nights_store, alone(nights_store), NEXT_YEAR)
+    retention.collect(
+        nights_store, alone(nights_store, "retention.keep_days=1", "retention.rollbacks=1"), NEXT_YEAR
+    )
+    assert len(nights_store.all("bundle")) == 2
 
-    monkeypatch.setattr(retention, "find_garbage", and_then_promote)
-    collect(nights_store, rollbacks=0)
-    assert [one.version for one in nights_store.all("bundle")] == [nights[0].bundle.version]
+    retention.record_retention(
+        nights_store, lab.project(nights_store, "retention={keep_days: 0, rollbacks: 0}")
+    )
+    retention.collect(nights_store, alone(nights_store))
+    assert len(nights_store.all("bundle")) == 1

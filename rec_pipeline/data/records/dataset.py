@@ -5,7 +5,7 @@ encoded, so a model with another vocabulary, such as the champion, can be tested
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -37,10 +37,6 @@ class Survey(ABC):
     """What a task learns about its training rows while they are written, such as vocabularies."""
 
     @abstractmethod
-    def of_users(self, rows: pa.Table, users: pa.Array) -> np.ndarray:
-        """Which rows belong to one of these users."""
-
-    @abstractmethod
     def add(self, rows: pa.Table) -> None: ...
 
     @abstractmethod
@@ -69,16 +65,16 @@ def write_records(
     data: DataSettings,
     split: Split,
     survey: Survey,
-    excluded: list[str],
+    is_excluded: Callable[[pa.Table], np.ndarray],
 ) -> dict[str, Any]:
     total, divider = count_until(events, as_of), _Divider(events, as_of, data, split)
-    random, users = np.random.default_rng(split.seed), pa.array(excluded, pa.string())
+    random = np.random.default_rng(split.seed)
     counts, done = np.zeros(len(PARTS), np.int64), 0
     with files.scratch_folder() as scratch:
         train, others = (RecordWriter(draft, name, scratch) for name in ("train", rest("train")))
         for number, (batch, parts) in enumerate(divider.batches()):
             rows = pa.table(batch).drop_columns("part")
-            parts[survey.of_users(rows, users) if excluded else []] = -1
+            parts[is_excluded(rows)] = -1
             counts += np.bincount(parts[parts >= 0], minlength=len(PARTS))
             survey.add(own := rows.filter(parts == 0))
             train.add(own.filter(trains := survey.trains(own, random)))

@@ -19,10 +19,17 @@ from rec_pipeline.data.reading.table import Batch, Table
 from rec_pipeline.data.reading.values import as_text
 from rec_pipeline.data.records.reader import RecordReader, Stamps
 from rec_pipeline.data.summary import Summary
+from rec_pipeline.data.users import UserColumns
 from rec_pipeline.errors import InputError
 
 COLUMNS = ("source", "relation", "destination", "source_type", "destination_type")
 USER, ITEM, NODE = "user", "item", "node"
+EDGE_USERS = UserColumns(
+    node_columns={"source": "source_type", "destination": "destination_type"}
+    | dict.fromkeys(["node_id", "neighbour_id"], "node_type"),
+    node_types=(USER, NODE),
+)
+"""A user is a node of the type `user`, or of no stated type."""
 
 _FROM, _TO, _NODE = (
     "(source|src|head|subject|from|lhs)",
@@ -42,6 +49,7 @@ class EdgeReader(RecordReader):
     def __init__(self, data: DataSettings, split: Split, edges: EdgeSettings) -> None:
         super().__init__(data, split)
         self.edges, self.counted = edges, {"sources": "source", "destinations": "destination"}
+        self.user_columns = EDGE_USERS
 
     def settings(self, uri: str) -> dict[str, Any]:
         return super().settings(uri) | {"edges": self.edges.model_dump(mode="json")}

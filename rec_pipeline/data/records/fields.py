@@ -12,6 +12,7 @@ from rec_pipeline.config.impressions import ImpressionSettings, Label
 from rec_pipeline.data.reading.table import Faults, content, flags, is_list, matches
 from rec_pipeline.data.reading.typed import as_categories, as_number, as_vector, lengths_of
 from rec_pipeline.data.reading.values import as_numbers, as_text, is_blank
+from rec_pipeline.data.users import UserColumns
 
 Kind = Literal["id", "number", "numbers", "category", "categories"]
 WEIGHT = "weight"
@@ -71,6 +72,25 @@ def id_fields(declared: ImpressionSettings) -> Iterator[Field]:
     named = {declared.user_column: "user_column", declared.item_column: "item_column"}
     named = {**named, **{column: "id_columns" for column in declared.id_columns if column not in named}}
     return (Field("id", column, f"impressions.{own}") for column, own in named.items() if column)
+
+
+def user_tables(declared: ImpressionSettings) -> set[str]:
+    """The tables, as the settings name them, that have a row for each user."""
+    features = declared.categorical.items()
+    return {own.table or name for name, own in features if own.column == declared.user_column}
+
+
+def user_columns(declared: ImpressionSettings) -> UserColumns:
+    """The user's own fields, and those that name other users, as an author's id in the same table does."""
+    if not (user := declared.user_column):
+        return UserColumns()
+    tables = user_tables(declared)
+    columns = {
+        user,
+        *(own.column for name, own in declared.categorical.items() if (own.table or name) in tables),
+    }
+    kinds: tuple[Kind, ...] = ("id", "category", "categories")
+    return UserColumns(frozenset(columns | {key(kind, column) for kind in kinds for column in columns}))
 
 
 def read_fields(

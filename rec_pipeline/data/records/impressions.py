@@ -5,7 +5,6 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from rec_pipeline.config.data import DataSettings
 from rec_pipeline.config.impressions import ImpressionSettings
@@ -14,10 +13,18 @@ from rec_pipeline.data.event_columns import event_names
 from rec_pipeline.data.event_file import SECTION, EventBatch
 from rec_pipeline.data.reading.columns import named_column, plain
 from rec_pipeline.data.reading.opening import open_table
-from rec_pipeline.data.reading.table import Table, flags
-from rec_pipeline.data.records.fields import feature_fields, id_fields, key, read_fields, read_outcomes
+from rec_pipeline.data.reading.table import Table
+from rec_pipeline.data.records.fields import (
+    feature_fields,
+    id_fields,
+    key,
+    read_fields,
+    read_outcomes,
+    user_columns,
+)
 from rec_pipeline.data.records.reader import RecordReader, Stamps
 from rec_pipeline.data.summary import Summary
+from rec_pipeline.data.users import UserSet
 from rec_pipeline.errors import InputError
 
 
@@ -31,6 +38,7 @@ class ImpressionReader(RecordReader):
         super().__init__(data, split)
         self.declared, sides = declared, {"users": declared.user_column, "items": declared.item_column}
         self.counted = {side: key("id", column) for side, column in sides.items() if column}
+        self.user_columns = user_columns(declared)
 
     def settings(self, uri: str) -> dict[str, Any]:
         declared = self.declared
@@ -75,7 +83,7 @@ class _ImpressionFile:
 
 
 def read_candidates(
-    uri: str, data: DataSettings, declared: ImpressionSettings, excluded: list[str]
+    uri: str, data: DataSettings, declared: ImpressionSettings, excluded: UserSet
 ) -> Iterator[EventBatch]:
     """Rows to score, each with its `file` and `line`. They need no label and no time."""
     with _open_unlabelled(uri, data, declared) as table:
@@ -83,12 +91,9 @@ def read_candidates(
         for batch in table.batches(list(names.values())) if names else ():
             fields, checked = read_fields(declared, {own: batch.columns[name] for own, name in names.items()})
             good, rejects = table.sort_out(batch, checked)
-            if declared.user_column:
-                good &= ~flags(
-                    pc.is_in(fields[key("id", declared.user_column)], pa.array(excluded, pa.string()))
-                )
             rows = pa.record_batch({"file": pa.repeat(uri, len(good)), "line": batch.lines, **fields})
-            yield EventBatch(rows.filter(good), rejects, batch.share_read)
+            good &= ~user_columns(declared).rows_of(excluded, rows)
+            yield EventBatch(rows.filter(good), excluded.redact_rejects(rejects), batch.share_read)
 
 
 @contextmanager

@@ -10,8 +10,10 @@ from pydantic import BaseModel, Field
 
 from rec_pipeline.config.operations import FaissSearch, ServeSettings
 from rec_pipeline.config.project import Project
+from rec_pipeline.data.users import UserSet
 from rec_pipeline.serving.following import Follower
-from rec_pipeline.serving.neighbours import Nodes, choose_type, read_nodes
+from rec_pipeline.serving.neighbours import Nodes, choose_type, listed_nodes
+from rec_pipeline.serving.rules import Rules, rules_state
 from rec_pipeline.serving.search import build_search, recall
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.store import Store
@@ -32,10 +34,11 @@ class Neighbours(BaseModel):
 
 
 class GraphService:
-    def __init__(self, artifact: Artifact, settings: ServeSettings) -> None:
+    def __init__(self, artifact: Artifact, excluded: UserSet, settings: ServeSettings) -> None:
         self.artifact, self.search_recall = artifact, 1.0
         self._nodes = {
-            kind: Nodes(kind, *own, torch.device("cpu")) for kind, own in read_nodes(artifact).items()
+            kind: Nodes(kind, *own, torch.device("cpu"))
+            for kind, own in listed_nodes(artifact, excluded).items()
         }
         units = {kind: nodes.units.numpy() for kind, nodes in self._nodes.items()}
         self._searches = {kind: build_search(own, settings.search) for kind, own in units.items()}
@@ -60,11 +63,11 @@ class GraphService:
 
 
 def load(store: Store, bundle: Artifact, project: Project) -> GraphService:
-    return GraphService(bundle, project.serve)
+    return GraphService(bundle, Rules.in_force(store, project).excluded, project.serve)
 
 
-def watched(store: Store, project: Project) -> None:
-    """Only a new champion changes the answers."""
+def watched(store: Store, project: Project) -> object:
+    return rules_state(store, project)
 
 
 def add_routes(app: FastAPI, follower: Follower, settings: ServeSettings) -> None:

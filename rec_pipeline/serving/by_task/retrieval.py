@@ -10,12 +10,10 @@ from rec_pipeline.config.operations import ServeSettings
 from rec_pipeline.config.project import Project
 from rec_pipeline.serving.following import Follower
 from rec_pipeline.serving.reranking import Reranker
-from rec_pipeline.serving.rules import Rules, as_in_current_lists, reranking_bundle, rule_files
+from rec_pipeline.serving.rules import Rules, as_in_current_lists, reranking_bundle, rules_state
 from rec_pipeline.serving.service import Found, Service
 from rec_pipeline.serving.values import Features
-from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import Artifact
-from rec_pipeline.storage.current import published
 from rec_pipeline.storage.store import Store
 
 UnixTime = Annotated[float, Field(ge=-1e11, le=1e11, allow_inf_nan=False)]
@@ -45,8 +43,7 @@ def load(store: Store, bundle: Artifact, project: Project) -> Service:
 
 def watched(store: Store, project: Project) -> object:
     ranker = reranking_bundle(as_in_current_lists(store, project))
-    named = [files.list_files(uri) for uri in rule_files(project)]
-    return named, published(store).get("rules"), ranker and ranker.version
+    return rules_state(store, project), ranker and ranker.version
 
 
 def add_routes(app: FastAPI, follower: Follower, settings: ServeSettings) -> None:

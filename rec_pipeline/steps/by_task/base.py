@@ -13,7 +13,9 @@ from rec_pipeline.config.project import Project
 from rec_pipeline.config.tasks import Traits
 from rec_pipeline.data.events import Events
 from rec_pipeline.data.reader import Reader
+from rec_pipeline.data.users import UserColumns
 from rec_pipeline.evaluation.gate import Check, Comparison, Unseen
+from rec_pipeline.serving.rules import Rules
 from rec_pipeline.steps.job import Launch
 from rec_pipeline.storage.artifact import Artifact, Recipe
 from rec_pipeline.storage.draft import Draft
@@ -119,9 +121,13 @@ class TaskSteps(ABC):
 
     @abstractmethod
     def recommend(
-        self, store: Store, project: Project, bundle: Artifact, launch: Launch, by_hand: bool
+        self, store: Store, project: Project, bundle: Artifact, launch: Launch, rules: Rules
     ) -> Artifact:
-        """The `recommendations`. `by_hand`, what the project leaves unsaid is as in the current ones."""
+        """The `recommendations`."""
+
+    @abstractmethod
+    def user_columns(self, store: Store, project: Project) -> UserColumns:
+        """Where this task's artifacts in the store hold user ids, whichever task the project has now."""
 
     def outside_inputs(self, project: Project) -> dict[str, str | None]:
         """Inputs of `recommendations` that must take effect without waiting for a new champion."""

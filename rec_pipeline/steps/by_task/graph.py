@@ -11,8 +11,9 @@ from rec_pipeline.config.graph import KGESettings
 from rec_pipeline.config.operations import GateSettings
 from rec_pipeline.config.project import Project
 from rec_pipeline.config.tasks import GRAPH
-from rec_pipeline.data.records.edges import NODE, EdgeReader
+from rec_pipeline.data.records.edges import EDGE_USERS, NODE, EdgeReader
 from rec_pipeline.data.records.proposal import propose_split
+from rec_pipeline.data.users import UserColumns
 from rec_pipeline.errors import InputError
 from rec_pipeline.evaluation.gate import (
     Check,
@@ -24,19 +25,18 @@ from rec_pipeline.evaluation.gate import (
 )
 from rec_pipeline.evaluation.links import both_ranks, per_edge, summarize_links
 from rec_pipeline.evaluation.results import RANKS
-from rec_pipeline.serving.rules import as_in_current_lists
+from rec_pipeline.serving.rules import Rules
 from rec_pipeline.steps.by_task.base import Facts, Tested
 from rec_pipeline.steps.by_task.records import RecordSteps
-from rec_pipeline.steps.distributed import produce_on_ranks
 from rec_pipeline.steps.item_embeddings import embed_items
 from rec_pipeline.steps.job import Launch
-from rec_pipeline.steps.recommendations import lists_recipe, sum_of
+from rec_pipeline.steps.recommendations import produce_lists
 from rec_pipeline.storage.artifact import Artifact, Recipe, fingerprint
 from rec_pipeline.storage.draft import Draft
 from rec_pipeline.storage.parquet import read_parquet, write_parquet
 from rec_pipeline.storage.store import Store
 from rec_pipeline.tables.spec import TableSpec
-from rec_pipeline.tables.stored import DENSE, EMBEDDINGS, trained_rows
+from rec_pipeline.tables.stored import DENSE, EMBEDDINGS, ids_name, trained_rows
 from rec_pipeline.tasks.graph.blueprint import GraphBlueprint, node_tables
 from rec_pipeline.tasks.graph.edges import EdgeCode, EdgeSurvey, is_known
 
@@ -155,14 +155,15 @@ class GraphSteps(RecordSteps):
         return {name: embeddings.facts[name] for name in ("items", "nodes")}
 
     def recommend(
-        self, store: Store, project: Project, bundle: Artifact, launch: Launch, by_hand: bool
+        self, store: Store, project: Project, bundle: Artifact, launch: Launch, rules: Rules
     ) -> Artifact:
-        project = as_in_current_lists(store, project) if by_hand else project
         _require_types(project, list(bundle.facts["nodes"]))
-        recipe = lists_recipe(
-            bundle, {}, project.recommend.model_dump(mode="json", include={"k", "node_types"})
-        )
-        return produce_on_ranks(store, project, recipe, launch, lambda _, answers: sum_of(answers))
+        settings = project.recommend.model_dump(mode="json", include={"k", "node_types"})
+        return produce_lists(store, project, bundle, launch, rules, settings, {})
+
+    def user_columns(self, store: Store, project: Project) -> UserColumns:
+        files = [EMBEDDINGS, *map(ids_name, EDGE_USERS.node_types)]
+        return EDGE_USERS | UserColumns(vocabularies=frozenset((name, "node_id") for name in files))
 
 
 def _require_types(project: Project, present: list[str]) -> None:

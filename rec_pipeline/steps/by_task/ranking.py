@@ -1,6 +1,8 @@
 """Ranking's share of the steps."""
 
 from collections.abc import Collection, Iterator
+from functools import reduce
+from operator import or_
 from typing import Any
 
 import pyarrow as pa
@@ -9,12 +11,17 @@ from rec_pipeline.config.impressions import ImpressionSettings
 from rec_pipeline.config.operations import GateSettings
 from rec_pipeline.config.project import Project
 from rec_pipeline.config.tasks import RANKING
+from rec_pipeline.data.records.edges import EDGE_USERS
+from rec_pipeline.data.records.fields import user_columns, user_tables
 from rec_pipeline.data.records.impressions import ImpressionReader
 from rec_pipeline.data.records.proposal import propose_impressions
+from rec_pipeline.data.users import UserColumns
+from rec_pipeline.errors import InputError
 from rec_pipeline.evaluation import engagement
 from rec_pipeline.evaluation.engagement import PREDICTIONS, Outcomes
 from rec_pipeline.evaluation.engagement_gate import check_ranker, compare_rankers
 from rec_pipeline.evaluation.gate import Check, Comparison, Unseen
+from rec_pipeline.serving.rules import Rules
 from rec_pipeline.steps.by_task.base import Facts, Graphs, Tested
 from rec_pipeline.steps.by_task.ranking_scores import find_candidates, score_candidates
 from rec_pipeline.steps.by_task.records import SURVEYED, RecordSteps
@@ -27,7 +34,7 @@ from rec_pipeline.storage.parquet import read_parquet, write_parquet
 from rec_pipeline.storage.store import Store
 from rec_pipeline.tables.spec import TableSpec
 from rec_pipeline.tables.stored import DENSE, WEIGHTS, ids_name
-from rec_pipeline.tasks.ranking.blueprint import FOR_SCORING, RankerBlueprint
+from rec_pipeline.tasks.ranking.blueprint import FOR_SCORING, RankerBlueprint, sparse_features
 from rec_pipeline.tasks.ranking.survey import ImpressionSurvey, vectors_name
 
 NETWORK = "ranker.onnx"
@@ -154,12 +161,37 @@ class RankingSteps(RecordSteps):
         return {"items": dataset.facts["items"], "labels": list(declared.labels), "onnx_largest_error": error}
 
     def recommend(
-        self, store: Store, project: Project, bundle: Artifact, launch: Launch, by_hand: bool
+        self, store: Store, project: Project, bundle: Artifact, launch: Launch, rules: Rules
     ) -> Artifact:
-        return score_candidates(store, project, bundle, launch)
+        return score_candidates(store, project, bundle, launch, rules)
+
+    def user_columns(self, store: Store, project: Project) -> UserColumns:
+        """By the project's declaration and by all that the store's models were made with."""
+        made = [one.settings for kind in ("dataset", "checkpoint") for one in store.all(kind)]
+        declarations = [
+            ImpressionSettings.model_validate(own["impressions"]) for own in made if "impressions" in own
+        ]
+        found = reduce(or_, map(_user_columns, [project.impressions, *declarations]))
+        if not found.columns and (
+            project.task is RANKING or any("fields" in one.settings for one in store.all("source"))
+        ):
+            raise InputError(
+                f"To erase users from the ranker in {store.uri}, set impressions.user_column. "
+                "If its log has no users, name each of the other models with --model."
+            )
+        return found
 
     def outside_inputs(self, project: Project) -> dict[str, str | None]:
         return {"candidates": find_candidates(project)[1]}
+
+
+def _user_columns(declared: ImpressionSettings) -> UserColumns:
+    tables = user_tables(declared)
+    sparse = [one for one in sparse_features(declared) if (one.declared.table or one.name) in tables]
+    files = [ids_name(one.table) for one in sparse if not one.declared.buckets]
+    for number, vector in enumerate(declared.vectors.values()):
+        files += [vectors_name(number)] if vector.node_type in EDGE_USERS.node_types else []
+    return user_columns(declared) | UserColumns(vocabularies=frozenset((name, "id") for name in files))
 
 
 def with_scoring(settings: dict[str, Any], now: ImpressionSettings) -> dict[str, Any]:

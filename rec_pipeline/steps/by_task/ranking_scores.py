@@ -9,15 +9,15 @@ import pyarrow as pa
 from rec_pipeline.config.data import DataSettings
 from rec_pipeline.config.impressions import ImpressionSettings
 from rec_pipeline.config.project import Project
-from rec_pipeline.data.id_list import excluded_users
 from rec_pipeline.data.reading.listing import list_tables
 from rec_pipeline.data.reading.table import REJECTS
 from rec_pipeline.data.records.impressions import read_candidates
 from rec_pipeline.data.summary import BadRow
+from rec_pipeline.data.users import UserSet
 from rec_pipeline.errors import InputError
-from rec_pipeline.steps.distributed import produce_on_ranks
+from rec_pipeline.serving.rules import Rules
 from rec_pipeline.steps.job import Answer, Job, Launch
-from rec_pipeline.steps.recommendations import lists_recipe, sum_of
+from rec_pipeline.steps.recommendations import produce_lists
 from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import Artifact, fingerprint
 from rec_pipeline.storage.draft import Draft
@@ -35,14 +35,16 @@ PENDING = "pending"
 class Candidates:
     """The rows of some files, as fields. Bad ones are kept in `rejects`."""
 
-    def __init__(self, sources: list[FileInfo], data: DataSettings, declared: ImpressionSettings) -> None:
-        self._sources, self._data, self._declared = sources, data, declared
+    def __init__(
+        self, sources: list[FileInfo], data: DataSettings, declared: ImpressionSettings, excluded: UserSet
+    ) -> None:
+        self._sources, self._data, self._declared, self._excluded = sources, data, declared, excluded
         self.rejects = REJECTS.empty_table()
 
     def __iter__(self) -> Iterator[pa.Table]:
-        rows, rejects, excluded = 0, [self.rejects], excluded_users(self._data)
+        rows, rejects = 0, [self.rejects]
         for file in self._sources:
-            for batch in read_candidates(file.uri, self._data, self._declared, excluded):
+            for batch in read_candidates(file.uri, self._data, self._declared, self._excluded):
                 rows += len(batch.events)
                 rejects.append(batch.rejects)
                 yield pa.table(batch.events)
@@ -62,12 +64,16 @@ def find_candidates(project: Project) -> tuple[list[FileInfo], str | None]:
         return [], None
     sources = list_tables(uri, "recommend.candidates").files
     identities = [(file.uri, file.size, file.generation) for file in sources]
-    return sources, fingerprint(identities, project.data.source, excluded_users(project.data))
+    return sources, fingerprint(identities, project.data.source)
 
 
-def score_candidates(store: Store, project: Project, bundle: Artifact, launch: Launch) -> Artifact:
+def score_candidates(
+    store: Store, project: Project, bundle: Artifact, launch: Launch, rules: Rules
+) -> Artifact:
     sources, digest = find_candidates(project)
-    candidates = Candidates(sources, project.data, RankerBlueprint.of(bundle.settings).impressions)
+    candidates = Candidates(
+        sources, project.data, RankerBlueprint.of(bundle.settings).impressions, rules.excluded
+    )
 
     def launch_with_candidates(job: Job) -> list[Answer]:
         for number, fields in enumerate(candidates if sources else ()):
@@ -76,10 +82,11 @@ def score_candidates(store: Store, project: Project, bundle: Artifact, launch: L
         files.remove(files.join(job.draft, PENDING))
         return answers
 
-    def finish(draft: Draft, answers: list[Answer]) -> dict[str, Any]:
+    def finish(draft: Draft) -> dict[str, Any]:
         if len(candidates.rejects):
             write_parquet(draft, "_rejects.parquet", candidates.rejects)
-        return sum_of(answers) | {"rejected": len(candidates.rejects)}
+        return {"rejected": len(candidates.rejects)}
 
-    recipe = lists_recipe(bundle, {"candidates": digest}, {})
-    return produce_on_ranks(store, project, recipe, launch_with_candidates, finish)
+    return produce_lists(
+        store, project, bundle, launch_with_candidates, rules, {}, {"candidates": digest}, finish
+    )

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from datetime import date
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,10 @@ from rec_pipeline.data.id_list import excluded_users
 from rec_pipeline.data.records.dataset import Survey, write_records
 from rec_pipeline.data.records.increment import write_record_increment
 from rec_pipeline.data.sequences import end_of
+from rec_pipeline.data.users import UserColumns, UserSet
+from rec_pipeline.errors import InputError
 from rec_pipeline.steps.by_task.base import Facts, TaskSteps
-from rec_pipeline.storage.artifact import Artifact, Recipe, fingerprint
+from rec_pipeline.storage.artifact import Artifact, Recipe
 from rec_pipeline.storage.draft import Draft
 from rec_pipeline.storage.store import Store
 
@@ -47,7 +50,7 @@ class RecordSteps(TaskSteps):
             code_version=_CODE_VERSION,
             inputs={
                 "events": events.digest(events.cutoff(as_of)),
-                "excluded_users": fingerprint(excluded_users(project.data)),
+                "excluded_users": events.erasures.exclusion_digest(excluded_users(project.data)),
             },
             settings={
                 "task": self.task.name,
@@ -59,8 +62,13 @@ class RecordSteps(TaskSteps):
 
     def build_dataset(self, store: Store, events: Events, as_of: date, project: Project) -> Artifact:
         def make(draft: Draft) -> Facts:
-            survey, excluded, last = self.survey(project), excluded_users(project.data), events.cutoff(as_of)
-            return write_records(draft, events, last, project.data, project.split, survey, excluded)
+            excluded, columns = UserSet.of(excluded_users(project.data)), self.reader(project).user_columns
+            if excluded and columns == UserColumns():
+                raise InputError("data.exclude_users needs impressions.user_column.")
+            is_excluded, survey = partial(columns.rows_of, excluded), self.survey(project)
+            return write_records(
+                draft, events, events.cutoff(as_of), project.data, project.split, survey, is_excluded
+            )
 
         return store.produce(self.dataset_recipe(events, as_of, project), make)
 

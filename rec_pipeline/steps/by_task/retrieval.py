@@ -17,18 +17,19 @@ from rec_pipeline.data.dataset import build_dataset, dataset_recipe
 from rec_pipeline.data.events import Events
 from rec_pipeline.data.id_list import excluded_users
 from rec_pipeline.data.increment import Learned, write_increment
-from rec_pipeline.data.reader import Reader
+from rec_pipeline.data.reader import EVENT_USERS, Reader
+from rec_pipeline.data.users import UserColumns
 from rec_pipeline.evaluation import results as result
 from rec_pipeline.evaluation.gate import Check, Comparison, Unseen, check_alone, compare
 from rec_pipeline.evaluation.metrics import per_user
 from rec_pipeline.serving.bundled_items import bundled_items
-from rec_pipeline.serving.rules import Rules
+from rec_pipeline.serving.rules import Rules, reranking_bundle
 from rec_pipeline.steps.by_task.base import Facts, Graphs, TaskSteps, Tested
 from rec_pipeline.steps.by_task.retrieval_features import catalogue_features
-from rec_pipeline.steps.by_task.retrieval_lists import make_lists, outside_inputs
 from rec_pipeline.steps.by_task.retrieval_vectors import item_vectors
 from rec_pipeline.steps.item_embeddings import embed_items
 from rec_pipeline.steps.job import Launch
+from rec_pipeline.steps.recommendations import produce_lists
 from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import Artifact, Recipe
 from rec_pipeline.storage.draft import Draft
@@ -154,12 +155,21 @@ class RetrievalSteps(TaskSteps):
         }
 
     def recommend(
-        self, store: Store, project: Project, bundle: Artifact, launch: Launch, by_hand: bool
+        self, store: Store, project: Project, bundle: Artifact, launch: Launch, rules: Rules
     ) -> Artifact:
-        return make_lists(store, project, bundle, launch, by_hand)
+        inputs, rerank = self.outside_inputs(project), project.recommend.rerank
+        if rerank and not inputs["ranker"]:
+            log.warning("The model %s has no champion yet, so the lists are not re-ranked.", rerank.model)
+        settings = project.recommend.model_dump(mode="json", include={"k", "rerank"}, exclude_none=True)
+        facts = {"re-ranked by": inputs["ranker"]} if inputs["ranker"] else {}
+        return produce_lists(store, project, bundle, launch, rules, settings, inputs, lambda _: facts)
+
+    def user_columns(self, store: Store, project: Project) -> UserColumns:
+        return EVENT_USERS
 
     def outside_inputs(self, project: Project) -> dict[str, str | None]:
-        return outside_inputs(project, Rules.read(project))
+        ranker = reranking_bundle(project)
+        return {"ranker": ranker.version if ranker else None}
 
 
 def _model(project: Project) -> RetrieverSettings:

@@ -8,9 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rec_pipeline.data.reading.table import flags
 from rec_pipeline.data.records.dataset import Survey
-from rec_pipeline.data.records.edges import ITEM, NODE, USER
+from rec_pipeline.data.records.edges import ITEM, USER
 from rec_pipeline.data.records.rows import Rows
 from rec_pipeline.data.records.vocabulary import Counts, Vocabulary
 from rec_pipeline.errors import InputError
@@ -48,12 +47,6 @@ class EdgeSurvey(Survey):
         self._fixed = relations
         self._relations: set[Relation] = set(relations or ())
         self._nodes: dict[str, Counts] = defaultdict(Counts)
-
-    def of_users(self, rows: pa.Table, users: pa.Array) -> np.ndarray:
-        """A user is a node of the type `user`, or of no stated type."""
-        kinds = pa.array([USER, NODE])
-        listed = [pc.and_(pc.is_in(rows[end], users), pc.is_in(rows[f"{end}_type"], kinds)) for end in ENDS]
-        return flags(pc.or_(*listed))
 
     def add(self, rows: pa.Table) -> None:
         if self._fixed:

@@ -10,7 +10,6 @@ import pyarrow.compute as pc
 from pydantic import BaseModel
 
 from rec_pipeline.config.impressions import Category, ImpressionSettings
-from rec_pipeline.data.reading.table import flags
 from rec_pipeline.data.records.dataset import Survey
 from rec_pipeline.data.records.fields import WEIGHT, feature_fields, key, label_key
 from rec_pipeline.data.records.vocabulary import Counts
@@ -69,11 +68,6 @@ class ImpressionSurvey(Survey):
         self._positives = np.zeros(len(declared.labels))
         self._counts: dict[str, Counts] = defaultdict(Counts)
         self._latest = dict(_profiled(declared))
-
-    def of_users(self, rows: pa.Table, users: pa.Array) -> np.ndarray:
-        if not (column := self._declared.user_column):
-            raise InputError("data.exclude_users needs impressions.user_column.")
-        return flags(pc.is_in(rows[key("id", column)], users))
 
     def trains(self, rows: pa.Table, random: np.random.Generator) -> np.ndarray:
         """A row with a positive for any label stays. Its negatives for the others then weigh less."""

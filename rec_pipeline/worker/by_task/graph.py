@@ -14,8 +14,9 @@ from rec_pipeline.data.records.dataset import scan_whole
 from rec_pipeline.data.records.reader import PARTS
 from rec_pipeline.data.records.rows import Rows
 from rec_pipeline.data.shards import RowGroup, Shards
-from rec_pipeline.serving.neighbours import NEIGHBOURS, Nodes, read_nodes
+from rec_pipeline.serving.neighbours import NEIGHBOURS, Nodes, listed_nodes, read_nodes
 from rec_pipeline.steps.job import Job
+from rec_pipeline.steps.recommendations import rules_of
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.tables.stored import DENSE
 from rec_pipeline.tasks.graph.blueprint import GraphBlueprint
@@ -70,7 +71,7 @@ def tester(
 def lists(job: Job, rank: Rank, counts: dict[str, int]) -> Iterator[pa.Table]:
     settings, counts["nodes"] = job.project.recommend, 0
     yield NEIGHBOURS.empty_table()
-    for kind, (ids, vectors) in read_nodes(job.input("bundle")).items():
+    for kind, (ids, vectors) in listed_nodes(job.input("bundle"), rules_of(job).excluded).items():
         if settings.node_types is None or kind in settings.node_types:
             nodes = Nodes(kind, ids, vectors, torch.device(rank.device))
             mine = np.array_split(np.arange(len(ids)), rank.placement.ranks)[rank.number]

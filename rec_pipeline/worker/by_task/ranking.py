@@ -8,11 +8,12 @@ import pyarrow as pa
 import torch
 
 from rec_pipeline import progress
-from rec_pipeline.data.records.fields import label_key
+from rec_pipeline.data.records.fields import label_key, user_columns
 from rec_pipeline.data.shards import RowGroup, Shards
 from rec_pipeline.serving.scoring import Scoring, ids_beside
 from rec_pipeline.steps.by_task.ranking_scores import PENDING
 from rec_pipeline.steps.job import Job
+from rec_pipeline.steps.recommendations import rules_of
 from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.parquet import from_bytes
@@ -66,8 +67,10 @@ def lists(job: Job, rank: Rank, counts: dict[str, int]) -> Iterator[pa.Table]:
             else test.read(test.groups[number])
         )
 
+    excluded, columns = rules_of(job).excluded, user_columns(scoring.declared)
     mine = np.array_split(np.arange(len(names or test.groups)), rank.placement.ranks)[rank.number]
     yield scoring.table(read(0)[:0])
     for done, number in enumerate(mine.tolist(), 1):
-        yield scoring.table(read(number))
+        rows = read(number)
+        yield scoring.table(rows.filter(~columns.rows_of(excluded, rows)))
         progress.report("Scoring", done, len(mine))

@@ -17,9 +17,8 @@ from rec_pipeline.evaluation.baselines import Popularity, distinct
 from rec_pipeline.evaluation.results import BASELINES, LIST_LENGTH, RESULTS
 from rec_pipeline.serving.bundle import LISTS, Bundle
 from rec_pipeline.serving.reranking import Reranker
-from rec_pipeline.serving.rules import RULES_FILE, Rules
 from rec_pipeline.steps.job import Job
-from rec_pipeline.storage import files
+from rec_pipeline.steps.recommendations import rules_of
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.parquet import read_parquet
 from rec_pipeline.storage.store import Store
@@ -75,14 +74,14 @@ def tester(
 
 
 def lists(job: Job, rank: Rank, counts: dict[str, int]) -> Iterator[pa.Table]:
-    rules = Rules.model_validate_json(files.read_bytes(files.join(job.work, RULES_FILE)))
+    rules = rules_of(job)
     device, reranker = torch.device(rank.device), None
     if (rerank := job.project.recommend.rerank) and (version := job.recipe.inputs.get("ranker")):
         ranker = Store(job.project.store_of(rerank.model)).open("bundle", version)
         reranker = Reranker(ranker, rerank.candidates, device)
     dataset, bundle = job.input("dataset"), Bundle(job.input("bundle"), device, rules, reranker)
     user_ids = read_parquet(dataset, "users.parquet")["user_id"].combine_chunks()
-    excluded = rules.excluded(user_ids)  # The list can have grown since an older bundle's dataset was built.
+    excluded = rules.excluded.among(user_ids)  # They can have grown since the dataset was built.
     to_bundle = numbers_in(
         read_parquet(dataset, "items.parquet", ["item_id"])["item_id"], bundle.items["item_id"]
     )
