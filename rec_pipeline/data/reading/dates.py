@@ -1,40 +1,20 @@
 """Dates and times as they are spelled in text. Times are microseconds since 1970; `NO_TIME` is unreadable."""
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from rec_pipeline.data.reading.table import flags
-from rec_pipeline.data.sequences import DAY
 
 NO_TIME = np.iinfo(np.int64).min
 SECOND = 1_000_000
 EARLIEST, LATEST = np.array(["1900-01-02", "9999-01-01"], "datetime64[us]").astype(np.int64).tolist()
 """Beyond these lie the placeholders that databases write for no time."""
 
-_MONTHS = [
-    *("jan january", "feb february", "mar march", "apr april", "may", "jun june", "jul july", "aug august"),
-    *("sep sept september", "oct october", "nov november", "dec december"),
-]
-_MONTH_NUMBERS = {
-    word: number
-    for number, names in enumerate(_MONTHS, 1)
-    for word in (*names.split(), str(number), f"{number:02}")
-}
 # IST, CST and BST each stand for several zones, so they are left out.
-_ZONE_HOURS = {
-    "": 0,
-    "z": 0,
-    "utc": 0,
-    "gmt": 0,
-    "cet": 1,
-    "cest": 2,
-    "eet": 2,
-    "eest": 3,
-    "jst": 9,
-    "kst": 9,
-}
-_ZONE_HOURS |= {"edt": -4, "est": -5, "mdt": -6, "mst": -7, "pdt": -7, "pst": -8}
+_ZONE_HOURS = {"": 0, "z": 0, "utc": 0, "gmt": 0, "cet": 1, "cest": 2, "eet": 2, "eest": 3, "jst": 9}
+_ZONE_HOURS |= {"kst": 9, "edt": -4, "est": -5, "mdt": -6, "mst": -7, "pdt": -7, "pst": -8}
 
 _FRACTION = r"(?:[.,](?P<fraction>\d{1,6})\d*)?"
 _HALF = r"(?: ?(?P<half>[ap])\.?m\.?)?"
@@ -43,22 +23,22 @@ _ZONE = (
     r" ?(?P<zone>[a-z]{1,4})? ?"
     r"(?:(?P<sign>[+-])(?P<zone_hour>\d\d?)(?::?(?P<zone_minute>\d\d))?(?: [a-z]+| ?[(\[].*[)\]])?)?"
 )
-_TIME = rf"(?:(?:t|,? at |[ ,_:]+){_CLOCK}{_ZONE})?"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]* +)?"
-_DAY, _NAME, _YEAR = r"(?P<day>\d\d?)(?:st|nd|rd|th)?", r"(?P<month>[a-z]{3,9})\.?", r"(?P<year>\d{4}|\d\d)"
-_UNAMBIGUOUS = (
-    rf"(?P<year>\d{{4}})[-/.年] ?(?P<month>\d\d?|[a-z]{{3}})[-/.月] ?(?P<day>\d\d?)[.日]?{_TIME}",
-    rf"{_WEEKDAY}{_DAY}[ ./-]*{_NAME}[ ,/-]*{_YEAR}{_TIME}",
-    rf"{_WEEKDAY}{_NAME}[ /-]+{_DAY}[ ,/-]+{_YEAR}{_TIME}",
-    rf"{_WEEKDAY}{_NAME} +{_DAY} {_CLOCK}{_ZONE} (?P<year>\d{{4}})",
-    r"(?P<year>(?:19|20)\d\d)(?P<month>\d\d)(?P<day>\d\d)"
+_GAP, _DAY, _NAME = "[-/., 年月]", r"\d\d?(?:st|nd|rd|th)?", "[a-z]{3,9}"
+_DATE = (
+    rf"\d{{4}}{_GAP}+(?:\d\d?|{_NAME}){_GAP}+\d\d?[.日]?"
+    rf"|(?:{_DAY}{_GAP}*{_NAME}{_GAP}*|(?:\d\d?|{_NAME}){_GAP}+{_DAY}{_GAP}+)(?:\d{{4}}|\d\d)"
+)
+_LAYOUTS = (
+    rf"{_WEEKDAY}(?P<date>{_DATE})(?:(?:t|,? at |[ ,_:]+){_CLOCK}{_ZONE})?",
+    rf"{_WEEKDAY}(?P<date>{_NAME}\.? +{_DAY}) {_CLOCK}{_ZONE}(?P<year> \d{{4}})",
+    r"(?P<date>(?:19|20)\d{6})"
     rf"(?:[t _]?(?P<hour>\d\d)(?::?(?P<minute>\d\d)(?::?(?P<second>\d\d){_FRACTION})?)?{_ZONE})?",
 )
-_BY_ORDER = {
-    "iso": (),
-    "day_first": (rf"{_WEEKDAY}(?P<day>\d\d?)[-/. ] ?(?P<month>\d\d?)(?:[-/. ]|[.,] ){_YEAR}{_TIME}",),
-    "month_first": (rf"{_WEEKDAY}(?P<month>\d\d?)[-/. ] ?(?P<day>\d\d?)(?:[-/. ]|[.,] ){_YEAR}{_TIME}",),
-}
+"""Where the date stands beside the clock. DuckDB reads the date, once its parts are set apart by spaces."""
+_YEAR_FIRST = ["%Y %m %d", "%Y%m%d", "%Y %b %d"]
+_BY_ORDER = {"iso": [], "day_first": ["%d %m"], "month_first": ["%m %d"]}
+_DATABASE = duckdb.connect(config={"threads": 1})
 
 
 def parse_dates(texts: pa.StringArray, order: str, zone: str) -> np.ndarray:
@@ -69,13 +49,13 @@ def parse_dates(texts: pa.StringArray, order: str, zone: str) -> np.ndarray:
     distinct = pc.replace_substring(pc.utf8_lower(encoded.dictionary), "\u202f", " ")
     times = np.full(len(distinct), NO_TIME)
     left = np.arange(len(distinct))
-    for pattern in (*_BY_ORDER[order], *_UNAMBIGUOUS):
+    for pattern in _LAYOUTS:
         if not len(left):
             break
         parts = pc.extract_regex(distinct.take(left), f"^{pattern}$")
         found = flags(parts.is_valid())
         if found.any():
-            times[left[found]] = _assemble(parts.filter(found), zone)
+            times[left[found]] = _assemble(parts.filter(found), order, zone)
         left = left[~found]
     return times[encoded.indices.to_numpy()]
 
@@ -116,7 +96,7 @@ def _parse_strict_iso(texts: pa.StringArray, zone: str) -> np.ndarray | None:
     return None
 
 
-def _assemble(parts: pa.StructArray, zone: str) -> np.ndarray:
+def _assemble(parts: pa.StructArray, order: str, zone: str) -> np.ndarray:
     """Times from the groups of a pattern; impossible ones, such as 30 February, are unreadable."""
     fields = dict(zip(parts.type.names, parts.flatten(), strict=True))
 
@@ -126,33 +106,30 @@ def _assemble(parts: pa.StructArray, zone: str) -> np.ndarray:
     def says(name: str, word: str) -> np.ndarray:
         return flags(pc.equal(fields[name], word)) if name in fields else np.zeros(len(parts), bool)
 
-    def look_up(name: str, table: dict[str, int]) -> tuple[np.ndarray, np.ndarray]:
-        index = pc.index_in(fields[name], pa.array(table.keys()))
-        return np.array(list(table.values()))[index.fill_null(0).to_numpy()], flags(index.is_valid())
-
-    year, day, hour, minute, second = map(number, ("year", "day", "hour", "minute", "second"))
-    short = pc.binary_length(fields["year"]).to_numpy() == 2
-    year = year + short * np.where(year < 69, 2000, 1900)
-    month, valid = look_up("month", _MONTH_NUMBERS)
-    months = (year - 1970) * 12 + month - 1
-    start, end = (
-        np.asarray(m, "datetime64[M]").astype("datetime64[D]").astype(np.int64) for m in (months, months + 1)
-    )
+    dates = pc.binary_join_element_wise(fields["date"], fields.get("year", ""), "").dictionary_encode()
+    midnight = _midnights(dates.dictionary, order)[dates.indices.to_numpy()]
+    hour, minute, second = map(number, ("hour", "minute", "second"))
     twelve_hours = says("half", "a") | says("half", "p")
-    valid &= (
-        (day >= 1)
-        & (start + day <= end)
-        & (hour < np.where(twelve_hours, 13, 24))
-        & (minute < 60)
-        & (second <= 60)
-    )
+    valid = (midnight >= EARLIEST) & (hour < np.where(twelve_hours, 13, 24)) & (minute < 60) & (second <= 60)
     hour = np.where(twelve_hours, hour % 12 + 12 * says("half", "p"), hour)
     fraction = pc.utf8_rpad(fields["fraction"], 6, "0").cast(pa.int64()).to_numpy()
-    local = (start + day - 1) * DAY + (hour * 3600 + minute * 60 + second) * SECOND + fraction
+    local = midnight + (hour * 3600 + minute * 60 + second) * SECOND + fraction
 
-    named_hours, known_zone = look_up("zone", _ZONE_HOURS)
+    named = pc.index_in(fields["zone"], pa.array(_ZONE_HOURS.keys()))
+    named_hours = np.array(list(_ZONE_HOURS.values()))[named.fill_null(0).to_numpy()]
     offset = number("zone_hour") * 60 + number("zone_minute")
-    valid &= known_zone & (offset < 24 * 60)
+    valid &= flags(named.is_valid()) & (offset < 24 * 60)
     offset = named_hours * 60 + np.where(says("sign", "-"), -offset, offset)
     times = np.where(says("zone", "") & says("sign", ""), to_utc(local, zone), local - offset * 60 * SECOND)
     return np.where(valid, times, NO_TIME)
+
+
+def _midnights(dates: pa.StringArray, order: str) -> np.ndarray:
+    words = r"(\d+)(?:st|nd|rd|th)?|(sep)t(?:ember)?|([a-z]+)|."
+    spaced = pc.replace_substring_regex(dates, words, r" \1\2\3 ")
+    starts = (*_BY_ORDER[order], "%d %b", "%b %d", "%d %B", "%B %d")
+    formats = [f"{start} {year}" for start in starts for year in ("%y", "%Y")] + _YEAR_FIRST
+    query = f"SELECT coalesce(epoch_us(try_strptime(unnest(string_split(?, ',')), {formats})), ?)"
+    with _DATABASE.cursor() as cursor:
+        rows = cursor.execute(query, [",".join(spaced.to_pylist()), NO_TIME]).fetchall()
+    return np.array(rows, np.int64).ravel()

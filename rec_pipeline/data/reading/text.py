@@ -11,6 +11,7 @@ from typing import IO
 
 import numpy as np
 import pyarrow as pa
+from charset_normalizer import from_bytes
 
 from rec_pipeline.config.source import TableSettings
 from rec_pipeline.data.reading.unpacking import compression_of, unpacked
@@ -24,12 +25,7 @@ FIRST_BLOCK = 2**18
 """Characters. Detection reads only the first block, so it is small."""
 BLOCK = 2**22
 
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+_ENCODINGS = ["utf_8", "cp1252", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 _OTHER_FORMATS = {
     b"PAR1": "a compressed Parquet file. Unpack it",
     b"ARROW1": "an Arrow file. Export it as Parquet",
@@ -88,14 +84,15 @@ class TextFile:
                 raise InputError(f"{self._uri} cannot be read: it is {what}.")
         if start[257:263] in (b"ustar\0", b"ustar "):
             raise InputError(f"{self._uri} cannot be read: it is a tar archive. Unpack it.")
-        for mark, encoding in _MARKS.items():
-            if start.startswith(mark):
-                return encoding
-        if wide := re.match(rb"([ -~]\0){4}|(\0[ -~]){4}", start):
-            return "utf-16-le" if wide[1] else "utf-16-be"
+        if re.match(rb"\xff\xfe|\xfe\xff|[^\0]{0,63}\0", start):
+            # Only a few words, as rows of ids pass for no text at all. The first cut may split a character.
+            guesses = (from_bytes(start[:end], threshold=1, cp_isolation=_ENCODINGS) for end in (64, 62))
+            if (found := next(filter(None, guesses), None)) and found[0].encoding not in _ENCODINGS[:2]:
+                return codecs.lookup(found[0].encoding).name
         if len(re.findall(rb"[\x02-\x08\x0e-\x19]", start)) > len(start) / 50:
             raise InputError(f"{self._uri} cannot be read: it is neither text nor Parquet.")
         # Western text has an accent here and there. Other scripts have whole words of such bytes.
+        # charset_normalizer mistakes the one for the other in short ids.
         whole_lines = start.rpartition(b"\n")[0] or start
         words = re.findall(r"[^\0-\x7f]+", whole_lines.decode(errors="surrogateescape"))
         stray = [word for word in words if _STRAY_BYTES.search(word)]
