@@ -1,6 +1,8 @@
 """The `data` section: where the events are, and which of them count."""
 
+from collections.abc import Iterable
 from datetime import date
+from typing import Self
 
 from pydantic import ByteSize, Field, PositiveInt
 
@@ -50,3 +52,16 @@ class DataSettings(Settings):
     """The window of recent popularity, which is a baseline and the answer for unknown users."""
     memory_limit: ByteSize = Field(default=ByteSize(2 * 1024**3), ge=256 * 1024**2)
     """Memory for sorting and joining events, such as `2GiB`; the rest spills to the temporary folder."""
+
+    _other_paths: tuple[str, ...] = ()
+
+    @property
+    def other_paths(self) -> tuple[str, ...]:
+        """The store and the files other than logs that any model names. They may lie among the events."""
+        return self._other_paths
+
+    def beside(self, paths: Iterable[str]) -> Self:
+        """A copy with these as its `other_paths`."""
+        copy = self.model_copy()
+        copy._other_paths = tuple(sorted(set(paths)))
+        return copy

@@ -59,15 +59,17 @@ def load_project(
         layers.append(_read_preset(preset))
     if file:
         layers.append(_read_file(Path(file).expanduser()))
-    layers.extend(map(_parse_override, overrides))
+    layers.extend(map(parse_override, overrides))
     if not model:
-        return _checked(layers if names_in(layers) else [task_of(_merged(layers)).defaults, *layers])
+        project = _checked(layers if names_in(layers) else [task_of(_merged(layers)).defaults, *layers])
+        return _with_other_paths(project, layers)
     task = task_of(_merged(layers_of(model, layers, _read_preset)))
     try:
         project = _checked([task.defaults, *layers_of(model, layers, _read_preset, task.unused)])
     except InputError as error:
         raise InputError(f"In the model {model}: {error}") from None
-    return project.model_copy(update={"store": f"{project.store.rstrip('/')}/{MODELS}/{model}"})
+    project = project.model_copy(update={"store": f"{project.store.rstrip('/')}/{MODELS}/{model}"})
+    return _with_other_paths(project, layers)
 
 
 def load_models(
@@ -82,12 +84,22 @@ def load_models(
 
 def anchor_override(override: str) -> str:
     """The same override, with its relative paths made absolute."""
-    layer, key = _parse_override(override), override.partition("=")[0].strip()
+    layer, key = parse_override(override), override.partition("=")[0].strip()
     _anchor_paths(layer, Path.cwd())
-    if layer == _parse_override(override):
+    if layer == parse_override(override):
         return override
     value = reduce(getitem, key.split("."), layer)
     return f"{key}={value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
+
+
+def _with_other_paths(project: Project, layers: Sequence[Layer]) -> Project:
+    """From the layers, which also have the other models and the shared settings that this task leaves."""
+    merged = _merged(layers)
+    _anchor_paths(merged, Path.cwd())
+    # Under the `given` split a file's name decides, and the test file can well be the candidates too.
+    logs = ("data.events", "recommend.candidates") if project.split.kind == "given" else ("data.events",)
+    paths = [str(holder[key]) for setting, holder, key in _paths_in(merged) if setting not in logs]
+    return project.model_copy(update={"data": project.data.beside(paths)})
 
 
 def _merged(layers: Sequence[Layer]) -> Layer:
@@ -150,7 +162,7 @@ def _read_file(path: Path) -> Layer:
     return layer
 
 
-def _parse_override(override: str) -> Layer:
+def parse_override(override: str) -> Layer:
     key, equals, text = override.partition("=")
     key = key.strip()
     if not equals or not key:
@@ -207,18 +219,23 @@ def _merge(lower: Layer, upper: Layer, variants: Sequence[type[BaseModel]]) -> L
     return merged
 
 
-def _anchor_paths(layer: Layer, folder: Path) -> None:
+def _paths_in(layer: Layer) -> Iterator[tuple[str, Layer, str]]:
+    """Each setting with a path, in named models too: its name, the section that holds it, and its key."""
     for own in layer[MODELS].values() if isinstance(layer.get(MODELS), dict) else ():
-        _anchor_paths(own if isinstance(own, dict) else {}, folder)
+        yield from _paths_in(own if isinstance(own, dict) else {})
     for setting in PATH_SETTINGS + _FOLDERS_OR_HUB_IDS:
         *sections, key = setting.split(".")
         holder: Any = layer
         for section in sections:
             holder = holder.get(section) if isinstance(holder, dict) else None
-        if not isinstance(holder, dict) or not isinstance(value := holder.get(key), str | int):
-            continue
-        if value != "" and not _URI.match(str(value)):
-            path = os.path.normpath(folder / os.path.expanduser(str(value)))  # noqa: PTH111 (never raises)
+        if isinstance(holder, dict) and isinstance(holder.get(key), str | int) and holder[key] != "":
+            yield setting, holder, key
+
+
+def _anchor_paths(layer: Layer, folder: Path) -> None:
+    for setting, holder, key in _paths_in(layer):
+        if not _URI.match(value := str(holder[key])):
+            path = os.path.normpath(folder / os.path.expanduser(value))  # noqa: PTH111 (never raises)
             if setting in PATH_SETTINGS or os.path.isdir(path):  # noqa: PTH112 (never raises)
                 holder[key] = path
 

@@ -77,9 +77,8 @@ def read_catalogue(data: DataSettings, columns: Sequence[Column] = ()) -> Catalo
     if data.items is None:
         return Catalogue(titles[0], rejects[0], [], {})
     settings = data.catalogue
-    listing = list_tables(
-        data.items, "data.items", recbole_suffix=".item", others=[data.events] if data.events else []
-    )
+    others = [uri for uri in (data.events, *data.other_paths) if uri]
+    listing = list_tables(data.items, "data.items", recbole_suffix=".item", others=others)
     warnings, detected = list(listing.warnings), {}
     known = recognizer({CATALOGUE_ITEM: settings.item_column, TITLE: settings.title_column})
     for file in listing.files:

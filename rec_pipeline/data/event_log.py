@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from rec_pipeline.config.data import DataSettings
 from rec_pipeline.data.reading.columns import plain
-from rec_pipeline.data.reading.listing import Listing, list_tables
+from rec_pipeline.data.reading.listing import Listing, list_tables, would_list
 from rec_pipeline.data.summary import Summary
 from rec_pipeline.errors import InputError
 
@@ -13,8 +13,18 @@ def find_log(data: DataSettings, store_uri: str | None = None) -> Listing:
     """The files of `data.events`, without the project's other files that may lie among them."""
     if data.events is None:
         raise InputError("No event log is named. Pass --events, or set data.events.")
-    others = [uri for uri in (data.items, data.exclude_users, store_uri) if uri]
+    others = [uri for uri in (data.items, data.exclude_users, store_uri, *data.other_paths) if uri]
     return list_tables(data.events, "data.events", recbole_suffix=".inter", others=others)
+
+
+def refuse_among_sources(uri: str, data: DataSettings) -> None:
+    """For a file that a command is about to write."""
+    for setting in ("events", "items"):
+        if (source := getattr(data, setting)) and would_list(source, uri):
+            raise InputError(
+                f"{uri} would be one of the files to be read as data.{setting}. "
+                "Write it elsewhere, or begin its name with an underscore."
+            )
 
 
 def summarize_log(parts: Sequence[Summary], listing: Listing, data: DataSettings) -> Summary:

@@ -1,5 +1,7 @@
 """The names that people give to the columns of event logs and catalogues."""
 
+import re
+
 from rec_pipeline.data.reading.columns import Role
 
 _ID = "(id|ids|idx|no|nr|num|number|nummer|key|code|uuid|guid|hash)"
@@ -60,3 +62,5 @@ TITLE = Role(
 )
 LISTED_USER = Role("user", (*USER.tiers, "ids?|users"))
 LISTED_ITEM = Role("item", (*ITEM.tiers, "ids?|items"))
+ID_HEADER = re.compile(f"({_PEOPLE}|{_THINGS})ids?")
+"""Headers that no id is mistaken for. `POST` or `client` can be either."""

@@ -15,7 +15,7 @@ from rec_pipeline.data.reading.text import Block, TextFile
 from rec_pipeline.data.reading.text_table import TextTable
 from rec_pipeline.errors import InputError
 
-_PADDING = " \t\0\u00a0\ufeff"
+PADDING = " \t\0\u00a0\ufeff"
 _BLANK = ' \t\n\0\x1a"`'
 """What a row that holds nothing may consist of, besides separators: also DOS's end mark and code fences."""
 
@@ -52,6 +52,11 @@ class DelimitedTable(TextTable):
             "skip_rows": layout.skip_rows,
             "header": layout.header is not None,
         }
+
+    @property
+    def title_lines(self) -> int:
+        """How many lines stand above the header."""
+        return self._layout.skip_rows
 
     def _read(self, names: list[str]) -> Iterator[Batch]:
         layout = self._layout
@@ -135,5 +140,5 @@ class DelimitedTable(TextTable):
             ),
         )
         return {
-            name: pc.utf8_trim(table[key].combine_chunks(), _PADDING) for name, key in keys.items()
+            name: pc.utf8_trim(table[key].combine_chunks(), PADDING) for name, key in keys.items()
         }, widths

@@ -12,6 +12,13 @@ class TextTable(Table):
         self._text = text
         self.detected = {"format": format, "compression": text.compression, "encoding": text.encoding}
 
+    def lines(self) -> Iterator[str]:
+        """All of the file's, from the first."""
+        line = 1
+        for block in self._blocks(0):
+            yield from ["\n"] * (block.first_line - line) + block.lines.to_pylist()
+            line = block.first_line + len(block.lines)
+
     def _blocks(self, skip: int) -> Iterator[Block]:
         """The lines after the first `skip`."""
         for block in self._text.blocks():

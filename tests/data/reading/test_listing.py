@@ -1,6 +1,8 @@
 import pytest
 
-from rec_pipeline.data.reading.listing import hive_columns, list_tables
+from rec_pipeline.config.loading import load_models
+from rec_pipeline.data.event_log import find_log
+from rec_pipeline.data.reading.listing import hive_columns, list_tables, would_list
 from rec_pipeline.errors import InputError
 from tests.data.logs import write
 
@@ -47,3 +49,30 @@ def test_refusals(tmp_path, names, cause):
 def test_hive_names():
     uri = "gs://b/log/dt=2024-03-01/kind=add%20to%20cart/shop=__HIVE_DEFAULT_PARTITION__/a=b.csv"
     assert hive_columns(uri) == {"dt": "2024-03-01", "kind": "add to cart", "shop": None}
+
+
+@pytest.mark.parametrize("events", ["logs", "logs/**", "link"])
+def test_no_model_reads_a_file_that_any_model_names_as_events(tmp_path, monkeypatch, events):
+    for name in ("a.csv", "allow.txt", "block-1.txt", "gone/1", "rows.csv", "store/models/lists/x.parquet"):
+        write(tmp_path / "logs" / name, "x")
+    (tmp_path / "link").symlink_to("logs")
+    monkeypatch.chdir(tmp_path)
+    models = load_models(
+        overrides=[
+            *(f"data.events={events}", "store=logs/store", "recommend.allow_items=logs/allow.txt"),
+            *("models.lists.recommend.block_items=logs/block-*", "models.graph.model.kind=kge"),
+            *("models.graph.data.exclude_users=logs/gone", "models.ranker.model.kind=masknet"),
+            "models.ranker.recommend.candidates=logs/rows.csv",
+        ]
+    )
+    for model in models.values():
+        assert [file.uri.rpartition("/")[2] for file in find_log(model.data).files] == ["a.csv"]
+
+
+@pytest.mark.parametrize(
+    ("source", "listed"),
+    [("", True), ("**.csv", True), ("a*", True), ("a/bad.csv", True), ("*.csv", False), ("a/b", False)],
+)
+def test_whether_a_new_file_would_be_read(tmp_path, source, listed):
+    assert would_list(f"{tmp_path}/{source}", f"{tmp_path}/a/bad.csv") == listed
+    assert not would_list(f"{tmp_path}/{source}", f"{tmp_path}/a/_bad.csv")
