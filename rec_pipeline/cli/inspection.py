@@ -1,6 +1,7 @@
 """What `rec-pipeline inspect` finds. It reads as a run does, and writes no store."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -11,10 +12,11 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from rec_pipeline import progress
+from rec_pipeline.cli.terminal import escaped
 from rec_pipeline.config.data import DataSettings
 from rec_pipeline.data.catalogue import Catalogue, read_catalogue
 from rec_pipeline.data.checks import Finding, check_reject_share
-from rec_pipeline.data.event_log import summarize_log
+from rec_pipeline.data.event_log import refuse_among_sources, summarize_log
 from rec_pipeline.data.reader import Reader
 from rec_pipeline.data.reading.table import REJECTS
 from rec_pipeline.data.records.vocabulary import Counts
@@ -24,6 +26,7 @@ from rec_pipeline.errors import InputError
 from rec_pipeline.storage import files
 
 _SHOWN_IDS = 20
+_FORMULA = re.compile(r'(^|;)(?=[ "]*[-=+@\uff0d\uff1d\uff0b\uff20])')
 
 
 @dataclass(frozen=True)
@@ -83,25 +86,25 @@ def inspect_source(
     """
     reader = reader or Reader(data)
     listing = reader.find()
-    if rejects_to and files.normalize(rejects_to) in [file.uri for file in listing.files]:
-        raise InputError(f"The rejects cannot go to {rejects_to}: it is one of the files to be read.")
+    if rejects_to:
+        refuse_among_sources(rejects_to, data)
     catalogue = read_catalogue(data) if data.items else None
     distinct, summaries = {name: Counts() for name in reader.counted}, {}
     done, total = 0, sum(file.size for file in listing.files)
     with ExitStack() as stack:
-        writer = stack.enter_context(_rejects_writer(rejects_to)) if rejects_to else None
+        write = stack.enter_context(_rejects_writer(rejects_to)) if rejects_to else None
         for file in listing.files:
             source = reader.open(file.uri)
             for batch in source.read():
                 for name, column in reader.counted.items():
                     distinct[name].add(batch.events[column])
-                if writer and len(batch.rejects):
-                    writer.write_table(batch.rejects)
+                if write and len(batch.rejects):
+                    write(batch.rejects)
                 progress.report("Reading events", done + int(batch.share_read * (file.size - 1)), total)
             summaries[file.uri] = source.summary
             done += file.size
-        if writer and catalogue and len(catalogue.rejects):
-            writer.write_table(catalogue.rejects)
+        if write and catalogue and len(catalogue.rejects):
+            write(catalogue.rejects)
     progress.report("Reading events", total, total)
     find_repeats(summaries, lambda uri: (batch.events for batch in reader.open(uri).read()))
     summary = summarize_log(list(summaries.values()), listing, data)
@@ -119,14 +122,21 @@ def inspect_source(
 
 
 @contextmanager
-def _rejects_writer(uri: str) -> Iterator[Any]:
+def _rejects_writer(uri: str) -> Iterator[Callable[[pa.Table], None]]:
+    is_csv = not uri.endswith(".parquet")
     with files.scratch_folder() as folder:
         path = folder / "rejects"
-        with (pq.ParquetWriter if uri.endswith(".parquet") else pyarrow.csv.CSVWriter)(
-            path, REJECTS
-        ) as writer:
-            yield writer
+        with (pyarrow.csv.CSVWriter if is_csv else pq.ParquetWriter)(path, REJECTS) as writer:
+            yield lambda rejects: writer.write_table(_inert(rejects) if is_csv else rejects)
         try:
             files.move_in(path, uri)
         except OSError as error:
             raise InputError(f"The rejects cannot be written to {uri}: {error}") from None
+
+
+def _inert(rejects: pa.Table) -> pa.Table:
+    """Text that neither a terminal nor a spreadsheet obeys, even one that splits cells at semicolons."""
+    columns = rejects.to_pydict()
+    for name in ("file", "reason", "text"):
+        columns[name] = [_FORMULA.sub(r"\1'", escaped(text).replace("\n", "\\n")) for text in columns[name]]
+    return pa.table(columns, schema=REJECTS)

@@ -5,6 +5,7 @@ from rich.table import Table
 from rich.text import Text
 
 from rec_pipeline.cli.inspection import Inspection
+from rec_pipeline.cli.terminal import escaped
 from rec_pipeline.data.summary import spell_time
 
 
@@ -33,13 +34,13 @@ def print_inspection(inspection: Inspection, console: Console) -> None:
     read_as = {key: " or ".join(map(_spell, values)) for key, values in summary.detected.items()}
     _print_section(console, "Read as (settings under data.source)", read_as)
     if not inspection.reject_share.passed:
-        console.print(_printable(f"A run would stop. {inspection.reject_share.message}"), style="red")
+        console.print(Text(escaped(f"A run would stop. {inspection.reject_share.message}")), style="red")
     elif summary.bad_rows:
         _print_section(
             console, "First rejects", {str(n): str(row) for n, row in enumerate(summary.bad_rows, 1)}
         )
     for warning in inspection.warnings:
-        console.print(_printable(f"Warning: {warning}"), style="yellow")
+        console.print(Text(escaped(f"Warning: {warning}")), style="yellow")
 
 
 def _print_section(console: Console, title: str, rows: dict[str, str]) -> None:
@@ -47,7 +48,7 @@ def _print_section(console: Console, title: str, rows: dict[str, str]) -> None:
     table.add_column(style="dim", no_wrap=True)
     table.add_column(overflow="fold")
     for name, value in rows.items():
-        table.add_row(name, _printable(value))
+        table.add_row(name, Text(escaped(value)))
     console.print(title, style="bold", highlight=False)
     console.print(table)
     console.print()
@@ -57,8 +58,3 @@ def _spell(value: object) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     return repr(value) if isinstance(value, str) and not any(map(str.isalnum, value)) else str(value)
-
-
-def _printable(text: str) -> Text:
-    """What comes from a file is neither markup nor a command to the terminal."""
-    return Text("".join(char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in text))

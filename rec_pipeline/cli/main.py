@@ -26,7 +26,7 @@ from rec_pipeline.cli.options import (
     with_source,
 )
 from rec_pipeline.cli.terminal import complain, out, print_json, showing_progress
-from rec_pipeline.config.tasks import RANKING, RETRIEVAL
+from rec_pipeline.config.tasks import RANKING
 from rec_pipeline.errors import PipelineError
 
 app = typer.Typer(
@@ -206,13 +206,17 @@ def rollback(source: Source, as_json: Json = False) -> None:
 def recommend(
     source: Source,
     user: Annotated[str, typer.Option(metavar="ID", help="The user's id, as in the event log.")],
-    k: Annotated[int, typer.Option("-k", min=1, help="How many items.")] = 10,
+    k: Annotated[
+        int | None, typer.Option("-k", min=1, help="How many items; by default recommend.k.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Show the champion's recommendations for one user."""
+    from rec_pipeline.cli.overrides import load_for
     from rec_pipeline.cli.using import recommend_for
 
-    _answer(recommend_for(source.load(RETRIEVAL), [user], k)[0], as_json, views.show_list)
+    project = load_for("recommend", source)
+    _answer(recommend_for(project, [user], k or project.recommend.k)[0], as_json, views.show_list)
 
 
 @app.command()
@@ -239,7 +243,9 @@ def serve(
     host: Annotated[str, typer.Option(help="The address to listen on. There is no login.")] = "127.0.0.1",
 ) -> None:
     """Serve the champion over HTTP, and follow it when it changes."""
-    project = source.load(RETRIEVAL)
+    from rec_pipeline.cli.overrides import load_for
+
+    project = load_for("serve", source)
     from rec_pipeline.cli.serving import serve_champion
 
     serve_champion(project, host, port)

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from rec_pipeline.cli.options import Source
+from rec_pipeline.cli.overrides import load_for
 from rec_pipeline.cli.terminal import showing_progress
 from rec_pipeline.config.named import MODELS
 from rec_pipeline.config.project import Project
@@ -68,7 +69,7 @@ def all_status(source: Source) -> dict[str, Any]:
 
 
 def promote_version(source: Source, version: str) -> dict[str, Any]:
-    project = source.load()
+    project = load_for("promote", source, version)
     with source.writing("promote"), showing_progress():
         promote_by_hand(Store(project.store), project, version, run_ranks)
         follow_ranker_by_hand(source.models(), source.model or "", run_ranks)
@@ -76,7 +77,7 @@ def promote_version(source: Source, version: str) -> dict[str, Any]:
 
 
 def go_back(source: Source) -> dict[str, Any]:
-    project = source.load()
+    project = load_for("rollback", source)
     with source.writing("rollback"), showing_progress():
         roll_back(Store(project.store), project, run_ranks)
         follow_ranker_by_hand(source.models(), source.model or "", run_ranks)

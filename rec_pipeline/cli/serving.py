@@ -8,7 +8,7 @@ from contextlib import suppress
 import torch
 import uvicorn
 
-from rec_pipeline.cli.terminal import err
+from rec_pipeline.cli.terminal import Messages, err
 from rec_pipeline.config.project import Project
 from rec_pipeline.errors import InputError
 from rec_pipeline.serving.api import create_app
@@ -18,9 +18,9 @@ log = logging.getLogger("rec_pipeline")
 
 
 def serve_champion(project: Project, host: str, port: int) -> None:
-    log.addHandler(logging.StreamHandler())
+    log.addHandler(Messages())
     log.setLevel(logging.INFO)
-    torch.set_num_threads(1)  # One request's products are too small to share out.
+    torch.set_num_threads(project.compute.threads or 1)  # A request's products are too small to share out.
     try:
         listener = socket.create_server(
             (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET

@@ -13,10 +13,25 @@ from rich.text import Text
 
 from rec_pipeline import progress
 
-out = Console(highlight=False, markup=False, emoji=False)
-err = Console(highlight=False, markup=False, emoji=False, stderr=True)
-
 _SECONDS_BETWEEN_LINES = 15
+
+
+def escaped(text: str) -> str:
+    """With all that a terminal would obey spelt out as in Python, except for line feeds."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in text)
+
+
+class _Console(Console):
+    """Any string can hold users' text, so none is markup or a command to the terminal."""
+
+    def render_str(self, text: str, **options: Any) -> Text:
+        return super().render_str(escaped(text), **options)
+
+
+out = _Console(highlight=False, markup=False, emoji=False)
+err = _Console(highlight=False, markup=False, emoji=False, stderr=True)
 
 
 def print_json(result: Mapping[str, Any]) -> None:
@@ -29,15 +44,23 @@ def printable(text: object) -> str:
 
 
 def complain(label: str, message: str) -> None:
-    lines = "\n".join("".join(filter(str.isprintable, line)) for line in message.splitlines())
     err.print(
-        Text.assemble((f"{label}: ", "bold red" if label == "Error" else "yellow"), lines), soft_wrap=True
+        Text.assemble((f"{label}: ", "bold red" if label == "Error" else "yellow"), escaped(message)),
+        soft_wrap=True,
     )
 
 
-class _Warnings(logging.Handler):
+class Messages(logging.Handler):
+    """Prints log records. Several steps read the same files, so a warning is not repeated at once."""
+
+    _last: str | None = None
+
     def emit(self, record: logging.LogRecord) -> None:
-        complain("Warning", record.getMessage())
+        if record.levelno < logging.WARNING:
+            err.print(record.getMessage(), soft_wrap=True)
+        elif record.getMessage() != self._last:
+            complain("Warning", record.getMessage())
+        self._last = record.getMessage()
 
 
 class _Bars:
@@ -62,7 +85,7 @@ class _Bars:
         if update.stage not in self._tasks:
             self._tasks[update.stage] = self.display.add_task(update.stage, completed=update.done, note="")
         number = self._tasks[update.stage]
-        self.display.update(number, completed=update.done, total=update.total, note=update.note)
+        self.display.update(number, completed=update.done, total=update.total, note=escaped(update.note))
         if not err.is_terminal and time.monotonic() - self._printed_at >= _SECONDS_BETWEEN_LINES:
             self._printed_at = time.monotonic()
             task = self.display.tasks[number]
@@ -73,7 +96,7 @@ class _Bars:
 
 @contextmanager
 def showing_progress() -> Iterator[None]:
-    bars, log, warnings = _Bars(), logging.getLogger("rec_pipeline"), _Warnings(logging.WARNING)
+    bars, log, warnings = _Bars(), logging.getLogger("rec_pipeline"), Messages(logging.WARNING)
     log.addHandler(warnings)
     try:
         with bars.display if err.is_terminal else nullcontext(), progress.listening(bars.advance):

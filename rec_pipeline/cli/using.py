@@ -15,6 +15,7 @@ from rec_pipeline.cli.terminal import showing_progress
 from rec_pipeline.config.project import Project
 from rec_pipeline.config.tasks import RANKING, RETRIEVAL
 from rec_pipeline.data.checks import check_events
+from rec_pipeline.data.event_log import refuse_among_sources
 from rec_pipeline.data.id_numbers import numbers_in
 from rec_pipeline.data.reading.listing import list_tables
 from rec_pipeline.data.sequences import Sequences
@@ -42,8 +43,11 @@ _RECENT_SHOWN = 3
 def recommend_for(project: Project, users: Sequence[str], k: int) -> list[dict[str, Any]]:
     """The champion's list for each user, from the history that its dataset holds."""
     import pandas as pd
+    import torch
 
+    from rec_pipeline.serving.bundle import Bundle
     from rec_pipeline.serving.recommender import Recommender
+    from rec_pipeline.serving.reranking import Reranker
 
     store = Store(project.store)
     bundle = open_bundle(champion_bundle(store).uri, RETRIEVAL)
@@ -51,10 +55,11 @@ def recommend_for(project: Project, users: Sequence[str], k: int) -> list[dict[s
     dataset = store.open("dataset", bundle.manifest.recipe.inputs["dataset"])
     histories = _histories(dataset, [user for user in users if user not in rules.excluded])
     events = [(user, *event) for user, own in histories.items() for event in own]
-    project, reranking = as_in_current_lists(store, project), dict[str, Any]()
+    project, cpu, reranker = as_in_current_lists(store, project), torch.device("cpu"), None
+    torch.set_num_threads(project.compute.threads or torch.get_num_threads())
     if project.recommend.rerank and (ranker := reranking_bundle(project)):
-        reranking = {"ranker": ranker.uri, "candidates": project.recommend.rerank.candidates}
-    model = Recommender.load(bundle.uri, allow=rules.allowed_items, block=rules.blocked_items, **reranking)
+        reranker = Reranker(ranker, project.recommend.rerank.candidates, cpu)
+    model = Recommender(Bundle(bundle, cpu, rules, reranker))
     lists = model.recommend(pd.DataFrame(events, columns=["user_id", "item_id", "timestamp"]), k, users)
     titles = model.items.set_index("item_id")["title"].dropna()
     return [
@@ -116,7 +121,7 @@ def dataset_as_of(store: Store, project: Project, wanted: date | None) -> Artifa
 
 def export_checkpoint_table(project: Project, version: str, table: str, uri: str) -> dict[str, Any]:
     checkpoint = find_checkpoint(Store(project.store), version)
-    with _new_file(uri) as path:
+    with _new_file(project, uri) as path:
         rows, width = export_table(checkpoint, table, path)
     return {"uri": files.normalize(uri), "rows": rows, "width": width}
 
@@ -131,9 +136,9 @@ def score_file(project: Project, rows: str, uri: str) -> dict[str, Any]:
     scoring, count = Scoring(bundle, torch.device("cpu")), 0
     sources, excluded = list_tables(rows, "the rows to score").files, Rules.read(project).excluded
     candidates = Candidates(sources, project.data, scoring.declared, excluded)
-    with showing_progress(), _new_file(uri) as path, ExitStack() as stack:
+    with showing_progress(), _new_file(project, uri) as path, ExitStack() as stack:
         writer = None
-        for scores in map(scoring.table, candidates):
+        for scores in map(scoring.table, map(scoring.checked, candidates)):
             writer = writer or stack.enter_context(pq.ParquetWriter(path, scores.schema))
             writer.write_table(scores)
             count += len(scores)
@@ -146,10 +151,11 @@ def score_file(project: Project, rows: str, uri: str) -> dict[str, Any]:
 
 
 @contextmanager
-def _new_file(uri: str) -> Iterator[Path]:
+def _new_file(project: Project, uri: str) -> Iterator[Path]:
     """It appears whole or not at all."""
     if files.exists(uri):
         raise InputError(f"{uri} exists. Remove it, or name another file with --to.")
+    refuse_among_sources(uri, project.data)
     with files.scratch_folder() as folder:
         yield folder / "file"
         files.move_in(folder / "file", uri)

@@ -1,14 +1,15 @@
 """The HTTP interface."""
 
+from collections.abc import Sequence
 from datetime import date
 from importlib.metadata import version as package_version
-from typing import Literal
+from typing import Any, Literal
 
-from fastapi import FastAPI, HTTPException, Request
+from fastapi import Depends, FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
 from rec_pipeline.config.operations import ServeSettings
 from rec_pipeline.errors import RequestError
@@ -35,10 +36,14 @@ class Version(BaseModel):
 def create_app(follower: Follower, settings: ServeSettings) -> FastAPI:
     # The interactive pages would load their scripts from another host, so there is only /openapi.json.
     app = FastAPI(
-        title="rec-pipeline", version=package_version("rec-pipeline"), docs_url=None, redoc_url=None
+        title="rec-pipeline",
+        version=package_version("rec-pipeline"),
+        docs_url=None,
+        redoc_url=None,
+        dependencies=[Depends(_only_known_parameters)],
     )
-    app.add_middleware(_SizeLimit, limit=settings.max_request_size)
-    app.add_exception_handler(RequestValidationError, _refuse)
+    app.add_middleware(RequestBodyLimitMiddleware, max_body_size=settings.max_request_size)
+    app.add_exception_handler(RequestValidationError, _explain)
     app.add_exception_handler(RequestError, _explain)
     # The routes are async, so run in turn: threads would fight over the GIL and take twice as long.
     server_for(follower.task).add_routes(app, follower, settings)
@@ -66,33 +71,35 @@ def create_app(follower: Follower, settings: ServeSettings) -> FastAPI:
 
 
 async def _explain(request: Request, error: Exception) -> JSONResponse:
-    return JSONResponse({"detail": [{"loc": [], "msg": str(error), "type": "value_error"}]}, 422)
-
-
-async def _refuse(request: Request, error: Exception) -> JSONResponse:
     """FastAPI's own answer repeats the input, which can be large or, with a NaN, not valid JSON."""
-    assert isinstance(error, RequestValidationError)
-    problems = [{key: problem[key] for key in ("loc", "msg", "type")} for problem in error.errors()[:10]]
-    return JSONResponse({"detail": problems}, 422)
+    problems: Sequence[Any] = (
+        error.errors()[:10]
+        if isinstance(error, RequestValidationError)
+        else [{"loc": [], "msg": str(error), "type": "value_error"}]
+    )
+    shown = [
+        {
+            "loc": [_short(part, 100) for part in own["loc"]],
+            "msg": _short(own["msg"], 500),
+            "type": own["type"],
+        }
+        for own in problems
+    ]
+    return JSONResponse({"detail": shown}, 422)
 
 
-class _SizeLimit:
-    """Counts the bytes as they come, since a chunked body declares no length."""
+def _short(part: str | int, length: int) -> str | int:
+    return part[:length].encode(errors="replace").decode() if isinstance(part, str) else part
 
-    def __init__(self, app: ASGIApp, limit: int) -> None:
-        self._app, self._limit = app, limit
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        size = 0
-
-        async def counted() -> Message:
-            nonlocal size
-            message = await receive()
-            size += len(message.get("body", b""))
-            if size > self._limit:
-                raise HTTPException(
-                    413, f"The body is larger than {self._limit:,} bytes (serve.max_request_size)."
-                )
-            return message
-
-        await self._app(scope, counted, send)
+async def _only_known_parameters(request: Request) -> None:
+    """FastAPI would pass over an unknown parameter, all but the last of a repeated one, and a GET's body."""
+    operation = request.app.openapi()["paths"][request.scope["route"].path_format][request.method.lower()]
+    known = [own["name"] for own in operation.get("parameters", ()) if own["in"] == "query"]
+    for name in request.query_params:
+        if name not in known:
+            raise RequestError(f"The query takes {', '.join(known) or 'no parameter'}, not {name[:100]!r}.")
+        if len(request.query_params.getlist(name)) > 1:
+            raise RequestError(f"The query has {name} more than once.")
+    if "requestBody" not in operation and await request.body():
+        raise RequestError("This route takes no body.")

@@ -2,15 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 import torch
 
 from rec_pipeline.data.id_numbers import numbers_in
+from rec_pipeline.data.records.vocabulary import Vocabulary
 from rec_pipeline.data.sequences import Sequences, as_of_time
 from rec_pipeline.serving.reranking import Reranker
 from rec_pipeline.serving.rules import Rules
+from rec_pipeline.serving.spelling import KnownIds
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.parquet import read_parquet
 from rec_pipeline.tasks.retrieval.retriever import load_retriever, renumber
@@ -34,10 +37,17 @@ class Bundle:
         """The end of the last day with events; 0 if the model learned from a log without times."""
         self.to_model = np.append(numbers_in(self.items["item_id"], known), -1)
         self.from_model = np.append(numbers_in(known, self.items["item_id"]), -1)
+        for name, listed in (("allowed", rules.allowed_items), ("blocked", rules.blocked_items)):
+            if listed:
+                self.known.refuse_misspelt(pa.array(listed), f"The list of {name} items")
         self.offered = rules.offered(self.items["item_id"])
         self._popular = np.flatnonzero(self.offered)
         self._recent_events = self.items["recent_events"].to_numpy()
         self._withheld = None if self.offered.all() else ~self.offered[self.from_model[:-1]]
+
+    @cached_property
+    def known(self) -> KnownIds:
+        return KnownIds(Vocabulary(self._item_ids))
 
     def lists(
         self, user_ids: pa.Array, histories: Sequences, k: int, at: np.ndarray | None = None

@@ -22,7 +22,7 @@ class Follower:
     """Of the type that the task's module in `by_task` loads."""
 
     def __init__(self, project: Project) -> None:
-        self._project, self._store = project, Store(project.store)
+        self.project, self._store = project, Store(project.store)
         self.task = task_of(champion_bundle(self._store).settings)
         self._loaded: object = None
         self.problem: str | None = None
@@ -31,10 +31,10 @@ class Follower:
 
     def refresh(self) -> None:
         bundle, server = champion_bundle(self._store), server_for(self.task)
-        state = (bundle.version, server.watched(self._store, self._project))
+        state = (bundle.version, server.watched(self._store, self.project))
         if state != self._loaded:
             bundle = open_bundle(bundle.uri, self.task)
-            self.service, self._loaded = server.load(self._store, bundle, self._project), state
+            self.service, self._loaded = server.load(self._store, bundle, self.project), state
             log.info("Serving the bundle %s.", bundle.version)
 
     @contextmanager
@@ -47,7 +47,7 @@ class Follower:
             stop.set()
 
     def _follow(self, stop: Event) -> None:
-        while not stop.wait(self._project.serve.poll_seconds):
+        while not stop.wait(self.project.serve.poll_seconds):
             try:
                 self.refresh()
                 self.problem = None

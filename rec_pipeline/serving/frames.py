@@ -1,15 +1,16 @@
 """Reading the events that a caller hands over in a pandas frame."""
 
 from collections.abc import Iterable
+from decimal import Decimal
 from numbers import Integral
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from rec_pipeline.data.reading.values import as_text
 from rec_pipeline.errors import RequestError
-
-_EXACT_FLOATS = 2**53
 
 
 def as_count(k: object, name: str = "k") -> int:
@@ -20,23 +21,34 @@ def as_count(k: object, name: str = "k") -> int:
 
 def as_ids(values: Iterable[object], name: str) -> pa.Array:
     """Text stays as it is, and a whole number becomes its digits."""
-    if isinstance(values, str | bytes):
+    if isinstance(values, str | bytes | Integral):
         raise RequestError(f"{name} must be a list of ids, such as [{values!r}].")
+    if isinstance(values, pd.DataFrame) or not isinstance(values, Iterable):
+        raise RequestError(f"{name} must be a list of ids, not a {type(values).__name__}.")
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        values = values.to_pandas()
     series = values if isinstance(values, pd.Series) else pd.Series(list(values), dtype=object)
-    codes, distinct = pd.factorize(series)
+    try:
+        codes, distinct = pd.factorize(series)
+    except TypeError:
+        raise RequestError(f"{name} holds lists or mappings, where ids are text or whole numbers.") from None
     if (codes < 0).any():
         raise RequestError(f"{name} is missing in {(codes < 0).sum():,} of {len(codes):,} rows.")
     if distinct.dtype.kind in "iu" or distinct.inferred_type == "string":
         return pa.array(distinct.to_numpy()).cast(pa.string()).take(codes)
-    return pa.array([_as_id(value, name) for value in distinct.tolist()], pa.string()).take(codes)
+    return pa.array([_as_id(value, name) for value in distinct.to_numpy()], pa.string()).take(codes)
 
 
 def _as_id(value: object, name: str) -> str:
-    if not isinstance(value, float):
-        return value.decode() if isinstance(value, bytes) else str(value)
-    if value.is_integer() and abs(value) < _EXACT_FLOATS:
-        return str(int(value))
-    raise RequestError(f"{name} holds the float {value!r}, which cannot be an exact id. Read ids as text.")
+    if isinstance(value, float | np.floating):
+        if value.is_integer() and abs(value) < 2 ** (np.finfo(type(value)).nmant + 1):
+            return str(int(value))
+        raise RequestError(f"{name} holds the float {value}, which cannot be an exact id. Read ids as text.")
+    if isinstance(value, bytes | Decimal):
+        return as_text(pa.array([value]))[0].as_py()
+    if isinstance(value, bool) or not isinstance(value, str | Integral | UUID):
+        raise RequestError(f"{name} holds a {type(value).__name__}, where ids are text or whole numbers.")
+    return str(value)
 
 
 def as_microseconds(times: pd.Series, name: str = "timestamp") -> np.ndarray:

@@ -9,6 +9,7 @@ import torch
 
 from rec_pipeline.config.tasks import RANKING
 from rec_pipeline.errors import RequestError
+from rec_pipeline.serving.frames import as_ids
 from rec_pipeline.serving.opening import open_bundle
 from rec_pipeline.serving.portable_inputs import onnx_inputs
 from rec_pipeline.serving.scoring import Scoring, as_column
@@ -44,11 +45,15 @@ class Ranker:
         if not isinstance(frame, pd.DataFrame):
             raise RequestError(f"impressions must be a pandas DataFrame, not a {type(frame).__name__}.")
         names, columns = list(map(str, frame.columns)), {}
-        for name in sorted(self._scoring.declared.feature_columns):
+        declared = self._scoring.declared
+        for name in sorted(declared.feature_columns):
             if names.count(name) != 1:
                 raise RequestError(f"impressions needs one column {name}, and has: {', '.join(names)}.")
-            columns[name] = self._column(frame.iloc[:, names.index(name)])
-        return pa.table(self._scoring.fields(columns))
+            series = frame.iloc[:, names.index(name)]
+            if name in (declared.user_column, declared.item_column):
+                as_ids(series.dropna(), name)  # Refuses what can be no id, such as a float that lost digits.
+            columns[name] = self._column(series)
+        return self._scoring.checked(pa.table(self._scoring.fields(columns)))
 
     def _column(self, series: pd.Series) -> pa.Array:
         if pd.api.types.is_object_dtype(series):

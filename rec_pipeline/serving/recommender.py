@@ -1,16 +1,19 @@
 """Recommending from pandas. Neither Dagster nor TorchRec is imported."""
 
 import os
+import warnings
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 
 from rec_pipeline.config.tasks import RANKING, RETRIEVAL
 from rec_pipeline.data.id_numbers import numbers_in
+from rec_pipeline.data.records.vocabulary import Vocabulary
 from rec_pipeline.data.sequences import Sequences
 from rec_pipeline.errors import RequestError
 from rec_pipeline.serving.bundle import Bundle
@@ -18,6 +21,7 @@ from rec_pipeline.serving.frames import as_count, as_ids, as_microseconds
 from rec_pipeline.serving.opening import open_bundle
 from rec_pipeline.serving.reranking import Reranker
 from rec_pipeline.serving.rules import Rules
+from rec_pipeline.serving.spelling import KnownIds
 
 Time = datetime | float | str
 """A number is Unix seconds."""
@@ -45,9 +49,12 @@ class Recommender:
         Only items in `allow`, if it is given, are recommended, and none in `block`. With the bundle of
         a `ranker`, that orders the best `candidates`, and the scores are its own.
         """
+        given = {"block": as_ids(block, "block")} | (
+            {} if allow is None else {"allow": as_ids(allow, "allow")}
+        )
         rules = Rules(
-            allowed_items=None if allow is None else as_ids(allow, "allow").to_pylist(),
-            blocked_items=as_ids(block, "block").to_pylist(),
+            allowed_items=None if allow is None else given["allow"].to_pylist(),
+            blocked_items=given["block"].to_pylist(),
         )
         place = torch.device(device)
         reranker = (
@@ -55,7 +62,10 @@ class Recommender:
             if ranker
             else None
         )
-        return cls(Bundle(open_bundle(uri, RETRIEVAL), place, rules, reranker))
+        bundle = Bundle(open_bundle(uri, RETRIEVAL), place, rules, reranker)
+        for name, ids in given.items():
+            _check_items(bundle, ids, name, strict=True)
+        return cls(bundle)
 
     @property
     def version(self) -> str:
@@ -88,6 +98,9 @@ class Recommender:
         k = as_count(k)
         user_ids, item_ids, times = _columns(events, self._bundle.as_of)
         wanted = (user_ids if users is None else as_ids(users, "users")).unique()
+        _check_items(self._bundle, item_ids, "item_id")
+        if users is not None:
+            KnownIds(Vocabulary(user_ids.unique())).refuse_misspelt(wanted, "users")
         rows = numbers_in(user_ids, wanted)
         order = np.lexsort((times, rows))[(rows < 0).sum() :]
         histories = Sequences(
@@ -97,6 +110,19 @@ class Recommender:
             times=times[order],
         )
         return self._bundle.lists(wanted, histories, k, _request_times(at, wanted)).to_pandas()
+
+
+def _check_items(bundle: Bundle, ids: pa.Array, name: str, strict: bool = False) -> None:
+    """Refuses ids that cannot be meant as they are, and warns of others that match nothing at all."""
+    ids, known = ids.unique(), bundle.items["item_id"]
+    bundle.known.refuse_misspelt(ids, name, strict)
+    if not len(ids) or (bundle.known.exact.numbers(ids) >= 0).any():
+        return
+    message = f"No id in {name} is known: it has {ids[0].as_py()!r}, and the model {known[0].as_py()!r}."
+    numbers = pc.all(pc.ascii_is_decimal(ids)).as_py() and not pc.any(pc.ascii_is_decimal(known)).as_py()
+    if numbers or name == "allow":
+        raise RequestError(message)
+    warnings.warn(message, stacklevel=3)
 
 
 def _request_times(at: Time | Mapping[str, Time] | pd.Series | None, users: pa.Array) -> np.ndarray | None:

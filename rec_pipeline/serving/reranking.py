@@ -43,6 +43,11 @@ class Reranker:
                     profiles.drop_columns(key("id", column)),
                 )
 
+    def check_context(self, context: Mapping[str, object], candidates: int, max_values: int) -> None:
+        if strangers := context.keys() - self._declared.feature_columns:
+            raise RequestError(f"The ranker has no feature that reads {min(strangers)!r}.")
+        self._scoring.refuse_costly(context, "context", candidates, max_values)
+
     def order(
         self,
         user_ids: pa.Array,
@@ -92,8 +97,6 @@ class Reranker:
         self, histories: Sequences, ids: pa.Array, context: Mapping[str, object]
     ) -> dict[str, pa.Array]:
         declared, histories = self._declared, histories.where(histories.items >= 0)
-        if strangers := sorted(context.keys() - declared.feature_columns):
-            raise RequestError(f"The ranker has no feature that reads {strangers[0]!r}.")
         columns = {}
         for column, count in declared.history.items():
             latest = histories.last(count if column in self._multi else 1)

@@ -1,14 +1,18 @@
 """A loaded ranker: from columns as users have them to probabilities and the final score."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache, cached_property
 
 import numpy as np
 import pyarrow as pa
 import torch
 
 from rec_pipeline.config.impressions import ImpressionSettings
+from rec_pipeline.data.reading.table import is_list
+from rec_pipeline.data.reading.values import as_text
 from rec_pipeline.data.records.fields import key, read_fields
 from rec_pipeline.errors import RequestError
+from rec_pipeline.serving.spelling import KnownIds
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.tasks.ranking.scorer import Scorer
 
@@ -34,6 +38,36 @@ class Scoring:
                     f"Row {rows.argmax()}, {reason} ({values[int(rows.argmax())].as_py()[:100]!r})."
                 )
         return fields
+
+    @cached_property
+    def known(self) -> list[tuple[str, KnownIds]]:
+        """By column. Features that share a table share its ids."""
+        shared = cache(KnownIds)
+        return [(column, shared(vocabulary)) for column, vocabulary in self.scorer.code.vocabularies]
+
+    def checked(self, fields: pa.Table) -> pa.Table:
+        """The same fields, unless a caller's ids have lost their spelling."""
+        names = set(fields.column_names)
+        for column, known in self.known:
+            for name in names & {key("category", column), key("categories", column)}:
+                values = fields[name].combine_chunks()
+                known.refuse_misspelt(
+                    (values.flatten() if is_list(values.type) else values).cast("string"), column
+                )
+        return fields
+
+    def refuse_costly(self, shared: Mapping[str, object], name: str, rows: int, limit: int) -> None:
+        """Columns that count for each of many rows must not multiply a small request into a large one."""
+        values = (one for own in shared.values() for one in (own if isinstance(own, list) else [own]))
+        marks = {self.declared.separator, "|", ",", " "}  # Text can hold a list, or a vector.
+        count = sum(
+            1 + sum(map(one.count, marks)) + len(one) // 64 if isinstance(one, str) else 1 for one in values
+        )
+        if count * rows > limit:
+            raise RequestError(
+                f"{name} has {count:,} values for each of {rows:,} rows, and serve.max_request_size "
+                f"allows {limit:,} in all."
+            )
 
     def scores(self, fields: pa.Table) -> dict[str, np.ndarray]:
         """`p_LABEL` for each label, and `score`."""
@@ -67,11 +101,15 @@ def as_column(values: Sequence[object], separator: str) -> pa.Array:
 
 
 def _as_text(value: object) -> str | None:
-    return (
-        None
-        if value is None or (str(value) in ("nan", "<NA>") and not isinstance(value, str))
-        else str(value)
-    )
+    if value is None or isinstance(value, str):
+        return value
+    if isinstance(value, bytes):
+        return as_text(pa.array([value]))[0].as_py()
+    if isinstance(value, dict | set | list | tuple):
+        raise RequestError(
+            f"A value is text, a number or a flat list of those, and one holds a {type(value).__name__}."
+        )
+    return None if (text := str(value)) in ("nan", "<NA>") else text
 
 
 def _split(value: object, separator: str) -> list[str]:

@@ -52,7 +52,8 @@ class Service:
         self.artifact = artifact
         self._bundle = bundle = Bundle(artifact, torch.device("cpu"), rules, reranker)
         self._ids, self._titles = (bundle.items[name].to_pylist() for name in ("item_id", "title"))
-        self._rules = rules
+        self._rules, self._known = rules, bundle.known
+        self._max_values = settings.max_request_size
         self._item_numbers = {item: number for number, item in enumerate(self._ids)}
         self._histories = _histories(dataset, bundle.items["item_id"], rules, bundle.retriever.reads_times)
 
@@ -81,7 +82,11 @@ class Service:
         context: Mapping[str, object] | None = None,
     ) -> Found:
         """Only a ranker reads `user_id` and `context`."""
+        if context and (reranker := self._bundle.reranker):
+            reranker.check_context(context, self._bundle.wanted(k), self._max_values)
         items = np.array([self._item_numbers.get(item, -1) for item in item_ids], np.int32)
+        if (items < 0).any():
+            self._known.refuse_misspelt(pa.array(item_ids, pa.string()), "history")
         return self._after(
             _History(items, None if times is None else np.floor(times).astype(np.int64)),
             k,

@@ -6,9 +6,12 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 from rich.console import Console
+from rich.table import Table
 
+from rec_pipeline.cli import views
 from rec_pipeline.cli.inspection import inspect_source
 from rec_pipeline.cli.inspection_view import print_inspection
+from rec_pipeline.cli.terminal import complain, out
 from rec_pipeline.config.data import DataSettings
 from rec_pipeline.errors import InputError
 from tests.data.logs import HEADER, SECONDS, write
@@ -110,3 +113,28 @@ def test_too_many_rejects_are_reported_and_the_files_text_is_no_markup(tmp_path)
 def test_a_catalogue_of_other_items_draws_a_warning(tmp_path):
     inspection = inspect(SAMPLES / "plain.csv", items=write(tmp_path / "items", "id,title\n1,One\n"))
     assert "lists none" in inspection.warnings[0]
+
+
+def test_users_text_stays_text_in_the_rejects(tmp_path):
+    bad = ["=cmd|x!A0", "+1", "-1", " @SUM(1)", "a;=1", "\x1b[2J\x9b\u202e", "\t=1"]
+    log = write(tmp_path / "log", "user_id,item_id,timestamp\nu,i,1710320400\n" + "\n".join(bad))
+    inspect(log, str(tmp_path / "bad.csv"))
+    with (tmp_path / "bad.csv").open() as file:
+        texts = [row["text"] for row in csv.DictReader(file)]
+    assert texts == ["'=cmd|x!A0", "'+1", "'-1", "' @SUM(1)", "a;'=1", r"\x1b[2J\x9b\u202e", r"\t=1"]
+
+
+def test_rejects_are_not_written_where_a_run_would_read_them(tmp_path):
+    write(tmp_path / "log", "user_id,item_id,timestamp\nu,i,1710320400\n")
+    with pytest.raises(InputError, match=r"read as data\.events"):
+        inspect(tmp_path, str(tmp_path / "bad.csv"))
+
+
+def test_no_view_passes_an_escape_character_on(capsys):
+    title = "\x1b]0;title\x07"
+    views.show_verification(
+        {"problems": [title], "ok": False} | dict.fromkeys(("artifacts", "snapshots", "files", "bytes"), 0)
+    )
+    out.print(Table(title))
+    complain("Error", title)
+    assert "".join(capsys.readouterr()).count(r"\x1b]0;title\x07") == 3

@@ -1,3 +1,4 @@
+import json
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -175,3 +176,37 @@ def test_the_real_server_follows_the_champion_without_a_failed_request(lab, nigh
             lambda: httpx.get(f"{url}/health").json() == {"status": "outdated", "version": versions[1]}, 30
         )
         assert ids(httpx.get(f"{url}/users/shopper-0002/recommendations"))
+
+
+@pytest.mark.parametrize(
+    "path", ["/users/x/recommendations", "/items/sku-0003/similar", "/recommendations", "/health", "/version"]
+)
+def test_no_part_of_a_request_is_ignored(client, path):
+    method, body = ("POST", {"history": []}) if path == "/recommendations" else ("GET", None)
+    assert client.request(method, path, json=body).status_code == 200
+    refusal = client.request(method, f"{path}?filter_seen=false", json=body)
+    assert refusal.status_code == 422 and "filter_seen" in refusal.text
+    assert client.request(method, f"{path}?k=1&k=2", json=body).status_code == 422
+    assert client.request(method, path, json={"history": [], "limit": 3}).status_code == 422
+
+
+def test_a_body_full_of_faults_is_refused_at_the_first_and_not_repeated(lab, nights):
+    client, many = client_of(lab, nights[0].store)[0], 50_000
+    bodies = [
+        {"history": [[]] * many},
+        {"timestamps": ["x"] * many},
+        {"context": {"a": [[]] * many}},
+        {"context": {str(number): {} for number in range(many)}},
+        dict.fromkeys(map(str, range(many))),
+        {"x" * many: 1},
+        {"history": ["\ud800"]},
+        {"\ud800": 1},
+        {"history": ["sku-0001 "]},
+    ]
+    for body in bodies:
+        content = json.dumps({"history": []} | body)
+        refusal = client.post(
+            "/recommendations", content=content, headers={"content-type": "application/json"}
+        )
+        assert refusal.status_code == 422 and len(refusal.text) < 2000
+        assert len(refusal.json()["detail"]) < 10, "it went on after the first fault"

@@ -97,3 +97,18 @@ def test_only_a_bundle_loads(served, tmp_path):
         Recommender.load(served.checkpoint.uri)
     with pytest.raises(InputError, match="no finished artifact"):
         Recommender.load(tmp_path)
+
+
+def test_ids_that_can_match_nothing_are_not_passed_over_in_silence(nights):
+    uri, events = nights[-1].bundle.uri, pd.DataFrame({"user_id": ["007"], "item_id": ["sku-0001"]})
+    for rules in ({"block": [1, 2, 3]}, {"block": ["SKU-0001", "sku-0002"]}, {"allow": ["other"]}):
+        with pytest.raises(InputError, match=next(iter(rules))):
+            Recommender.load(uri, **rules)
+    model = Recommender.load(uri, block=["sku-0002", "withdrawn long ago"])
+    with pytest.raises(InputError, match="users has '7', which is known only as '007'"):
+        model.recommend(events, users=[7])
+    for item in (1, "sku-0001 "):
+        with pytest.raises(InputError, match="item_id"):
+            model.recommend(events.assign(item_id=item))
+    with pytest.warns(UserWarning, match="No id in item_id is known"):
+        assert len(model.recommend(events.assign(item_id="new"))) == 10

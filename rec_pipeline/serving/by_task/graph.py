@@ -71,12 +71,14 @@ def watched(store: Store, project: Project) -> object:
 
 
 def add_routes(app: FastAPI, follower: Follower, settings: ServeSettings) -> None:
+    default_k = min(follower.project.recommend.k, settings.max_k)
+
     @app.get(
         "/nodes/{node_id:path}/neighbours", responses={404: {"description": "The graph does not have it."}}
     )
     async def neighbours(
         node_id: str,
-        k: Annotated[int, Query(ge=1, le=settings.max_k, description="How many.")] = min(10, settings.max_k),
+        k: Annotated[int, Query(ge=1, le=settings.max_k, description="How many.")] = default_k,
         node_type: Annotated[str | None, Query(description="Needed where the graph has several.")] = None,
     ) -> Neighbours:
         """The nodes of the same type whose vectors have the highest cosine with this one's."""

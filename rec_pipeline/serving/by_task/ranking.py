@@ -5,7 +5,7 @@ from typing import Annotated
 import pyarrow as pa
 import torch
 from fastapi import FastAPI
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
 from rec_pipeline.config.operations import ServeSettings
 from rec_pipeline.config.project import Project
@@ -13,7 +13,7 @@ from rec_pipeline.data.records.fields import id_fields
 from rec_pipeline.errors import RequestError
 from rec_pipeline.serving.following import Follower
 from rec_pipeline.serving.scoring import Scoring, as_column
-from rec_pipeline.serving.values import Features
+from rec_pipeline.serving.values import FAIL_FAST, Body, Features
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.store import Store
 
@@ -29,7 +29,9 @@ class Scores(BaseModel):
 
 
 def load(store: Store, bundle: Artifact, project: Project) -> Scoring:
-    return Scoring(bundle, torch.device("cpu"))
+    scoring = Scoring(bundle, torch.device("cpu"))
+    scoring.checked(pa.table({}))  # So that the first request does not wait for the index of known ids.
+    return scoring
 
 
 def watched(store: Store, project: Project) -> None:
@@ -37,11 +39,9 @@ def watched(store: Store, project: Project) -> None:
 
 
 def add_routes(app: FastAPI, follower: Follower, settings: ServeSettings) -> None:
-    class Impressions(BaseModel):
-        model_config = ConfigDict(extra="forbid")
-
-        impressions: Annotated[list[Features], Field(min_length=1, max_length=settings.max_k)] = Field(
-            description="Each by the log's column names. A column that is left out counts as missing."
+    class Impressions(Body):
+        impressions: Annotated[list[Features], Field(min_length=1, max_length=settings.max_k), FAIL_FAST] = (
+            Field(description="Each by the log's column names. A column that is left out counts as missing.")
         )
         shared: Features = Field(
             default={}, description="Columns that all have in common, such as the user's."
@@ -51,16 +51,19 @@ def add_routes(app: FastAPI, follower: Follower, settings: ServeSettings) -> Non
     async def score(request: Impressions) -> Scores:
         """Each label's probability, and the final score."""
         scoring: Scoring = follower.service
-        rows, declared = [request.shared | row for row in request.impressions], scoring.declared
+        declared, shared = scoring.declared, request.shared
         known = declared.feature_columns | {field.column for field in id_fields(declared)}
-        if strangers := sorted({name for row in rows for name in row} - known):
-            raise RequestError(f"The ranker has no feature that reads {strangers[0]!r}.")
+        if strangers := set(shared).union(*request.impressions) - known:
+            raise RequestError(f"The ranker has no feature that reads {min(strangers)!r}.")
+        scoring.refuse_costly(shared, "shared", len(request.impressions), settings.max_request_size)
+        rows = [shared | row for row in request.impressions]
         columns = {
             name: as_column([row.get(name) for row in rows], declared.separator)
             for name in declared.feature_columns
         }
         scores = {
-            name: own.tolist() for name, own in scoring.scores(pa.table(scoring.fields(columns))).items()
+            name: own.tolist()
+            for name, own in scoring.scores(scoring.checked(pa.table(scoring.fields(columns)))).items()
         }
         scored = [
             Scored(score=total, probabilities={label: scores[f"p_{label}"][row] for label in declared.labels})

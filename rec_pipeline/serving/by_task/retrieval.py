@@ -4,7 +4,7 @@ from typing import Annotated, Self
 
 import torch
 from fastapi import FastAPI, HTTPException, Query
-from pydantic import BaseModel, ConfigDict, Field, StrictInt, StrictStr, model_validator
+from pydantic import BaseModel, Field, StrictInt, model_validator
 
 from rec_pipeline.config.operations import ServeSettings
 from rec_pipeline.config.project import Project
@@ -12,7 +12,7 @@ from rec_pipeline.serving.following import Follower
 from rec_pipeline.serving.reranking import Reranker
 from rec_pipeline.serving.rules import Rules, as_in_current_lists, reranking_bundle, rules_state
 from rec_pipeline.serving.service import Found, Service
-from rec_pipeline.serving.values import Features
+from rec_pipeline.serving.values import FAIL_FAST, Body, Features, Text
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.store import Store
 
@@ -47,20 +47,19 @@ def watched(store: Store, project: Project) -> object:
 
 
 def add_routes(app: FastAPI, follower: Follower, settings: ServeSettings) -> None:
-    default_k, limits = min(10, settings.max_k), Query(ge=1, le=settings.max_k, description="How many items.")
+    default_k = min(follower.project.recommend.k, settings.max_k)
+    limits = Query(ge=1, le=settings.max_k, description="How many items.")
 
-    class History(BaseModel):
-        model_config = ConfigDict(extra="forbid")
-
-        history: list[StrictStr | StrictInt] = Field(
-            description="Item ids, oldest first. Unknown ones are skipped."
+    class History(Body):
+        history: list[Text | StrictInt] = Field(
+            fail_fast=True, description="Item ids, oldest first. Unknown ones are skipped."
         )
         k: int = Field(default=default_k, ge=1, le=settings.max_k, description="How many items.")
-        timestamps: list[UnixTime] | None = Field(
+        timestamps: Annotated[list[UnixTime], FAIL_FAST] | None = Field(
             default=None, description="Of each event, in Unix seconds. By default all have just happened."
         )
         at: UnixTime | None = Field(default=None, description=_AT)
-        user_id: str | None = Field(default=None, description="For a ranker that orders the candidates.")
+        user_id: Text | None = Field(default=None, description="For a ranker that orders the candidates.")
         context: Features = Field(default={}, description="That ranker's other columns, such as the device.")
 
         @model_validator(mode="after")

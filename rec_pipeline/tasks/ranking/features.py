@@ -73,6 +73,14 @@ class FeatureCode:
     def tables(self) -> list[TableSpec]:
         return self._blueprint.tables(lambda table: len(self._vocabularies[table]))
 
+    @property
+    def vocabularies(self) -> list[tuple[str, Vocabulary]]:
+        """Each column of ids or categories that is not hashed, with the values that the model knows."""
+        listed = [one for one in self._sparse if not one.declared.buckets]
+        return [(one.declared.column, self._vocabularies[one.table]) for one in listed] + [
+            (self._declared.vectors[name].column, ids) for name, (ids, _) in self._pretrained.items()
+        ]
+
     def encode(self, fields: pa.Table) -> Rows:
         logs = signed_logs(
             [field_of(fields, key("number", name)) for name in self._declared.dense], len(fields)

@@ -127,6 +127,7 @@ def test_neighbours_are_the_same_from_pandas_the_lists_and_the_server(champion):
     assert [one["node_id"] for one in answer["neighbours"]] == expected
     assert client.get("/nodes/7/neighbours?node_type=item").status_code == 404
     assert client.get("/nodes/007/neighbours").status_code == 422
+    assert client.get("/nodes/007/neighbours?node_type=item&limit=3").status_code == 422
     with pytest.raises(InputError, match="no item '7'"):
         graph.neighbours([7], node_type="item")
     assert "follows" in champion.report.read("report.html").decode()

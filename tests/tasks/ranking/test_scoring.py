@@ -89,3 +89,27 @@ def test_bad_requests_are_named(champion, ranker, rows):
     with pytest.raises(InputError, match="ranking"):
         Recommender.load(champion.bundle.uri)
     assert ranker.score(rows[:0]).empty
+
+
+def test_ids_of_the_wrong_spelling_or_type_are_refused(ranker, rows):
+    for bad in ({"item": rows["item"].str.upper()}, {"seen": "I1|I2", "dwell": "1|1"}, {"item": 2.0**60}):
+        with pytest.raises(InputError, match=next(iter(bad))):
+            ranker.score(rows.assign(**bad))
+    as_bytes = rows.assign(item=[item.encode() for item in rows["item"]])
+    pd.testing.assert_frame_equal(ranker.score(as_bytes), ranker.score(rows))
+
+
+def test_the_route_refuses_what_it_would_ignore_or_labour_over(champion):
+    client = TestClient(create_app(Follower(champion.project), champion.project.serve))
+    assert client.post("/score?k=3", json={"impressions": [{}]}).status_code == 422
+    for body in (
+        {"impressions": [{"seen": [[]] * 50_000}]},
+        {"impressions": [{"price": {}}] * 1000},
+        {"impressions": [{"x" * 50_000: 1}]},
+        {"impressions": [{"item": "i1 "}]},
+        {"impressions": [{}], "context": {}},
+        {"impressions": [{}] * 1000, "shared": {"seen": [1] * 5000}},
+        {"impressions": [{}] * 1000, "shared": {"seen": "|" * 5000}},
+    ):
+        refusal = client.post("/score", json=body)
+        assert refusal.status_code == 422 and len(refusal.text) < 2000 and len(refusal.json()["detail"]) < 10

@@ -1,0 +1,116 @@
+"""Refuses a `--set` that a command on a finished model would otherwise ignore."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
+
+from rec_pipeline.cli.options import Source
+from rec_pipeline.config.loading import parse_override
+from rec_pipeline.config.model import task_of
+from rec_pipeline.config.named import MODELS
+from rec_pipeline.config.project import Project
+from rec_pipeline.config.tasks import GRAPH, RETRIEVAL
+from rec_pipeline.errors import InputError
+from rec_pipeline.storage.artifact import Artifact
+from rec_pipeline.storage.champion import Succession
+from rec_pipeline.storage.store import Store
+
+Command = Literal["recommend", "serve", "promote", "rollback"]
+
+_PROJECT = ("store", "data.events", "data.items", "data.source", "data.catalogue", "preset")
+"""These say which project is meant."""
+_RULES = ("recommend.allow_items", "recommend.block_items", "recommend.rerank", "data.exclude_users")
+_LISTS = (
+    *(*_RULES, "recommend.k", "recommend.candidates", "recommend.node_types"),
+    *("compute", "data.checks.max_reject_share", "automation.stale_days"),
+)
+_READ = {
+    "recommend": (*_RULES, "recommend.k", "compute.threads"),
+    "serve": (*_RULES, "recommend.k", "compute.threads", "serve"),
+    "promote": _LISTS,
+    "rollback": _LISTS,
+}
+_READ_FOR_A_BUNDLE = ("evaluation", "tracking", "impressions", "train.refit_epochs", "train.precision")
+_ALWAYS = {"compute.device": "cpu", "compute.ranks": 1, "tracking.loggers": [], "train.refit_epochs": 0}
+"""What holds for a command that does not read the setting."""
+
+
+def load_for(command: Command, source: Source, version: str | None = None) -> Project:
+    """The model to act on. Each override must be read by the command, or be true of the model already."""
+    switches = command in ("promote", "rollback")
+    chosen = source.load(None if switches else RETRIEVAL)
+    keys = [key for override in source.overrides for key in _flat(parse_override(override))]
+    for name, project in source.models().items():
+        acted_on, prefix = project.store == chosen.store, f"{MODELS}.{name}."
+        rerank = project.recommend.rerank
+        follows = switches and rerank and project.store_of(rerank.model) == chosen.store
+        for key in keys:
+            own = key.removeprefix(prefix)
+            if own.startswith(f"{MODELS}.") or _under(own, _PROJECT) or (own == key and not acted_on):
+                continue
+            if model := _model(project, command if acted_on else "serve", version if acted_on else None):
+                _check(command, key, own, project, model, reads=bool(acted_on or follows))
+    return chosen
+
+
+def _check(command: Command, key: str, own: str, project: Project, model: Artifact, reads: bool) -> None:
+    task, read = task_of(model.settings), _READ[command] if reads else ()
+    if reads and model.kind == "checkpoint":
+        read += _READ_FOR_A_BUNDLE
+    # Only a retriever's answers are by user, and only a ranker's candidates are read anew.
+    unread = task.unused
+    if task is not RETRIEVAL and (task is GRAPH or command == "serve" or not project.recommend.candidates):
+        unread += ("data.exclude_users",)
+    if _under(own, read) and not _under(own, unread):
+        return
+    values = [record[own] for record in _records(Store(project.store), model) if own in record]
+    if _under(own, unread) or _flat(project.model_dump(mode="json")).get(own) not in values:
+        fact = f", where it is {json.dumps(values[0])}" if values else ""
+        raise InputError(
+            f"--set {key} would have no effect on `{command}` with the {task.name} model "
+            f"{model.version}{fact}. Leave it out, or give it to `run`."
+        )
+
+
+def _model(project: Project, command: Command, version: str | None) -> Artifact | None:
+    """Its bundle, or its checkpoint if it has none. Where there is neither, the command says so itself."""
+    store = Store(project.store)
+    if version:
+        bundles = store.all("bundle")[::-1]
+        own = (one for one in bundles if version in (one.version, one.manifest.recipe.inputs["checkpoint"]))
+        return next(own, None) or (store.find("checkpoint", version) if version.isalnum() else None)
+    standing = Succession.read(store).standing[: -1 if command == "rollback" else None]
+    return store.find("bundle", standing[-1].bundle) if standing else None
+
+
+def _records(store: Store, model: Artifact) -> list[dict[str, Any]]:
+    """The settings that the model was made and judged with, as far as the store has them."""
+    inputs = {"checkpoint": model.version} | model.manifest.recipe.inputs
+
+    def sharing(kind: str, role: str) -> list[dict[str, Any]]:
+        return [one.settings for one in store.all(kind) if one.manifest.recipe.inputs[role] == inputs[role]]
+
+    records = [
+        model.settings | {"recommend": {"filter_seen": model.settings.get("filter_seen")}},
+        *(one.settings for kind in ("dataset", "checkpoint") if (one := store.find(kind, inputs[kind]))),
+        *({"train": own["train"] | {"warm": own["warm"]}} for own in sharing("parent", "dataset")),
+        *({"gate": own} for own in sharing("champion", "checkpoint")),
+        *({"evaluation": own} for own in sharing("evaluation", "checkpoint")),
+    ]
+    return [*map(_flat, records), _ALWAYS]
+
+
+def _flat(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """By dotted keys."""
+
+    def leaves(section: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+        for key, value in section.items():
+            yield from (
+                leaves(value, f"{prefix}{key}.") if isinstance(value, dict) else [(f"{prefix}{key}", value)]
+            )
+
+    return dict(leaves(settings, ""))
+
+
+def _under(key: str, sections: tuple[str, ...]) -> bool:
+    return any(f"{key}.".startswith(f"{section}.") for section in sections)

@@ -1,0 +1,49 @@
+"""Tells ids that were changed on their way to the model, as `007` to `7`, from ids that are merely new."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rec_pipeline.data.reading.table import flags
+from rec_pipeline.data.records.vocabulary import Vocabulary
+from rec_pipeline.errors import RequestError
+
+
+class KnownIds:
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self.exact, self._loose = vocabulary, Vocabulary(pc.utf8_lower(_bare(vocabulary.ids)))
+
+    def refuse_misspelt(self, ids: pa.Array, name: str, strict: bool = False) -> None:
+        """Raises if unknown `ids` are known ones but for leading zeros, `.0`, spaces or letter case.
+
+        `7` and `007` can be two items, so such ids pass as new while more of the others keep their zeros,
+        or their case. With `strict`, one passes only if the known spelling is given too.
+        """
+        ids = ids.unique().drop_null()
+        known = self.exact.numbers(ids) >= 0
+        if known.all():
+            return
+        bare = _bare(ids)
+        rows = np.where(known, -1, self._loose.numbers(pc.utf8_lower(bare)))
+        if not (rows >= 0).any():
+            return
+        given, meant = ids.filter(rows >= 0), self.exact.ids.take(rows[rows >= 0])
+        only_case = flags(pc.equal(pc.utf8_lower(given), pc.utf8_lower(meant)))
+        if strict:
+            wrong = ~flags(pc.is_in(meant, ids))
+        else:
+            intact = known & flags(pc.not_equal(ids, bare))
+            wrong = np.where(
+                only_case, only_case.sum() > max(known.sum(), 1), (~only_case).sum() > intact.sum()
+            )
+        if wrong.any():
+            first = int(wrong.argmax())
+            raise RequestError(
+                f"{name} has {given[first].as_py()[:100]!r}, which is known only as "
+                f"{meant[first].as_py()[:100]!r}. Read ids as text, spelt as in the log."
+            )
+
+
+def _bare(ids: pa.Array) -> pa.Array:
+    """Without the spaces around an id, and a whole number without leading zeros or `.0`."""
+    return pc.replace_substring_regex(pc.utf8_trim_whitespace(ids), r"^0*(\d+)(\.0+)?$", r"\1")
