@@ -83,7 +83,7 @@ def _line_ids(table: Table, lines: Iterable[str], role: Role, known: Callable[[s
         several = len(words) > 1 and (
             any(map(_is_id_header, words)) or (not headed and (spaced or "|" in text or "::" in text))
         )
-        if not quoted and (several or re.search(f'[{_SEPARATORS}\0]|^["[{{]', text)):
+        if not quoted and (several or re.search(r'[,;\0-\x1f]|^["\[{]', text)):
             row = BadRow(file=table.uri, line=number, reason="not one id", text=text[:200])
             raise SchemaError(
                 f"{table.section} has a bad row: {row}. Write one id a line, in double quotes if it holds "

@@ -61,7 +61,7 @@ class Scoring:
         values = (one for own in shared.values() for one in (own if isinstance(own, list) else [own]))
         marks = {self.declared.separator, "|", ",", " "}  # Text can hold a list, or a vector.
         count = sum(
-            1 + sum(map(one.count, marks)) + len(one) // 64 if isinstance(one, str) else 1 for one in values
+            1 + sum(map(one.count, marks)) + len(one) // 16 if isinstance(one, str) else 1 for one in values
         )
         if count * rows > limit:
             raise RequestError(

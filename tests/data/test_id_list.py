@@ -55,6 +55,7 @@ def test_a_missing_list_is_refused(tmp_path):
         ("user|ann\nuser|bo\n", 1),
         ("7 2024-03-13 09:00\n", 1),
         ('["ann"]\n', 1),
+        ("ann\n\x1b[32mbo\x1b[0m\n", 2),
         ('{"user_id": 7}\n{"customer": 8}\n', 2),
         ('{"users": [7]}\n{"other": 8}\n', 2),
         ({"user_id": [7.0, 2.0**60]}, 2),

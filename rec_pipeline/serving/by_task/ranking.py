@@ -2,6 +2,7 @@
 
 from typing import Annotated
 
+import numpy as np
 import pyarrow as pa
 import torch
 from fastapi import FastAPI
@@ -53,13 +54,19 @@ def add_routes(app: FastAPI, follower: Follower, settings: ServeSettings) -> Non
         scoring: Scoring = follower.service
         declared, shared = scoring.declared, request.shared
         known = declared.feature_columns | {field.column for field in id_fields(declared)}
-        if strangers := set(shared).union(*request.impressions) - known:
+        own = set[str]().union(*request.impressions)
+        if strangers := (shared.keys() | own) - known:
             raise RequestError(f"The ranker has no feature that reads {min(strangers)!r}.")
         scoring.refuse_costly(shared, "shared", len(request.impressions), settings.max_request_size)
         rows = [shared | row for row in request.impressions]
+        once = {name: as_column([shared.get(name)], declared.separator) for name in declared.feature_columns}
+        if common := shared.keys() & once.keys() - own:
+            scoring.fields({name: once[name] for name in common})  # So that a fault in them costs one row.
         columns = {
             name: as_column([row.get(name) for row in rows], declared.separator)
-            for name in declared.feature_columns
+            if name in own
+            else column.take(np.zeros(len(rows), np.int64))
+            for name, column in once.items()
         }
         scores = {
             name: own.tolist()
