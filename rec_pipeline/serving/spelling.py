@@ -4,14 +4,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rec_pipeline.data.reading.table import flags
+from rec_pipeline.data.reading.table import flags, matches
 from rec_pipeline.data.records.vocabulary import Vocabulary
 from rec_pipeline.errors import RequestError
+
+_PADDED = r"^\s|\s$|^0\d+$|^\d+\.0+$"
+_CHANGES = {r"^0\d+$|^\d+\.0+$": r"^\d+$", r"^\s|\s$": ".", r"\p{Lu}": r"\p{Ll}", r"\p{Ll}": r"\p{Lu}"}
+"""If a known id matches a key, another spelling of it can match the value."""
 
 
 class KnownIds:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.exact, self._loose = vocabulary, Vocabulary(pc.utf8_lower(_bare(vocabulary.ids)))
+        possible = (theirs for ours, theirs in _CHANGES.items() if matches(vocabulary.ids, ours).any())
+        self._suspect = "|".join([_PADDED, *possible])
+        """Only an id that matches this can be misspelt, which spares most requests the look-ups."""
 
     def refuse_misspelt(self, ids: pa.Array, name: str, strict: bool = False) -> None:
         """Raises if unknown `ids` are known ones but for leading zeros, `.0`, spaces or letter case.
@@ -20,6 +27,8 @@ class KnownIds:
         or their case. With `strict`, one passes only if the known spelling is given too.
         """
         ids = ids.unique().drop_null()
+        if not matches(ids, self._suspect).any():
+            return
         known = self.exact.numbers(ids) >= 0
         if known.all():
             return
