@@ -9,7 +9,7 @@ from rec_pipeline.config.loading import parse_override
 from rec_pipeline.config.model import task_of
 from rec_pipeline.config.named import MODELS
 from rec_pipeline.config.project import Project
-from rec_pipeline.config.tasks import GRAPH, RETRIEVAL
+from rec_pipeline.config.tasks import RANKING, RETRIEVAL
 from rec_pipeline.errors import InputError
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.champion import Succession
@@ -57,10 +57,8 @@ def _check(command: Command, key: str, own: str, project: Project, model: Artifa
     task, read = task_of(model.settings), _READ[command] if reads else ()
     if reads and model.kind == "checkpoint":
         read += _READ_FOR_A_BUNDLE
-    # Only a retriever's answers are by user, and only a ranker's candidates are read anew.
-    unread = task.unused
-    if task is not RETRIEVAL and (task is GRAPH or command == "serve" or not project.recommend.candidates):
-        unread += ("data.exclude_users",)
+    # A ranker's server scores whomever it is asked about.
+    unread = task.unused + (("data.exclude_users",) if task is RANKING and command == "serve" else ())
     if _under(own, read) and not _under(own, unread):
         return
     values = [record[own] for record in _records(Store(project.store), model) if own in record]
