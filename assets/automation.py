@@ -8,11 +8,12 @@ import dagster as dg
 
 from rec_pipeline.config.operations import AutomationSettings
 from rec_pipeline.errors import InputError
-from rec_pipeline.steps.alerts import alert, staleness
-from rec_pipeline.steps.dates import today
-from rec_pipeline.steps.watching import work_to_do
+from rec_pipeline.lifecycle.alerts import alert, staleness
+from rec_pipeline.lifecycle.dates import today
+from rec_pipeline.lifecycle.watching import work_to_do
 from rec_pipeline.storage.champion import current_champion
 from rec_pipeline.storage.store import Store
+from rec_pipeline.tasks.registry import open_pipelines
 from resources.project import ProjectResource
 
 JOB, INGEST_JOB = "pipeline", "ingest"
@@ -49,7 +50,7 @@ def sensors(settings: AutomationSettings, jobs: list[Any]) -> list[dg.SensorDefi
     def source_files(project: ProjectResource) -> Iterator[dg.RunRequest | dg.SkipReason]:
         """Has new and changed files converted, and then retrains those recent dates whose events changed."""
         try:
-            version, days = work_to_do(list(project.models().values()), today())
+            version, days = work_to_do(open_pipelines(project.models()).values(), today())
         except InputError as error:
             yield dg.SkipReason(str(error))
             return

@@ -10,8 +10,7 @@ from assets.template import model_asset
 from rec_pipeline.data.checks import Finding, check_events
 from rec_pipeline.data.events import SchemaError
 from rec_pipeline.errors import InputError
-from rec_pipeline.steps.dataset import read_events
-from resources.project import ProjectResource
+from rec_pipeline.lifecycle.dataset import read_events
 from resources.store import StoreResource
 
 _CHECKS = {
@@ -29,17 +28,17 @@ _CHECKS = {
     checks=[{"name": name, "description": text, "blocking": True} for name, text in _CHECKS.items()],
 )
 def events(
-    context: dg.AssetExecutionContext, project: ProjectResource, store: StoreResource
+    context: dg.AssetExecutionContext, store: StoreResource
 ) -> Iterator[dg.Output | dg.AssetCheckResult]:
     """The event log. Each file is checked and converted to Parquet once; bad rows go to a rejects table."""
     with explained(context) as log:
-        settings, opened = project.for_asset(context), store.for_asset(context)
+        pipeline = store.pipeline(context)
         try:
-            ingested = read_events(opened, settings)
+            ingested = read_events(pipeline)
         except SchemaError as error:
             yield _result(Finding("schema", passed=False, blocking=True, message=str(error), figures={}))
             raise
-        findings = check_events(ingested, settings.data, scheduled=_scheduled_date(context))
+        findings = check_events(ingested, pipeline.project.data, scheduled=_scheduled_date(context))
         facts = ingested.artifact.facts
         failed = [finding for finding in findings if not finding.passed]
         for warning in [*facts["warnings"], *(finding.message for finding in failed if not finding.blocking)]:
@@ -49,7 +48,7 @@ def events(
             raise InputError("\n".join(blocking))
     shown = ("events", "rejected", "filtered", "repeated", "files", "first", "last")
     rejects = {"rejects": "\n".join(ingested.rejects()[:20])} if facts["rejected"] else {}
-    yield materialized(opened, ingested.artifact, {name: facts[name] for name in shown} | rejects)
+    yield materialized(pipeline, ingested.artifact, {name: facts[name] for name in shown} | rejects)
     yield from map(_result, findings)
 
 

@@ -9,7 +9,7 @@ from assets.events import events
 from assets.release import bundle, champion, evaluation, recommendations, refit, reranking
 from assets.training import checkpoint, dataset, item_embeddings, item_features
 from rec_pipeline.config.project import Project
-from rec_pipeline.steps.dates import first_date
+from rec_pipeline.lifecycle.dates import first_date
 from resources.launcher import LauncherResource
 from resources.project import ProjectResource, asset_key
 from resources.store import ArtifactReferences, StoreResource
@@ -32,8 +32,7 @@ def build_definitions(project: ProjectResource) -> dg.Definitions:
         sensors=sensors(automation, jobs),
         resources={
             "project": project,
-            "store": StoreResource(project=project),
-            "launcher": LauncherResource(),
+            "store": StoreResource(project=project, launcher=LauncherResource()),
             "io_manager": ArtifactReferences(),
         },
         # The heavy steps have processes of their own and use the whole machine, so more would only cost time.

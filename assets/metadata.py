@@ -7,9 +7,9 @@ from typing import Any
 
 import dagster as dg
 
+from rec_pipeline.lifecycle.evaluation import FIGURES
 from rec_pipeline.reporting.charts import side_by_side
 from rec_pipeline.reporting.page import learning_curves
-from rec_pipeline.steps.evaluation import FIGURES
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.files import is_local
 

@@ -7,56 +7,48 @@ import dagster as dg
 from assets.metadata import evaluation_metadata, refit_metadata, reranking_metadata, verdict_metadata
 from assets.step import POOL, explained, materialized
 from assets.template import model_asset
-from rec_pipeline.steps.alerts import alert
-from rec_pipeline.steps.bundle import make_bundle
-from rec_pipeline.steps.champion import decide
-from rec_pipeline.steps.evaluation import evaluate
-from rec_pipeline.steps.promotion import promote_passed
-from rec_pipeline.steps.recommendations import follow_ranker, recommend_all, refresh_lists
-from rec_pipeline.steps.refit import catch_up
-from rec_pipeline.steps.report import PAGE, write_report
-from rec_pipeline.steps.reranking import evaluate_reranked
-from rec_pipeline.steps.retention import record_retention
+from rec_pipeline.lifecycle.alerts import alert
+from rec_pipeline.lifecycle.bundle import make_bundle
+from rec_pipeline.lifecycle.champion import decide
+from rec_pipeline.lifecycle.evaluation import evaluate
+from rec_pipeline.lifecycle.promotion import promote_passed
+from rec_pipeline.lifecycle.recommendations import follow_ranker, recommend_all, refresh_lists
+from rec_pipeline.lifecycle.refit import catch_up
+from rec_pipeline.lifecycle.report import PAGE, write_report
+from rec_pipeline.lifecycle.retention import record_retention
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.current import current_lists, publish
-from resources.launcher import LauncherResource
-from resources.project import ProjectResource, model_of
+from rec_pipeline.tasks.recommend.reranking_step import evaluate_reranked
+from resources.project import model_of
 from resources.store import StoreResource
 
 
 @model_asset("model", kinds={"pytorch"}, pool=POOL)
 def evaluation(
-    context: dg.AssetExecutionContext,
-    project: ProjectResource,
-    store: StoreResource,
-    launcher: LauncherResource,
-    item_embeddings: Artifact,
+    context: dg.AssetExecutionContext, store: StoreResource, item_embeddings: Artifact
 ) -> dg.Output[Artifact]:
     """Test metrics, with intervals and beside baselines."""
     with explained(context):
-        opened = store.for_asset(context)
-        artifact = evaluate(opened, project.for_asset(context), item_embeddings, launcher.for_asset(context))
-    return materialized(opened, artifact, evaluation_metadata(artifact))
+        pipeline = store.pipeline(context)
+        artifact = evaluate(pipeline, item_embeddings)
+    return materialized(pipeline, artifact, evaluation_metadata(artifact))
 
 
 @model_asset("model", kinds={"pytorch"}, pool=POOL)
 def reranking(
-    context: dg.AssetExecutionContext,
-    project: ProjectResource,
-    store: StoreResource,
-    launcher: LauncherResource,
-    evaluation: Artifact,
+    context: dg.AssetExecutionContext, store: StoreResource, evaluation: Artifact
 ) -> dg.Output[Artifact]:
     """Test metrics of the lists as the ranker orders them. A target that was not retrieved is a miss."""
     with explained(context):
-        settings, opened = project.for_asset(context), store.for_asset(context)
-        rerank = settings.recommend.rerank
+        pipeline = store.pipeline(context)
+        rerank = pipeline.project.recommend.rerank
         assert rerank
-        ranker, weights = project.models()[rerank.model], store.of_model(context, rerank.model, "checkpoint")
-        artifact = evaluate_reranked(
-            opened, settings, evaluation, ranker, weights, launcher.for_asset(context)
+        ranker, weights = (
+            store.project.models()[rerank.model],
+            store.of_model(context, rerank.model, "checkpoint"),
         )
-    return materialized(opened, artifact, reranking_metadata(artifact))
+        artifact = evaluate_reranked(pipeline, evaluation, ranker, weights)
+    return materialized(pipeline, artifact, reranking_metadata(artifact))
 
 
 @model_asset(
@@ -65,29 +57,28 @@ def reranking(
     checks=[{"name": "gate", "description": "The model may replace the champion."}],
 )
 def champion(
-    context: dg.AssetExecutionContext,
-    project: ProjectResource,
-    store: StoreResource,
-    launcher: LauncherResource,
-    evaluation: Artifact,
+    context: dg.AssetExecutionContext, store: StoreResource, evaluation: Artifact
 ) -> Iterator[dg.Output | dg.AssetCheckResult]:
     """The gate's verdict and the report. After a rejection the run ends well, and what is served stays."""
     with explained(context) as log:
-        settings, opened = project.for_asset(context), store.for_asset(context)
-        record_retention(opened, settings)
-        verdict = decide(opened, settings, evaluation, launcher.for_asset(context))
-        report, facts = write_report(opened, settings, evaluation, verdict).file(PAGE), verdict.facts
+        pipeline = store.pipeline(context)
+        record_retention(pipeline.store, pipeline.project)
+        verdict = decide(pipeline, evaluation)
+        report, facts = (
+            write_report(pipeline, evaluation, verdict).file(PAGE),
+            verdict.facts,
+        )
         for check in facts["checks"]:
             if not check["passed"] and not check["blocking"]:
                 log.warning(check["message"])
-        if not facts["passed"] and verdict in opened.published:
+        if not facts["passed"] and verdict in pipeline.store.published:
             model = f"The model {model_of(context.asset_key)}".strip()
             text = f"{model} for {context.partition_key} was turned away. {facts['reason']}"
-            alert(settings, "model_rejected", text, as_of=context.partition_key, report=report)
+            alert(pipeline.project, "model_rejected", text, as_of=context.partition_key, report=report)
         if not facts["passed"]:
-            refresh_lists(opened, settings, launcher.for_asset(context))
+            refresh_lists(pipeline)
     metadata = verdict_metadata(verdict, report)
-    yield materialized(opened, verdict, metadata)
+    yield materialized(pipeline, verdict, metadata)
     yield dg.AssetCheckResult(
         passed=facts["passed"],
         description=facts["reason"],
@@ -97,68 +88,50 @@ def champion(
 
 
 @model_asset("serving", kinds={"pytorch"}, pool=POOL, output_required=False)
-def refit(
-    context: dg.AssetExecutionContext,
-    project: ProjectResource,
-    store: StoreResource,
-    launcher: LauncherResource,
-    champion: Artifact,
-) -> Iterator[dg.Output]:
+def refit(context: dg.AssetExecutionContext, store: StoreResource, champion: Artifact) -> Iterator[dg.Output]:
     """The weights to serve, if the model passed. With the `time` split they catch up on the held-out days."""
     if not champion.facts["passed"]:
         context.log.warning(f"What is being served stays. {champion.facts['reason']}")
         return
     with explained(context):
-        settings = project.for_asset(context)
-    with explained(context, settings.compute.retries) as log:
-        opened = store.for_asset(context)
-        evaluation = opened.open("evaluation", champion.manifest.recipe.inputs["evaluation"])
-        weights = catch_up(opened, settings, evaluation, launcher.for_asset(context))
+        pipeline = store.pipeline(context)
+    with explained(context, pipeline.project.compute.retries) as log:
+        evaluation = pipeline.store.open("evaluation", champion.manifest.recipe.inputs["evaluation"])
+        weights = catch_up(pipeline, evaluation)
         if not weights.facts.get("sane", True):
             log.warning("The catch-up failed its check. %s", weights.facts["reason"])
-    yield materialized(opened, weights, refit_metadata(weights))
+    yield materialized(pipeline, weights, refit_metadata(weights))
 
 
 @model_asset("serving", kinds={"onnx"}, pool=POOL, output_required=False)
 def bundle(
-    context: dg.AssetExecutionContext,
-    project: ProjectResource,
-    store: StoreResource,
-    launcher: LauncherResource,
-    champion: Artifact,
-    refit: Artifact,
+    context: dg.AssetExecutionContext, store: StoreResource, champion: Artifact, refit: Artifact
 ) -> Iterator[dg.Output]:
     """All that serving needs. It becomes the champion, unless that has seen later events."""
     if not champion.facts["passed"]:
         return
     with explained(context):
-        settings, opened = project.for_asset(context), store.for_asset(context)
-        evaluation = opened.open("evaluation", champion.manifest.recipe.inputs["evaluation"])
-        artifact = make_bundle(opened, settings, evaluation, refit, launcher.for_asset(context))
-        obstacle = promote_passed(opened, settings, champion, artifact, launcher.for_asset(context))
-    yield materialized(opened, artifact, artifact.facts | {"promoted": not obstacle, "obstacle": obstacle})
+        pipeline = store.pipeline(context)
+        evaluation = pipeline.store.open("evaluation", champion.manifest.recipe.inputs["evaluation"])
+        artifact = make_bundle(pipeline, evaluation, refit)
+        obstacle = promote_passed(pipeline, champion, artifact)
+    yield materialized(pipeline, artifact, artifact.facts | {"promoted": not obstacle, "obstacle": obstacle})
 
 
 @model_asset("serving", kinds={"pytorch", "parquet"}, pool=POOL)
 def recommendations(
-    context: dg.AssetExecutionContext,
-    project: ProjectResource,
-    store: StoreResource,
-    launcher: LauncherResource,
-    bundle: Artifact,
+    context: dg.AssetExecutionContext, store: StoreResource, bundle: Artifact
 ) -> dg.Output[Artifact]:
     """As Parquet: each user's top items, a ranker's scores, or each node's nearest neighbours."""
     with explained(context):
-        settings, opened, launch = (
-            project.for_asset(context),
-            store.for_asset(context),
-            launcher.for_asset(context),
-        )
-        artifact = recommend_all(opened, settings, bundle, launch)
-        publish(opened, artifact)
-        refresh_lists(opened, settings, launch)
-        follow_ranker(project.models(), model_of(context.asset_key), launch)
-    places = {"files": artifact.folder, "the champion's lists": current_lists(opened)}
+        pipeline = store.pipeline(context)
+        artifact = recommend_all(pipeline, bundle)
+        publish(pipeline.store, artifact)
+        refresh_lists(pipeline)
+        follow_ranker(store.pipelines(context).values(), model_of(context.asset_key))
+    places = {"files": artifact.folder, "the champion's lists": current_lists(pipeline.store)}
     return materialized(
-        opened, artifact, artifact.facts | {name: dg.MetadataValue.path(uri) for name, uri in places.items()}
+        pipeline,
+        artifact,
+        artifact.facts | {name: dg.MetadataValue.path(uri) for name, uri in places.items()},
     )

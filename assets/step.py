@@ -8,10 +8,10 @@ from typing import Any
 import dagster as dg
 
 from rec_pipeline.errors import DivergedError, InputError, PipelineError, StoppedError
-from rec_pipeline.steps.failure import apply_rules_after_failure
-from rec_pipeline.steps.torchrun import run_ranks
+from rec_pipeline.lifecycle.failure import apply_rules_after_failure
+from rec_pipeline.lifecycle.task import Pipeline
 from rec_pipeline.storage.artifact import Artifact
-from rec_pipeline.storage.store import Store
+from rec_pipeline.tasks.registry import open_pipelines
 
 POOL = "training"
 """Of the assets that start ranks."""
@@ -49,14 +49,14 @@ def apply_rules(context: dg.HookContext) -> None:
     error = context.op_exception
     if isinstance(error, Exception) and not isinstance(error.__cause__, StoppedError):
         with suppress(InputError):  # The settings themselves are at fault.
-            apply_rules_after_failure(context.resources.project.models(), run_ranks)
+            apply_rules_after_failure(open_pipelines(context.resources.project.models()))
 
 
-def materialized(store: Store, artifact: Artifact, metadata: Mapping[str, Any]) -> dg.Output[Artifact]:
+def materialized(pipeline: Pipeline, artifact: Artifact, metadata: Mapping[str, Any]) -> dg.Output[Artifact]:
     """The artifact's version is the asset's data version."""
     known = {name: value for name, value in metadata.items() if value is not None}
     return dg.Output(
         artifact,
         data_version=dg.DataVersion(artifact.version),
-        metadata={"version": artifact.version, "reused": artifact not in store.published, **known},
+        metadata={"version": artifact.version, "reused": artifact not in pipeline.store.published, **known},
     )

@@ -10,13 +10,11 @@ from assets.step import POOL, explained, materialized
 from assets.template import model_asset
 from rec_pipeline.config.project import Project
 from rec_pipeline.data.events import Events
-from rec_pipeline.steps.checkpoint import train
-from rec_pipeline.steps.dataset import make_dataset
-from rec_pipeline.steps.item_embeddings import embed_items
-from rec_pipeline.steps.item_features import compute_features
+from rec_pipeline.lifecycle.checkpoint import train
+from rec_pipeline.lifecycle.dataset import make_dataset
+from rec_pipeline.lifecycle.item_embeddings import embed_items
+from rec_pipeline.lifecycle.item_features import compute_features
 from rec_pipeline.storage.artifact import Artifact
-from resources.launcher import LauncherResource
-from resources.project import ProjectResource
 from resources.store import StoreResource
 
 
@@ -29,72 +27,47 @@ class TrainingConfig(dg.Config):
 
 
 @model_asset("data", kinds={"duckdb", "parquet"})
-def dataset(
-    context: dg.AssetExecutionContext, project: ProjectResource, store: StoreResource, events: Artifact
-) -> dg.Output[Artifact]:
+def dataset(context: dg.AssetExecutionContext, store: StoreResource, events: Artifact) -> dg.Output[Artifact]:
     """The events up to the end of the as-of date: indexed, filtered, split, and written as Parquet shards."""
     with explained(context):
-        settings, opened, as_of = (
-            project.for_asset(context),
-            store.for_asset(context),
-            date.fromisoformat(context.partition_key),
-        )
-        artifact = make_dataset(opened, settings, Events(opened, events), as_of)
-    return materialized(opened, artifact, artifact.facts)
+        pipeline, as_of = store.pipeline(context), date.fromisoformat(context.partition_key)
+        artifact = make_dataset(pipeline, Events(pipeline.store, events), as_of)
+    return materialized(pipeline, artifact, artifact.facts)
 
 
 @model_asset("data", kinds={"huggingface", "parquet"}, pool=POOL)
-def item_features(
-    context: dg.AssetExecutionContext,
-    project: ProjectResource,
-    store: StoreResource,
-    launcher: LauncherResource,
-) -> dg.Output[Artifact]:
+def item_features(context: dg.AssetExecutionContext, store: StoreResource) -> dg.Output[Artifact]:
     """What a model reads besides its log: the catalogue's columns, and a graph's vectors. Text is cached."""
     with explained(context):
-        settings, opened = project.for_asset(context), store.for_asset(context)
-        artifact = compute_features(
-            opened, settings, launcher.for_asset(context), _graphs(context, store, settings)
-        )
-    return materialized(opened, artifact, artifact.facts)
+        pipeline = store.pipeline(context)
+        artifact = compute_features(pipeline, _graphs(context, store, pipeline.project))
+    return materialized(pipeline, artifact, artifact.facts)
 
 
-# It finds the features by their version, so that they always fit the model's settings.
+# It finds the features by their version, so that they always fit the model's pipeline.project.
 @model_asset("model", kinds={"pytorch"}, pool=POOL)
 def checkpoint(
-    context: dg.AssetExecutionContext,
-    config: TrainingConfig,
-    project: ProjectResource,
-    store: StoreResource,
-    launcher: LauncherResource,
-    dataset: Artifact,
+    context: dg.AssetExecutionContext, config: TrainingConfig, store: StoreResource, dataset: Artifact
 ) -> dg.Output[Artifact]:
     """The weights that validated best. Ranks train them outside Dagster, and resume after a stop."""
     with explained(context):
-        settings = project.for_asset(
+        pipeline = store.pipeline(
             context, *(f"train.{key}={value}" for key, value in config if value is not None)
         )
-    with explained(context, settings.compute.retries):
-        opened = store.for_asset(context)
-        artifact = train(
-            opened, settings, dataset, launcher.for_asset(context), _graphs(context, store, settings)
-        )
-    return materialized(opened, artifact, checkpoint_metadata(artifact))
+    with explained(context, pipeline.project.compute.retries):
+        artifact = train(pipeline, dataset, _graphs(context, store, pipeline.project))
+    return materialized(pipeline, artifact, checkpoint_metadata(artifact))
 
 
 @model_asset("model", kinds={"parquet"}, pool=POOL)
 def item_embeddings(
-    context: dg.AssetExecutionContext,
-    project: ProjectResource,
-    store: StoreResource,
-    launcher: LauncherResource,
-    checkpoint: Artifact,
+    context: dg.AssetExecutionContext, store: StoreResource, checkpoint: Artifact
 ) -> dg.Output[Artifact]:
     """The vector of every item or node that the model knows, under its own id. A ranker has none."""
     with explained(context):
-        opened = store.for_asset(context)
-        artifact = embed_items(opened, project.for_asset(context), checkpoint, launcher.for_asset(context))
-    return materialized(opened, artifact, artifact.facts)
+        pipeline = store.pipeline(context)
+        artifact = embed_items(pipeline, checkpoint)
+    return materialized(pipeline, artifact, artifact.facts)
 
 
 def _graphs(

@@ -12,7 +12,7 @@ from typing import Any
 
 from rec_pipeline.config.placement import place
 from rec_pipeline.config.project import Project
-from rec_pipeline.steps.torchrun import ALLOCATOR
+from rec_pipeline.launch.torchrun import ALLOCATOR
 
 ROOT = Path(__file__).parents[1]
 REPEATS = 3

@@ -21,10 +21,10 @@ import numpy as np
 from benchmarks.synthetic_log import LAST_DAY, write_log
 from rec_pipeline.config.data import DataSettings
 from rec_pipeline.config.split import TimeSplit
-from rec_pipeline.data.dataset import build_dataset
 from rec_pipeline.data.events import ingest
 from rec_pipeline.data.shards import Shards
 from rec_pipeline.storage.store import Store
+from rec_pipeline.tasks.recommend.dataset.build import build_dataset
 
 BATCH_SIZE = 128
 

@@ -22,13 +22,13 @@ from benchmarks.command import show
 from benchmarks.synthetic_log import LAST_DAY, write_log
 from rec_pipeline.config.loading import load_project
 from rec_pipeline.config.project import Project
-from rec_pipeline.data.dataset import build_dataset
 from rec_pipeline.data.events import ingest
 from rec_pipeline.data.sequences import Sequences
 from rec_pipeline.data.shards import Shards
-from rec_pipeline.steps.checkpoint import train
-from rec_pipeline.steps.torchrun import run_ranks
+from rec_pipeline.lifecycle.checkpoint import train
 from rec_pipeline.storage.store import Store
+from rec_pipeline.tasks.recommend.dataset.build import build_dataset
+from rec_pipeline.tasks.registry import open_pipeline
 
 EVENTS, USERS, ITEMS = 4_000_000, 40_960, 100_000
 SETTINGS = (
@@ -101,7 +101,7 @@ def compare(folder: Path, size: str, peak: float) -> None:
     windows = Sequences.concatenate(histories).last(project.model.length + 1)
     lengths = windows.lengths - 1
     for name, more in VARIANTS.items():
-        checkpoint = train(store, load_project(overrides=[*settings, *more]), dataset, run_ranks)
+        checkpoint = train(open_pipeline(load_project(overrides=[*settings, *more]), store), dataset)
         assert checkpoint.facts["train"]["targets_per_epoch"] == lengths.sum()
         seconds[name] = checkpoint.facts["train"]["seconds_per_epoch"]
         shutil.rmtree(checkpoint.uri)

@@ -19,16 +19,17 @@ import psutil
 
 from benchmarks.command import show
 from rec_pipeline.config.loading import load_project
-from rec_pipeline.data.dataset import build_dataset
 from rec_pipeline.data.events import ingest
 from rec_pipeline.data.synthetic_shop import LAST_DAY, write_shop
 from rec_pipeline.errors import PipelineError
-from rec_pipeline.steps.checkpoint import train
-from rec_pipeline.steps.job import Launch
-from rec_pipeline.steps.torchrun import run_ranks
+from rec_pipeline.launch.job import Launch
+from rec_pipeline.launch.torchrun import run_ranks
+from rec_pipeline.lifecycle.checkpoint import train
 from rec_pipeline.storage.artifact import Artifact
-from rec_pipeline.storage.parcel import Parcel
+from rec_pipeline.storage.snapshot import ShardedSnapshot
 from rec_pipeline.storage.store import Store
+from rec_pipeline.tasks.recommend.dataset.build import build_dataset
+from rec_pipeline.tasks.registry import open_pipeline
 
 STRATEGIES = {
     "single": ["compute.ranks=1"],
@@ -68,7 +69,7 @@ class Killer:
         self._done = True
 
     def left_torn_snapshot(self) -> bool:
-        return any(not Parcel.find(str(folder)) for folder in snapshots(self._store) - self._before)
+        return any(not ShardedSnapshot.find(str(folder)) for folder in snapshots(self._store) - self._before)
 
 
 def soak(folder: Path, strategy: str, kills: int, chance: random.Random) -> bool:
@@ -81,7 +82,7 @@ def soak(folder: Path, strategy: str, kills: int, chance: random.Random) -> bool
             Store(str(store)),
         )
         dataset = build_dataset(opened, ingest(opened, project.data), LAST_DAY, project.data, project.split)
-        return train(opened, project, dataset, launch)
+        return train(open_pipeline(project, opened, launch), dataset)
 
     store, killed, torn = folder / "killed", 0, 0
     for _ in range(kills):

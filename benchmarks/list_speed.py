@@ -20,7 +20,7 @@ from benchmarks.command import REPEATS, SASREC_PRESETS, events_of, peer, run, sa
 from benchmarks.peers.logs import read_log
 from rec_pipeline import Recommender
 from rec_pipeline.config.loading import load_project
-from rec_pipeline.steps.torchrun import ALLOCATOR
+from rec_pipeline.launch.torchrun import ALLOCATOR
 
 OURS = ["train.epochs=3", "compute.ranks=1", "compute.device=cpu"]
 

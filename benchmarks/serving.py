@@ -21,11 +21,11 @@ import numpy as np
 
 from benchmarks.command import show
 from rec_pipeline.config.project import Project
-from rec_pipeline.steps.promotion import promote_by_hand, roll_back
-from rec_pipeline.steps.torchrun import run_ranks
-from rec_pipeline.storage.champion import Succession
+from rec_pipeline.lifecycle.promotion import promote_by_hand, roll_back
+from rec_pipeline.storage.champion import PromotionLog
 from rec_pipeline.storage.parquet import read_parquet
 from rec_pipeline.storage.store import Store
+from rec_pipeline.tasks.registry import open_pipeline
 from tests.command import serving
 
 CLIENTS = 4
@@ -55,7 +55,9 @@ def client(
 
 
 def measure(store: Store, seconds: float, overrides: list[str]) -> None:
-    earlier, champion = (store.open("bundle", entry.bundle) for entry in Succession.read(store).standing[-2:])
+    earlier, champion = (
+        store.open("bundle", entry.bundle) for entry in PromotionLog.read(store).standing[-2:]
+    )
     users = read_parquet(store.open("dataset", champion.manifest.recipe.inputs["dataset"]), "users.parquet")
     known = [
         set(read_parquet(one, "embeddings.parquet", ["item_id"])[0].to_pylist())
@@ -77,9 +79,9 @@ def measure(store: Store, seconds: float, overrides: list[str]) -> None:
             running = pool.starmap_async(client, work)
             if phase != "steady":
                 time.sleep(seconds / 4)
-                roll_back(store, Project(), run_ranks)
+                roll_back(open_pipeline(Project(), store))
                 time.sleep(seconds / 3)
-                promote_by_hand(store, Project(), champion.version, run_ranks)
+                promote_by_hand(open_pipeline(Project(), store), champion.version)
             times, versions = zip(
                 *(answer for own in running.get(seconds + 120) for answer in own), strict=True
             )

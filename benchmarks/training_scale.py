@@ -17,15 +17,15 @@ from benchmarks.command import show
 from benchmarks.synthetic_log import LAST_DAY, write_log
 from rec_pipeline.config.loading import load_project
 from rec_pipeline.config.project import Project
-from rec_pipeline.data.dataset import build_dataset
 from rec_pipeline.data.events import ingest
 from rec_pipeline.errors import InputError
-from rec_pipeline.steps.checkpoint import train
-from rec_pipeline.steps.evaluation import evaluate
-from rec_pipeline.steps.item_embeddings import embed_items
-from rec_pipeline.steps.torchrun import run_ranks
+from rec_pipeline.lifecycle.checkpoint import train
+from rec_pipeline.lifecycle.evaluation import evaluate
+from rec_pipeline.lifecycle.item_embeddings import embed_items
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.store import Store
+from rec_pipeline.tasks.recommend.dataset.build import build_dataset
+from rec_pipeline.tasks.registry import open_pipeline
 from tests.gcs import fake_gcs
 
 SETTINGS = (
@@ -47,7 +47,7 @@ def trained(folder: Path, millions: int, *overrides: str) -> tuple[Project, Arti
     project = load_project(overrides=[f"data.events={log}", f"store={own_store}", *SETTINGS, *overrides])
     store = Store(project.store)
     dataset = build_dataset(store, ingest(store, project.data), LAST_DAY, project.data, project.split)
-    return project, dataset, train(store, project, dataset, run_ranks)
+    return project, dataset, train(open_pipeline(project, store), dataset)
 
 
 def megabytes(artifact: Artifact) -> list[int]:
@@ -63,8 +63,8 @@ def memory(folder: Path) -> None:
         sizes = {name: dataset.facts[name] for name in ("events", "item_rows")}
         show(step="training", **sizes, steps=checkpoint.facts["steps"], peak_mb=megabytes(checkpoint))
     store = Store(project.store)
-    embeddings, start = embed_items(store, project, checkpoint, run_ranks), time.perf_counter()
-    evaluation = evaluate(store, project, embeddings, run_ranks)
+    embeddings, start = embed_items(open_pipeline(project, store), checkpoint), time.perf_counter()
+    evaluation = evaluate(open_pipeline(project, store), embeddings)
     sizes = {"users": evaluation.facts["users"], "items": embeddings.facts["items"]}
     show(
         step="evaluation", **sizes, seconds=round(time.perf_counter() - start), peak_mb=megabytes(evaluation)

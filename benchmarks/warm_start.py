@@ -16,15 +16,15 @@ from typing import Any
 
 from benchmarks.command import show
 from rec_pipeline.config.loading import load_project
-from rec_pipeline.data.dataset import build_dataset
 from rec_pipeline.data.events import ingest
-from rec_pipeline.steps.champion import decide
-from rec_pipeline.steps.checkpoint import train
-from rec_pipeline.steps.evaluation import evaluate
-from rec_pipeline.steps.item_embeddings import embed_items
-from rec_pipeline.steps.torchrun import run_ranks
+from rec_pipeline.lifecycle.champion import decide
+from rec_pipeline.lifecycle.checkpoint import train
+from rec_pipeline.lifecycle.evaluation import evaluate
+from rec_pipeline.lifecycle.item_embeddings import embed_items
 from rec_pipeline.storage.champion import Promotion, promote
 from rec_pipeline.storage.store import Store
+from rec_pipeline.tasks.recommend.dataset.build import build_dataset
+from rec_pipeline.tasks.registry import open_pipeline
 
 LAST_DAY = date(2014, 7, 23)
 
@@ -34,16 +34,18 @@ def one_date(events: Path, store: Store, day: date, warm: bool) -> dict[str, Any
     project = load_project(preset="beauty-sasrec", overrides=settings)
     dataset = build_dataset(store, ingest(store, project.data), day, project.data, project.split)
     start = time.perf_counter()
-    checkpoint = train(store, project, dataset, run_ranks)
+    checkpoint = train(open_pipeline(project, store), dataset)
     seconds = time.perf_counter() - start
-    evaluation = evaluate(store, project, embed_items(store, project, checkpoint, run_ranks), run_ranks)
+    evaluation = evaluate(
+        open_pipeline(project, store), embed_items(open_pipeline(project, store), checkpoint)
+    )
     figures = {
         "ndcg@10": round(evaluation.facts["metrics"]["ndcg@10"], 5),
         "loop_seconds": checkpoint.facts["loop_seconds"],
         "step_seconds": round(seconds, 1),
     }
     if warm:
-        verdict = decide(store, project, evaluation, run_ranks)
+        verdict = decide(open_pipeline(project, store), evaluation)
         if verdict.facts["passed"]:
             versions = {
                 "bundle": checkpoint.version,

@@ -6,8 +6,8 @@ from functools import partial
 import dagster as dg
 
 from rec_pipeline import progress
-from rec_pipeline.steps.job import Answer, Job, Launch
-from rec_pipeline.steps.torchrun import run_ranks
+from rec_pipeline.launch.job import Answer, Job, Launch
+from rec_pipeline.launch.torchrun import run_ranks
 
 log = logging.getLogger("rec_pipeline")
 

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from rec_pipeline.config.loading import PROJECT_FILE, load_models, load_project
 from rec_pipeline.config.project import Project
-from rec_pipeline.steps.demo import DEMO_STORE, prepare_demo
+from rec_pipeline.tasks.recommend.demo import DEMO_STORE, prepare_demo
 
 
 class ProjectResource(dg.ConfigurableResource):

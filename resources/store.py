@@ -8,9 +8,11 @@ import dagster as dg
 from pydantic import PrivateAttr
 
 from rec_pipeline.errors import PipelineError
-from rec_pipeline.steps.erasure import writing_to
+from rec_pipeline.lifecycle.erasure import writing_to
+from rec_pipeline.lifecycle.task import Pipeline
 from rec_pipeline.storage.artifact import Artifact
-from rec_pipeline.storage.store import Store
+from rec_pipeline.tasks.registry import open_pipeline, open_pipelines
+from resources.launcher import LauncherResource
 from resources.liveness import alive
 from resources.project import ProjectResource, asset_key
 
@@ -19,6 +21,7 @@ _RECENT_MATERIALIZATIONS = 50
 
 class StoreResource(dg.ConfigurableResource):
     project: dg.ResourceDependency[ProjectResource]
+    launcher: dg.ResourceDependency[LauncherResource]
     _leases: ExitStack = PrivateAttr()
     _leased: bool = PrivateAttr(False)
 
@@ -30,12 +33,18 @@ class StoreResource(dg.ConfigurableResource):
                 self._leases.enter_context(alive(context.instance, context.run.run_id))
             yield self
 
-    def for_asset(self, context: dg.AssetExecutionContext) -> Store:
-        """The run's first call leases the stores until its end."""
+    def pipelines(self, context: dg.AssetExecutionContext) -> dict[str, Pipeline]:
+        """Of all the project's models, by name."""
+        return open_pipelines(self.project.models(), self.launcher.for_asset(context))
+
+    def pipeline(self, context: dg.AssetExecutionContext, *overrides: str) -> Pipeline:
+        """Of the asset's model. The run's first call leases the stores until its end."""
         if not self._leased:
-            self._leases.enter_context(writing_to(self.project.models(), f"the run {context.run.run_id}"))
+            self._leases.enter_context(writing_to(self.pipelines(context), f"the run {context.run.run_id}"))
             self._leased = True
-        return Store(self.project.for_asset(context).store)
+        return open_pipeline(
+            self.project.for_asset(context, *overrides), launch=self.launcher.for_asset(context)
+        )
 
     def of_model(self, context: dg.AssetExecutionContext, model: str, name: str) -> Artifact:
         """Another model's asset of the same date."""

@@ -13,7 +13,7 @@ import torch
 from rec_pipeline import progress
 from rec_pipeline.storage import disk, files
 from rec_pipeline.tables.base import Tables
-from rec_pipeline.tasks.retrieval import model
+from rec_pipeline.tasks.recommend.sources.network import model
 from rec_pipeline.training.snapshots import tensors
 
 
@@ -129,7 +129,7 @@ def small_blocks(watchdog):
 
 @contextmanager
 def count_block_calls(watchdog, folder):
-    from rec_pipeline.tasks.retrieval.sasrec import Attention
+    from rec_pipeline.tasks.recommend.sources.network.sasrec import Attention
 
     forward, calls = Attention.forward, []
 

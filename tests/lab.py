@@ -10,14 +10,15 @@ import pandas as pd
 from safetensors.numpy import load
 
 from rec_pipeline.config.loading import load_project
-from rec_pipeline.data.dataset import build_dataset
 from rec_pipeline.data.events import ingest
 from rec_pipeline.data.synthetic_shop import LAST_DAY, write_shop
-from rec_pipeline.steps.checkpoint import train
+from rec_pipeline.lifecycle.checkpoint import train
 from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.store import Store
 from rec_pipeline.tables.stored import DENSE, export_table
+from rec_pipeline.tasks.recommend.dataset.build import build_dataset
+from rec_pipeline.tasks.registry import open_pipeline
 
 TINY = (
     *("split.kind=leave_one_out", "model.width=16", "model.blocks=1", "model.length=16"),
@@ -114,7 +115,10 @@ class Lab:
         store = store or self.new_store()
         launch = self.pool.doing(*([f"tests.hooks:{hook[0]}", *hook[1:]] if hook else []))
         return Trained(
-            store, train(store, self.project(store, *overrides), self.dataset(store, *overrides), launch)
+            store,
+            train(
+                open_pipeline(self.project(store, *overrides), store, launch), self.dataset(store, *overrides)
+            ),
         )
 
     def reference(self, *overrides):

@@ -3,19 +3,20 @@
 from datetime import timedelta
 from types import SimpleNamespace
 
-from rec_pipeline.data.dataset import build_dataset
 from rec_pipeline.data.events import ingest
 from rec_pipeline.data.synthetic_shop import LAST_DAY
-from rec_pipeline.steps.bundle import make_bundle
-from rec_pipeline.steps.champion import decide
-from rec_pipeline.steps.checkpoint import train
-from rec_pipeline.steps.evaluation import evaluate
-from rec_pipeline.steps.item_embeddings import embed_items
-from rec_pipeline.steps.promotion import promote_passed
-from rec_pipeline.steps.recommendations import recommend_all
-from rec_pipeline.steps.refit import catch_up
-from rec_pipeline.steps.report import write_report
+from rec_pipeline.lifecycle.bundle import make_bundle
+from rec_pipeline.lifecycle.champion import decide
+from rec_pipeline.lifecycle.checkpoint import train
+from rec_pipeline.lifecycle.evaluation import evaluate
+from rec_pipeline.lifecycle.item_embeddings import embed_items
+from rec_pipeline.lifecycle.promotion import promote_passed
+from rec_pipeline.lifecycle.recommendations import recommend_all
+from rec_pipeline.lifecycle.refit import catch_up
+from rec_pipeline.lifecycle.report import write_report
 from rec_pipeline.storage.current import publish
+from rec_pipeline.tasks.recommend.dataset.build import build_dataset
+from rec_pipeline.tasks.registry import open_pipeline
 from tests.lab import Trained
 
 DATES = [LAST_DAY - timedelta(days=days) for days in (21, 14, 7)]
@@ -35,7 +36,7 @@ def trained(lab, store, day, *overrides, hook=()):
     project = lab.project(store, *NIGHTLY, *overrides)
     dataset = build_dataset(store, ingest(store, project.data), day, project.data, project.split)
     launch = lab.pool.doing(*([f"tests.hooks:{hook[0]}", *hook[1:]] if hook else []))
-    checkpoint = train(store, project, dataset, launch)
+    checkpoint = train(open_pipeline(project, store, launch), dataset)
     lineage = checkpoint.facts["lineage"]
     return SimpleNamespace(
         store=store,
@@ -50,20 +51,21 @@ def trained(lab, store, day, *overrides, hook=()):
 def judged(lab, store, day, *overrides):
     run = trained(lab, store, day, *overrides)
     run.evaluation = evaluate(
-        store, run.project, embed_items(store, run.project, run.checkpoint, lab.pool), lab.pool
+        open_pipeline(run.project, store, lab.pool),
+        embed_items(open_pipeline(run.project, store, lab.pool), run.checkpoint),
     )
-    run.verdict = decide(store, run.project, run.evaluation, lab.pool)
-    run.report = write_report(store, run.project, run.evaluation, run.verdict)
+    run.verdict = decide(open_pipeline(run.project, store, lab.pool), run.evaluation)
+    run.report = write_report(open_pipeline(run.project, store), run.evaluation, run.verdict)
     return run
 
 
 def released(lab, run):
     store, project = run.store, run.project
     if run.verdict.facts["passed"]:
-        run.refit = catch_up(store, project, run.evaluation, lab.pool)
-        run.bundle = make_bundle(store, project, run.evaluation, run.refit, lab.pool)
-        run.obstacle = promote_passed(store, project, run.verdict, run.bundle, lab.pool)
-        publish(store, recommend_all(store, project, run.bundle, lab.pool))
+        run.refit = catch_up(open_pipeline(project, store, lab.pool), run.evaluation)
+        run.bundle = make_bundle(open_pipeline(project, store, lab.pool), run.evaluation, run.refit)
+        run.obstacle = promote_passed(open_pipeline(project, store, lab.pool), run.verdict, run.bundle)
+        publish(store, recommend_all(open_pipeline(project, store, lab.pool), run.bundle))
     return run
 
 

@@ -9,8 +9,8 @@ from importlib import import_module
 from itertools import count
 from pathlib import Path
 
-from rec_pipeline.steps.answers import read_answers
-from rec_pipeline.steps.job import JOB_FILE, Job, answer_file, failure_file
+from rec_pipeline.launch.job import JOB_FILE, Job, answer_file, failure_file
+from rec_pipeline.launch.results import read_answers
 
 _PATIENCE = 500
 """Seconds. DeepSpeed's Adam takes minutes to compile on a slow, busy machine."""
@@ -101,7 +101,8 @@ class _Watchdog:
 def _serve(queue):
     import threading
 
-    from rec_pipeline.worker.answering import answer
+    from rec_pipeline.launch.rank.dispatch import answer
+    from rec_pipeline.tasks.registry import load_worker
 
     threading.Thread(target=lambda: (os.read(0, 1), os._exit(0)), daemon=True).start()
     for number in count():
@@ -113,7 +114,7 @@ def _serve(queue):
             if hook := (folder / "hook").read_text().splitlines():
                 module, function = hook[0].split(":")
                 stack.enter_context(getattr(import_module(module), function)(watchdog, *hook[1:]))
-            answer(Job.model_validate_json((folder / JOB_FILE).read_bytes()), folder, watchdog)
+            answer(Job.model_validate_json((folder / JOB_FILE).read_bytes()), folder, watchdog, load_worker)
 
 
 if __name__ == "__main__":

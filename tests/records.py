@@ -10,14 +10,15 @@ from safetensors.numpy import load
 
 from rec_pipeline.cli.planning import plan_cluster
 from rec_pipeline.config.loading import load_project
-from rec_pipeline.steps.champion import decide
-from rec_pipeline.steps.checkpoint import train
-from rec_pipeline.steps.dataset import make_dataset, read_events
-from rec_pipeline.steps.evaluation import evaluate
-from rec_pipeline.steps.item_embeddings import embed_items
-from rec_pipeline.steps.report import write_report
+from rec_pipeline.lifecycle.champion import decide
+from rec_pipeline.lifecycle.checkpoint import train
+from rec_pipeline.lifecycle.dataset import make_dataset, read_events
+from rec_pipeline.lifecycle.evaluation import evaluate
+from rec_pipeline.lifecycle.item_embeddings import embed_items
+from rec_pipeline.lifecycle.report import write_report
 from rec_pipeline.storage.store import Store
 from rec_pipeline.tables.stored import DENSE, row_blocks
+from rec_pipeline.tasks.registry import open_pipeline
 from tests.nights import released
 
 LAST_DAY = date(2024, 1, 30)
@@ -96,22 +97,22 @@ class Bench:
         store = store or Store(str(self.lab.new_folder()))
         places = (f"store={store.uri}", f"data.events={self.events}")
         project = load_project(overrides=[*places, *SHARED, *self.settings, *overrides])
-        dataset = make_dataset(store, project, read_events(store, project), day)
+        dataset = make_dataset(open_pipeline(project, store), read_events(open_pipeline(project, store)), day)
         launch = self.lab.pool.doing(*([f"tests.hooks:{hook[0]}", *hook[1:]] if hook else []))
-        checkpoint = train(store, project, dataset, launch)
+        checkpoint = train(open_pipeline(project, store, launch), dataset)
         return SimpleNamespace(store=store, project=project, dataset=dataset, checkpoint=checkpoint)
 
     def evaluated(self, *overrides, **options):
         run, pool = self.trained(*overrides, **options), self.lab.pool
-        run.embeddings = embed_items(run.store, run.project, run.checkpoint, pool)
-        run.evaluation = evaluate(run.store, run.project, run.embeddings, pool)
+        run.embeddings = embed_items(open_pipeline(run.project, run.store, pool), run.checkpoint)
+        run.evaluation = evaluate(open_pipeline(run.project, run.store, pool), run.embeddings)
         run.metrics = run.evaluation.facts["metrics"]
         return run
 
     def night(self, *overrides, **options):
         run = self.evaluated(*overrides, **options)
-        run.verdict = decide(run.store, run.project, run.evaluation, self.lab.pool)
-        run.report = write_report(run.store, run.project, run.evaluation, run.verdict)
+        run.verdict = decide(open_pipeline(run.project, run.store, self.lab.pool), run.evaluation)
+        run.report = write_report(open_pipeline(run.project, run.store), run.evaluation, run.verdict)
         return released(self.lab, run)
 
 

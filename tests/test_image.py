@@ -31,4 +31,4 @@ def test_what_it_copies_makes_a_whole_wheel(tmp_path):
     subprocess.run([sys.executable, "-m", "hatchling", "build", "--target=wheel"], cwd=tmp_path, check=True)
     [wheel] = (tmp_path / "dist").iterdir()
     names = set(zipfile.ZipFile(wheel).namelist())
-    assert {"rec_pipeline/steps/cluster/batch.sh", "resources/dagster.yaml", "assets/graph.py"} <= names
+    assert {"rec_pipeline/launch/cluster/batch.sh", "resources/dagster.yaml", "assets/graph.py"} <= names

@@ -64,8 +64,8 @@ def _answer(result: Mapping[str, Any], as_json: bool, show: Callable[[Mapping[st
 @app.command()
 def demo(store: StoreUri = None, overrides: Overrides = None, as_json: Json = False) -> None:
     """Run the whole graph on a built-in synthetic shop."""
+    from rec_pipeline.cli.inference import recommend_for
     from rec_pipeline.cli.running import demo_source, run_graph
-    from rec_pipeline.cli.using import recommend_for
 
     source = demo_source(store, overrides)
     result = run_graph(source, None)
@@ -116,11 +116,11 @@ def inspect(
     """Show how a log is read: columns, counts, time range and rejects."""
     from rec_pipeline.cli.inspection import inspect_source
     from rec_pipeline.cli.inspection_view import print_inspection
-    from rec_pipeline.steps.by_task import steps_for
+    from rec_pipeline.tasks.registry import TASKS
 
     project = Source.of(file, uri, None, None, preset, overrides, model).load()
     with showing_progress():
-        inspection = inspect_source(project.data, rejects, steps_for(project.task).reader(project))
+        inspection = inspect_source(project.data, rejects, TASKS[project.task.name].reader(project))
     _answer(inspection.to_json(), as_json, lambda _: print_inspection(inspection, out))
 
 
@@ -154,7 +154,7 @@ def backfill(
 @with_source
 def evaluate(source: Source, version: Version, as_of: AsOf = None, as_json: Json = False) -> None:
     """Score an existing checkpoint without training: on its own test set, or on that of --as-of."""
-    from rec_pipeline.cli.using import evaluate_checkpoint
+    from rec_pipeline.cli.inference import evaluate_checkpoint
 
     with source.writing("evaluate"):
         _answer(evaluate_checkpoint(source.load(), version, parse_date(as_of)), as_json, views.show_metrics)
@@ -174,7 +174,7 @@ def tune(source: Source, as_of: AsOf = None, as_json: Json = False) -> None:
 @with_source
 def status(source: Source, as_json: Json = False) -> None:
     """Show the champion, the history of promotions and the latest verdicts."""
-    from rec_pipeline.cli.operating import all_status
+    from rec_pipeline.cli.admin import all_status
 
     _answer(all_status(source), as_json, views.show_status)
 
@@ -187,7 +187,7 @@ def promote(
     as_json: Json = False,
 ) -> None:
     """Make a model the champion, whatever its date and whatever the gate said."""
-    from rec_pipeline.cli.operating import promote_version
+    from rec_pipeline.cli.admin import promote_version
 
     _answer(promote_version(source, version), as_json, views.show_status)
 
@@ -196,7 +196,7 @@ def promote(
 @with_source
 def rollback(source: Source, as_json: Json = False) -> None:
     """Go back to the champion before this one, and to its lists."""
-    from rec_pipeline.cli.operating import go_back
+    from rec_pipeline.cli.admin import go_back
 
     _answer(go_back(source), as_json, views.show_status)
 
@@ -212,8 +212,8 @@ def recommend(
     as_json: Json = False,
 ) -> None:
     """Show the champion's recommendations for one user."""
+    from rec_pipeline.cli.inference import recommend_for
     from rec_pipeline.cli.overrides import load_for
-    from rec_pipeline.cli.using import recommend_for
 
     project = load_for("recommend", source)
     _answer(recommend_for(project, [user], k or project.recommend.k)[0], as_json, views.show_list)
@@ -230,7 +230,7 @@ def score(
     as_json: Json = False,
 ) -> None:
     """Write a ranker's probabilities and final score for each row, as Parquet."""
-    from rec_pipeline.cli.using import score_file
+    from rec_pipeline.cli.inference import score_file
 
     _answer(score_file(source.load(RANKING), rows, to), as_json, views.show_written)
 
@@ -261,7 +261,7 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write one of a checkpoint's tables as Parquet, under the original ids."""
-    from rec_pipeline.cli.using import export_checkpoint_table
+    from rec_pipeline.cli.inference import export_checkpoint_table
 
     _answer(export_checkpoint_table(source.load(), version, table, to), as_json, views.show_written)
 
@@ -270,7 +270,7 @@ def export(
 @with_source
 def verify(source: Source, as_json: Json = False) -> None:
     """Check every file of the store against its checksum. Exits with 1 if any is damaged."""
-    from rec_pipeline.cli.operating import verify_stores
+    from rec_pipeline.cli.admin import verify_stores
 
     result = verify_stores(source)
     _answer(result, as_json, views.show_verification)
@@ -285,7 +285,7 @@ def gc(
     as_json: Json = False,
 ) -> None:
     """Remove what is older than retention.keep_days, unless serving, a rollback or a warm start needs it."""
-    from rec_pipeline.cli.operating import collect_garbage
+    from rec_pipeline.cli.admin import collect_garbage
 
     _answer(collect_garbage(source, dry_run), as_json, views.show_garbage)
 
@@ -298,7 +298,7 @@ def forget(
     as_json: Json = False,
 ) -> None:
     """Erase users from every file of the store, and keep them out of later runs. It cannot be undone."""
-    from rec_pipeline.cli.operating import forget_users
+    from rec_pipeline.cli.admin import forget_users
 
     _answer(forget_users(source, users), as_json, views.show_forgotten)
 

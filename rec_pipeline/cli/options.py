@@ -15,7 +15,7 @@ from rec_pipeline.errors import InputError
 
 if TYPE_CHECKING:
     from rec_pipeline.config.project import Project
-    from rec_pipeline.config.tasks import Traits
+    from rec_pipeline.config.tasks import TaskTraits
 
 File = Annotated[
     str | None,
@@ -100,7 +100,7 @@ class Source:
         models = self.models()
         return {self.model: models[require_name(self.model, list(models))]} if self.model else models
 
-    def load(self, task: "Traits | None" = None) -> "Project":
+    def load(self, task: "TaskTraits | None" = None) -> "Project":
         """The one model to act on: that of `--model`, the only one, or the only one of `task`."""
         chosen = self.chosen()
         fitting = [model for model in chosen.values() if len(chosen) == 1 or model.task is task]
@@ -112,11 +112,12 @@ class Source:
     def writing(self, command: str) -> Iterator[None]:
         """Around a command that adds to the project's stores."""
         from rec_pipeline.cli.terminal import showing_progress
-        from rec_pipeline.steps.erasure import writing_to
+        from rec_pipeline.lifecycle.erasure import writing_to
+        from rec_pipeline.tasks.registry import open_pipelines
 
         with ExitStack() as stack:
             with showing_progress():  # It may have to wait, or to complete an erasure.
-                stack.enter_context(writing_to(self.models(), f"rec-pipeline {command}"))
+                stack.enter_context(writing_to(open_pipelines(self.models()), f"rec-pipeline {command}"))
             yield
 
     def plus(self, *overrides: str) -> Self:

@@ -12,7 +12,7 @@ from rec_pipeline.config.project import Project
 from rec_pipeline.config.tasks import RANKING, RETRIEVAL
 from rec_pipeline.errors import InputError
 from rec_pipeline.storage.artifact import Artifact
-from rec_pipeline.storage.champion import Succession
+from rec_pipeline.storage.champion import PromotionLog
 from rec_pipeline.storage.store import Store
 
 Command = Literal["recommend", "serve", "promote", "rollback"]
@@ -77,7 +77,7 @@ def _model(project: Project, command: Command, version: str | None) -> Artifact 
         bundles = store.all("bundle")[::-1]
         own = (one for one in bundles if version in (one.version, one.manifest.recipe.inputs["checkpoint"]))
         return next(own, None) or (store.find("checkpoint", version) if version.isalnum() else None)
-    standing = Succession.read(store).standing[: -1 if command == "rollback" else None]
+    standing = PromotionLog.read(store).standing[: -1 if command == "rollback" else None]
     return store.find("bundle", standing[-1].bundle) if standing else None
 
 

@@ -18,9 +18,9 @@ from rec_pipeline.config.placement import place
 from rec_pipeline.config.project import Project
 from rec_pipeline.config.tasks import RETRIEVAL
 from rec_pipeline.errors import InputError
-from rec_pipeline.steps.by_task import steps_for
 from rec_pipeline.storage.store import Store
 from rec_pipeline.tables.spec import TableSpec
+from rec_pipeline.tasks.registry import TASKS
 
 if TYPE_CHECKING:
     from rec_pipeline.tables.planning import Devices, PlannedShard
@@ -68,7 +68,7 @@ def _sized_tables(project: Project, given: Sequence[str]) -> list[TableSpec]:
         for dataset in Store(project.store).all("dataset")
         if dataset.settings.get("task", RETRIEVAL.name) == task.name
     ]
-    declared = steps_for(task).tables(project, datasets[-1] if datasets else None, named)
+    declared = TASKS[task.name].tables(project, datasets[-1] if datasets else None, named)
     if not (specs := {spec.name: spec for spec in declared}):
         raise InputError(f"model.kind={project.model.kind} has no table, so there is nothing to shard.")
     stated = dict(_parse_rows(text, list(specs)) for text in given)

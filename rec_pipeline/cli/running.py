@@ -16,15 +16,15 @@ from rec_pipeline.config.named import with_needed
 from rec_pipeline.config.project import Project
 from rec_pipeline.data.events import Events
 from rec_pipeline.errors import InputError, PipelineError, StoppedError
-from rec_pipeline.steps.alerts import alert
-from rec_pipeline.steps.by_task import steps_for
-from rec_pipeline.steps.checkpoint import check_setup, check_store
-from rec_pipeline.steps.dataset import read_events
-from rec_pipeline.steps.dates import choose_as_of, first_date, today
-from rec_pipeline.steps.demo import DEMO_STORE, prepare_demo
-from rec_pipeline.steps.failure import apply_rules_after_failure
-from rec_pipeline.steps.torchrun import run_ranks
+from rec_pipeline.lifecycle.alerts import alert
+from rec_pipeline.lifecycle.checkpoint import check_setup, check_store
+from rec_pipeline.lifecycle.dataset import read_events
+from rec_pipeline.lifecycle.dates import choose_as_of, first_date, today
+from rec_pipeline.lifecycle.failure import apply_rules_after_failure
+from rec_pipeline.lifecycle.task import Pipeline
 from rec_pipeline.storage.store import Store
+from rec_pipeline.tasks.recommend.demo import DEMO_STORE, prepare_demo
+from rec_pipeline.tasks.registry import open_pipelines
 
 
 def run_graph(source: Source, wanted: date | None) -> dict[str, Any]:
@@ -40,7 +40,7 @@ def run_graph(source: Source, wanted: date | None) -> dict[str, Any]:
         with showing_progress():
             text = f"The run{f' for {wanted}' if wanted else ''} failed. {error}"
             alert(source.shared(), "run_failed", text, as_of=wanted and wanted.isoformat())
-            apply_rules_after_failure(models, run_ranks)
+            apply_rules_after_failure(open_pipelines(models))
         raise
 
 
@@ -60,12 +60,12 @@ def run_dates(source: Source, first: date, last: date, every: int) -> dict[str, 
 def _check_inputs(models: Mapping[str, Project]) -> None:
     """What would fail every date fails here, once."""
     try:
-        with _stores(models) as stores:
-            for name, model in models.items():
-                _read_inputs(stores[name], model)
+        with _undoing_on_bad_input(models) as pipelines:
+            for pipeline in pipelines.values():
+                _read_inputs(pipeline)
     except PipelineError:
         with showing_progress():
-            apply_rules_after_failure(models, run_ranks)
+            apply_rules_after_failure(open_pipelines(models))
         raise
 
 
@@ -89,39 +89,40 @@ def _models(source: Source) -> dict[str, Project]:
 
 
 @contextmanager
-def _stores(models: Mapping[str, Project]) -> Iterator[dict[str, Store]]:
-    """Bad input leaves them as they were, unless something has been trained or encoded."""
-    stores = {name: Store(model.store) for name, model in models.items()}
+def _undoing_on_bad_input(models: Mapping[str, Project]) -> Iterator[dict[str, Pipeline]]:
+    """Leaves their stores as they were, unless something has been trained or encoded."""
+    pipelines = open_pipelines(models)
     try:
         with showing_progress():
-            yield stores
+            yield pipelines
     except InputError:
-        made = [artifact for store in stores.values() for artifact in store.published]
+        made = [artifact for pipeline in pipelines.values() for artifact in pipeline.store.published]
         if not any(
             one.kind in ("checkpoint", "refit", "bundle") or one.facts.get("texts_encoded") for one in made
         ):
-            for store in stores.values():
-                store.withdraw_published()
+            for pipeline in pipelines.values():
+                pipeline.store.withdraw_published()
         raise
 
 
-def _read_inputs(store: Store, project: Project) -> Events:
+def _read_inputs(pipeline: Pipeline) -> Events:
     """Before training, so that a bad file costs nothing. The `events` asset then finds its work done."""
-    check_setup(project)
-    check_store(store, project)
-    steps_for(project.task).check_inputs(project)
-    return read_events(store, project)
+    check_setup(pipeline)
+    check_store(pipeline.store, pipeline.project)
+    pipeline.task.check_inputs(pipeline.project)
+    return read_events(pipeline)
 
 
 def _materialize(source: Source, models: Mapping[str, Project], wanted: date | None) -> dict[str, Any]:
     """By default for the last day that is complete in every model's log."""
-    with _stores(models) as stores:
-        logs = [(_read_inputs(stores[name], model), model) for name, model in models.items()]
+    with _undoing_on_bad_input(models) as pipelines:
+        logs = [(_read_inputs(pipeline), pipeline.project) for pipeline in pipelines.values()]
+        stores = {name: pipeline.store for name, pipeline in pipelines.items()}
         as_of = min(choose_as_of(events, model, wanted) for events, model in logs)
         first = min(as_of, *(first_date(model, events) for events, model in logs))
         assets = _dagster().materialize(stores, as_of, first, **source.resource)
     summaries = {
-        name: {"as_of": as_of.isoformat()} | run_summary(stores[name], assets[name]) for name in models
+        name: {"as_of": as_of.isoformat()} | run_summary(pipelines[name], assets[name]) for name in models
     }
     return summaries.get("") or {"as_of": as_of.isoformat(), "models": summaries}
 

@@ -10,8 +10,8 @@ from rec_pipeline.cli.project_template import project_file
 from rec_pipeline.cli.terminal import complain, showing_progress
 from rec_pipeline.data.events import SchemaError
 from rec_pipeline.errors import InputError
-from rec_pipeline.steps.by_task import steps_for
 from rec_pipeline.storage import files
+from rec_pipeline.tasks.registry import TASKS
 
 
 def write_project_file(source: Source, path: Path) -> dict[str, Any]:
@@ -19,11 +19,11 @@ def write_project_file(source: Source, path: Path) -> dict[str, Any]:
     exists = InputError(f"{path} exists. Remove it, or name another file with -c.")
     if path.exists():
         raise exists
-    steps = steps_for((project := source.load()).task)
+    task = TASKS[(project := source.load()).task.name]
     try:
         with showing_progress():
-            project = steps.propose(project)
-            inspection = inspect_source(project.data, reader=steps.reader(project))
+            project = task.propose(project)
+            inspection = inspect_source(project.data, reader=task.reader(project))
     except SchemaError as error:
         if "model" in project.model_fields_set:
             raise

@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from rec_pipeline.steps.by_task import steps_of
+from rec_pipeline.lifecycle.task import Pipeline
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.champion import current_champion
 from rec_pipeline.storage.current import current_lists, published
-from rec_pipeline.storage.store import Store
 
 
 def evaluation_summary(evaluation: Artifact) -> dict[str, Any]:
@@ -15,7 +14,8 @@ def evaluation_summary(evaluation: Artifact) -> dict[str, Any]:
     return shown | {"test_users": evaluation.facts["users"], "unit": evaluation.facts["unit"]}
 
 
-def run_summary(store: Store, assets: dict[str, dict[str, Any]]) -> dict[str, Any]:
+def run_summary(pipeline: Pipeline, assets: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    store = pipeline.store
     artifacts: dict[str, Artifact] = {name: asset["artifact"] for name, asset in assets.items()}
     dataset, checkpoint, champion = artifacts["dataset"], artifacts["checkpoint"], current_champion(store)
     reused, bundle = assets["checkpoint"]["reused"], assets.get("bundle", {})
@@ -24,7 +24,7 @@ def run_summary(store: Store, assets: dict[str, dict[str, Any]]) -> dict[str, An
     return {
         "dataset": {name: dataset.facts[name] for name in ("events", "users", "items")}
         | {"rejected": artifacts["events"].facts["rejected"], "version": dataset.version, "uri": dataset.uri}
-        | {"description": steps_of(checkpoint).describe(dataset)},
+        | {"description": pipeline.task_of(checkpoint).describe(dataset)},
         "item_features": artifacts["item_features"].facts | {"reused": assets["item_features"]["reused"]},
         "item_embeddings": artifacts["item_embeddings"].facts,
         "checkpoint": {

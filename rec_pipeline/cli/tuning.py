@@ -3,23 +3,21 @@
 from datetime import date
 from typing import Any
 
+from rec_pipeline.cli.inference import dataset_as_of
 from rec_pipeline.cli.options import Source
 from rec_pipeline.cli.terminal import showing_progress
-from rec_pipeline.cli.using import dataset_as_of
 from rec_pipeline.errors import PipelineError
-from rec_pipeline.steps.torchrun import run_ranks
-from rec_pipeline.steps.tuning import check_space, tune
-from rec_pipeline.storage.store import Store
+from rec_pipeline.lifecycle.tuning import check_space, tune
+from rec_pipeline.tasks.registry import open_pipeline
 
 
 def search_settings(source: Source, wanted: date | None) -> dict[str, Any]:
     project = source.load()
-    check_space(lambda *more: source.plus(*more).load())
-    store = Store(project.store)
+    check_space(pipeline := open_pipeline(project), lambda *more: source.plus(*more).load())
     with showing_progress():
-        with store.undoing_on_bad_input():
-            dataset = dataset_as_of(store, project, wanted)
-        trials = tune(store, lambda *more: source.plus(*more).load(), dataset, run_ranks)
+        with pipeline.store.undoing_on_bad_input():
+            dataset = dataset_as_of(pipeline, wanted)
+        trials = tune(pipeline, lambda *more: source.plus(*more).load(), dataset)
     if not (complete := [trial for trial in trials if trial.state == "complete"]):
         raise PipelineError(f"No trial finished. The last one's problem: {trials[-1].problem}")
     best = max(complete, key=lambda trial: trial.scores[-1])

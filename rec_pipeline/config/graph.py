@@ -5,13 +5,13 @@ from typing import ClassVar, Literal
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from rec_pipeline.config.base import Settings
-from rec_pipeline.config.tasks import GRAPH, Traits
+from rec_pipeline.config.tasks import GRAPH, TaskTraits
 
 Operator = Literal["identity", "translation", "diagonal", "complex", "matrix"]
 
 
 class KGESettings(Settings):
-    task: ClassVar[Traits] = GRAPH
+    task: ClassVar[TaskTraits] = GRAPH
 
     kind: Literal["kge"] = "kge"
     """A vector for each node. An edge scores the similarity of its two, each through an operator."""

@@ -9,7 +9,7 @@ from rec_pipeline.config.base import Settings
 from rec_pipeline.config.graph import KGESettings
 from rec_pipeline.config.losses import Cosine, Dot, LearnedCosine, Loss, SampledSoftmax
 from rec_pipeline.config.rankers import RankerSettings
-from rec_pipeline.config.tasks import RETRIEVAL, Traits
+from rec_pipeline.config.tasks import RETRIEVAL, TaskTraits
 from rec_pipeline.config.towers import ItemTower, Tower
 
 
@@ -26,7 +26,7 @@ class IdsAndFeatures(Settings):
 
 
 class _Retrieval(Settings):
-    task: ClassVar[Traits] = RETRIEVAL
+    task: ClassVar[TaskTraits] = RETRIEVAL
     reads_times: ClassVar[bool] = False
     """Whether a query depends on the times of the events and of the request."""
 
@@ -99,7 +99,7 @@ ModelSettings = RetrieverSettings | RankerSettings | KGESettings
 _TASKS = {variant.model_fields["kind"].default: variant.task for variant in get_args(ModelSettings)}
 
 
-def task_of(settings: Mapping[str, Any]) -> Traits:
+def task_of(settings: Mapping[str, Any]) -> TaskTraits:
     """From a project's unchecked settings, or those of a checkpoint or a bundle."""
     model = settings.get("model")
     return _TASKS.get(str(model.get("kind")) if isinstance(model, dict) else "", RETRIEVAL)

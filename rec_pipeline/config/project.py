@@ -15,7 +15,7 @@ from rec_pipeline.config.model import HLLMSettings, ModelSettings, SASRecSetting
 from rec_pipeline.config.operations import AutomationSettings, GateSettings, RetentionSettings, ServeSettings
 from rec_pipeline.config.outputs import EvaluationSettings, RecommendSettings, TrackingSettings
 from rec_pipeline.config.split import Split, TimeSplit
-from rec_pipeline.config.tasks import Traits
+from rec_pipeline.config.tasks import TaskTraits
 from rec_pipeline.config.train import TrainSettings
 from rec_pipeline.config.tuning import TuneSettings
 
@@ -43,7 +43,7 @@ class Project(Settings):
     """Several models by name, each with a `preset` or sections of its own. The other sections are shared."""
 
     @property
-    def task(self) -> Traits:
+    def task(self) -> TaskTraits:
         return self.model.task
 
     @property

@@ -5,11 +5,11 @@ from typing import ClassVar, Literal
 from pydantic import Field, PositiveInt
 
 from rec_pipeline.config.base import Settings
-from rec_pipeline.config.tasks import RANKING, Traits
+from rec_pipeline.config.tasks import RANKING, TaskTraits
 
 
 class _Ranker(Settings):
-    task: ClassVar[Traits] = RANKING
+    task: ClassVar[TaskTraits] = RANKING
 
     width: PositiveInt = Field(default=16, multiple_of=4)
     """A ranker's: length of a category's vector."""

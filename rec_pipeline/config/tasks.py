@@ -14,7 +14,7 @@ _OF_HISTORIES = (
 
 
 @dataclass(frozen=True)
-class Traits:
+class TaskTraits:
     name: str
     """Also that of the task's module in each package that has one for every task."""
     unit: str
@@ -33,7 +33,7 @@ class Traits:
         return bool(re.fullmatch(self.metrics, metric))
 
 
-RETRIEVAL = Traits(
+RETRIEVAL = TaskTraits(
     name="retrieval",
     unit="users",
     metric="ndcg@10",
@@ -41,7 +41,7 @@ RETRIEVAL = Traits(
     splits=("time", "leave_one_out"),
     unused=("impressions", "edges", "recommend.candidates", "recommend.node_types"),
 )
-RANKING = Traits(
+RANKING = TaskTraits(
     name="ranking",
     unit="impressions",
     metric="rce",
@@ -58,7 +58,7 @@ RANKING = Traits(
         "gate": {"metric": "rce"},
     },
 )
-GRAPH = Traits(
+GRAPH = TaskTraits(
     name="graph",
     unit="edges",
     metric="mrr",

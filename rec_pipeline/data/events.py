@@ -197,3 +197,18 @@ def _describe(store: Store, sources: list[Artifact], listing: Listing, data: Dat
 def _batches(uri: str) -> Iterator[pa.RecordBatch]:
     with files.local_copy(uri) as path, pq.ParquetFile(path, pre_buffer=False) as file:
         yield from file.iter_batches(_BATCH_ROWS)
+
+
+def count_until(events: Events, as_of: date) -> int:
+    """How many events the date sees. Refuses one that sees none."""
+    if not events.artifact.facts["events"]:
+        raise InputError(
+            "Every row of the log was rejected or filtered out. `rec-pipeline inspect` shows why."
+        )
+    if not events.timed:
+        return events.artifact.facts["events"]
+    if total := sum(count for day, count in events.daily_counts().items() if day <= as_of):
+        return total
+    raise InputError(
+        f"There are no events up to {as_of}: the first is on {events.first_day}. Set a later --as-of."
+    )

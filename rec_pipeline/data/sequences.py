@@ -1,7 +1,7 @@
 """The events of several users, in flat arrays without padding."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, timedelta
 
 import numpy as np
@@ -110,6 +110,10 @@ class Sequences:
         """The events marked in `keep` (bool, `[events]`). Every row stays, even if it is left empty."""
         kept = np.flatnonzero(keep)
         return Sequences(self.users, kept.searchsorted(self.offsets), self.items[kept], self.times[kept])
+
+    def renumber(self, numbers: np.ndarray) -> "Sequences":
+        """The same events, with `numbers[item]` for each item."""
+        return replace(self, items=numbers[self.items])
 
     def occupied(self) -> "Sequences":
         """The rows that have events, without a copy of those."""

@@ -8,8 +8,6 @@ import numpy as np
 import pyarrow as pa
 
 from rec_pipeline.config.operations import GateSettings
-from rec_pipeline.evaluation.metrics import per_user
-from rec_pipeline.evaluation.results import BASELINES, ranks_of, slices
 
 _RESAMPLES = 10_000
 
@@ -52,13 +50,6 @@ def since_mask(times: pa.ChunkedArray, since: int | None) -> np.ndarray:
     return np.ones(len(times), dtype=bool) if since is None else times.cast(pa.int64()).to_numpy() >= since
 
 
-def compare(ours: np.ndarray, theirs: np.ndarray, settings: GateSettings) -> Comparison | None:
-    """From each user's two ranks."""
-    return compare_scores(
-        np.column_stack([per_user(settings.metric, own) for own in (ours, theirs)]), settings
-    )
-
-
 def compare_scores(
     scores: np.ndarray, settings: GateSettings, resamples: int = _RESAMPLES
 ) -> Comparison | None:
@@ -71,32 +62,6 @@ def compare_scores(
     return Comparison.of(
         size, scores.mean(0), np.concatenate([draw @ pairs for draw in draws]) / size, settings
     )
-
-
-def check_alone(summary: Mapping[str, Any], ranks: pa.Table, settings: GateSettings) -> Iterator[Check]:
-    """All that does not involve the champion. `summary` and `ranks` are an evaluation's."""
-    metric = settings.metric
-    yield check_chance(summary)
-    if summary["request_time"] == "target":
-        nightly = summary["metrics_by_request_time"]["as_of"]["ndcg@10"]
-        message = "It is judged at the targets' own times, which nightly lists do not know. "
-        message += f"At the as-of time, NDCG@10 is {nightly:.4f}."
-        yield Check("request_time", False, False, message)
-    scores = per_user(metric, ranks_of(ranks))
-    for baseline in BASELINES:
-        theirs = per_user(metric, ranks_of(ranks, f"{baseline}_rank")).mean()
-        yield check_baseline(baseline, scores.mean(), theirs, settings)
-    if floor := settings.min_coverage:
-        coverage = summary["metrics"]["coverage@10"]
-        message = f"Its lists cover {coverage:.1%} of the items, and gate.min_coverage is {floor:.1%}."
-        yield Check("coverage", coverage >= floor, True, message)
-    for name, floor in settings.min_on_slices.items():
-        if len(among := scores[slices(ranks)[name]]) < settings.min_users:
-            message = f"The slice {name} has {len(among):,} users, too few to hold it to its floor."
-            yield Check(name, False, False, message)
-        else:
-            message = f"On the slice {name}, {metric} is {among.mean():.4f}, and its floor is {floor:g}."
-            yield Check(name, bool(among.mean() >= floor), True, message)
 
 
 def check_count(count: int, unit: str, settings: GateSettings) -> Iterator[Check]:

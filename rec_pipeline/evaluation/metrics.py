@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+import pyarrow as pa
 
 
 def metric_names(cutoffs: Sequence[int]) -> list[str]:
@@ -47,3 +48,16 @@ def list_metrics(lists: np.ndarray, popularity: np.ndarray) -> dict[str, float]:
         f"gini@{k}": float(weights @ exposure / (len(exposure) * max(len(listed), 1))),
         f"mean_popularity@{k}": float(popularity[listed].sum() / max(len(listed), 1)),
     }
+
+
+RANKS = "ranks.parquet"
+
+
+def ranks_of(ranks: pa.Table, column: str = "rank") -> np.ndarray:
+    """A column of the readable ranks as the metrics take it, with infinity for a miss."""
+    return ranks[column].cast(pa.float64()).fill_null(np.inf).to_numpy()
+
+
+def with_null_misses(ranks: np.ndarray) -> pa.Array:
+    """As `RANKS` stores them: the inverse of `ranks_of`."""
+    return pa.array(np.nan_to_num(ranks, posinf=0).astype(np.int64), mask=np.isinf(ranks))

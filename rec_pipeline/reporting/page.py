@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import date
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -16,8 +15,11 @@ from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.training.history import History
 
 
-def render(subject: Subject) -> str:
-    """Every value is escaped, so users' ids and titles stay text."""
+def render(subject: Subject, template: str, details: Mapping[str, Any]) -> str:
+    """A task's `template` extends `report.html`, and reads its `details` too.
+
+    Every value is escaped, so users' ids and titles stay text.
+    """
     facts, theirs = subject.evaluation.facts, subject.champion_evaluation
     task = task_of(subject.checkpoint.settings)
     models = {"model": facts} | ({"champion": theirs.facts} if theirs else {})
@@ -31,9 +33,9 @@ def render(subject: Subject) -> str:
         lstrip_blocks=True,
     )
     templates.globals |= {"count": "{:,}".format, "score": "{:.4f}".format}
-    return templates.get_template(f"by_task/{task.name}.html").render(
+    return templates.from_string(template).render(
         **vars(subject),
-        **import_module(f"rec_pipeline.reporting.by_task.{task.name}").details(subject),
+        **details,
         task=task,
         facts=facts,
         names=NAMES,

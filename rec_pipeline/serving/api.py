@@ -13,8 +13,7 @@ from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
 from rec_pipeline.config.operations import ServeSettings
 from rec_pipeline.errors import RequestError
-from rec_pipeline.serving.by_task import server_for
-from rec_pipeline.serving.following import Follower
+from rec_pipeline.serving.reloading import ModelReloader
 
 
 class Health(BaseModel):
@@ -33,7 +32,7 @@ class Version(BaseModel):
     search_recall: float = Field(description="The share of exact search's top 10 that the search finds.")
 
 
-def create_app(follower: Follower, settings: ServeSettings) -> FastAPI:
+def create_app(reloader: ModelReloader[Any], settings: ServeSettings) -> FastAPI:
     # The interactive pages would load their scripts from another host, so there is only /openapi.json.
     app = FastAPI(
         title="rec-pipeline",
@@ -46,18 +45,18 @@ def create_app(follower: Follower, settings: ServeSettings) -> FastAPI:
     app.add_exception_handler(RequestValidationError, _explain)
     app.add_exception_handler(RequestError, _explain)
     # The routes are async, so run in turn: threads would fight over the GIL and take twice as long.
-    server_for(follower.task).add_routes(app, follower, settings)
+    reloader.server.add_routes(app, reloader, settings)
 
     @app.get("/health")
     async def health() -> Health:
         return Health(
-            status="outdated" if follower.problem else "ok", version=follower.service.artifact.version
+            status="outdated" if reloader.problem else "ok", version=reloader.service.artifact.version
         )
 
     @app.get("/version")
     async def version() -> Version:
         """What is being served."""
-        service = follower.service
+        service = reloader.service
         return Version(
             version=service.artifact.version,
             checkpoint=service.artifact.manifest.recipe.inputs["checkpoint"],

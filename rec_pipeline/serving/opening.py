@@ -3,14 +3,14 @@
 import os
 
 from rec_pipeline.config.model import task_of
-from rec_pipeline.config.tasks import Traits
+from rec_pipeline.config.tasks import TaskTraits
 from rec_pipeline.errors import InputError
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.champion import current_champion
 from rec_pipeline.storage.store import Store
 
 
-def open_bundle(uri: str | os.PathLike[str], task: Traits) -> Artifact:
+def open_bundle(uri: str | os.PathLike[str], task: TaskTraits) -> Artifact:
     artifact = Artifact.open(os.fspath(uri))
     if artifact.kind != "bundle":
         raise InputError(f"{artifact.uri} holds a {artifact.kind}, not a bundle.")

@@ -40,13 +40,13 @@ class Promotion(BaseModel):
 
 
 @dataclass(frozen=True)
-class Succession:
+class PromotionLog:
     entries: list[Promotion]
     """The whole log, oldest first."""
     last_number: int = 0
 
     @classmethod
-    def read(cls, store: Store) -> "Succession":
+    def read(cls, store: Store) -> "PromotionLog":
         numbers = store.log_numbers(_LOG)
         return cls(store.read_log(_LOG, Promotion, numbers), max(numbers, default=0))
 
@@ -92,14 +92,14 @@ def current_champion(store: Store) -> Promotion | None:
     return next(iter(store.read_log(_LOG, Promotion, store.log_numbers(_LOG)[-1:])), None)
 
 
-def change_champion(store: Store, choose: Callable[[Succession], Promotion | None]) -> Succession:
+def change_champion(store: Store, choose: Callable[[PromotionLog], Promotion | None]) -> PromotionLog:
     """Adds the entry that `choose` gives, asking again if another writer came first. Gives the log then."""
     while True:
-        log = Succession.read(store)
+        log = PromotionLog.read(store)
         if not (entry := choose(log)):
             return log
         if files.create(store.log_entry(_LOG, log.last_number + 1), entry.model_dump_json(indent=1).encode()):
-            return Succession([*log.entries, entry], log.last_number + 1)
+            return PromotionLog([*log.entries, entry], log.last_number + 1)
 
 
 def promote(
@@ -107,7 +107,7 @@ def promote(
 ) -> str | None:
     """Makes a model that passed the gate the champion, or says why not."""
 
-    def choose(log: Succession) -> Promotion | None:
+    def choose(log: PromotionLog) -> Promotion | None:
         serving = log.champion and log.champion.bundle == candidate.bundle
         return None if serving or log.obstacle(candidate, compared_with, redate) else candidate
 

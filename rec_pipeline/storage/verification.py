@@ -8,9 +8,9 @@ from rec_pipeline import progress
 from rec_pipeline.errors import InputError, PipelineError
 from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import MANIFEST, Artifact, Checksum
-from rec_pipeline.storage.champion import Succession
+from rec_pipeline.storage.champion import PromotionLog
 from rec_pipeline.storage.current import outdated_lists
-from rec_pipeline.storage.parcel import Parcel, damage
+from rec_pipeline.storage.snapshot import ShardedSnapshot, damage
 from rec_pipeline.storage.store import Store
 
 
@@ -54,7 +54,7 @@ def _listed_by(uri: str, store: Store, result: Verification) -> Mapping[str, Che
         if not artifact.version == artifact.manifest.recipe.version == folder.rpartition("/")[2]:
             result.problems.append(f"{uri} does not match its version")
         return {artifact.file(name): checksum for name, checksum in artifact.manifest.files.items()}
-    if name == "rank-0.json" and (parcel := Parcel.find(folder)):
+    if name == "rank-0.json" and (parcel := ShardedSnapshot.find(folder)):
         result.snapshots += 1
         return {parcel.file(name): checksum for name, checksum in parcel.files.items()}
     return {}
@@ -62,7 +62,7 @@ def _listed_by(uri: str, store: Store, result: Verification) -> Mapping[str, Che
 
 def _promotion_problems(store: Store) -> Iterator[str]:
     try:
-        for champion in Succession.read(store).entries[-1:]:
+        for champion in PromotionLog.read(store).entries[-1:]:
             if not store.find("bundle", champion.bundle):
                 yield f"{store.location('bundle', champion.bundle)} is missing, and it is the champion"
         yield from filter(None, [outdated_lists(store)])

@@ -1,1 +1,1 @@
-"""What is learned. Each task brings its models, batches, losses and scoring."""
+"""One package for each task. Shared code is handed them through `registry`, and imports none."""

@@ -27,13 +27,13 @@ from rec_pipeline.training.rates import Groups
 from rec_pipeline.training.stepping import Stepper
 from rec_pipeline.training.strategies.base import Strategy
 from rec_pipeline.training.strategies.replicated import Replicated
-from rec_pipeline.training.task import Task
+from rec_pipeline.training.task import Trainable
 
 log = logging.getLogger(__name__)
 
 
 def assemble(
-    task: Task, project: Project, fabric: Fabric, stop: Event, parent: Artifact | None = None
+    task: Trainable, project: Project, fabric: Fabric, stop: Event, parent: Artifact | None = None
 ) -> Stepper:
     train, compute = project.train, project.compute
     torch.manual_seed(train.seed)

@@ -11,9 +11,9 @@ from rec_pipeline.errors import StoppedError
 from rec_pipeline.training.feeding import feed
 from rec_pipeline.training.history import Epoch, History, Validation
 from rec_pipeline.training.rates import schedule_factor
-from rec_pipeline.training.snapshots.keeper import Keeper
+from rec_pipeline.training.snapshots.checkpointer import Checkpointer
 from rec_pipeline.training.stepping import Outcome, Stepper
-from rec_pipeline.training.task import Task
+from rec_pipeline.training.task import Trainable
 from rec_pipeline.training.tracking.tracker import Tracker
 
 log = logging.getLogger(__name__)
@@ -21,10 +21,10 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Loop:
-    task: Task
+    task: Trainable
     settings: TrainSettings
     stepper: Stepper
-    keeper: Keeper
+    checkpointer: Checkpointer
     tracker: Tracker
     title: str
     """What the progress line calls it."""
@@ -53,9 +53,9 @@ class Loop:
                 if validating:
                     self._validate(history)
                 if outcome.told_to_stop or self._save_is_due(history):
-                    self.keeper.save(history)
+                    self.checkpointer.save(history)
                 if outcome.told_to_stop:
-                    self.keeper.flush()
+                    self.checkpointer.flush()
                     raise StoppedError(f"Training was stopped after step {history.step}. Run again to go on.")
                 progress.report(self.title, history.step, self.planned_steps, self._status(history))
         progress.report(self.title, history.step, history.step, self._status(history))
@@ -75,7 +75,7 @@ class Loop:
         validation = Validation(step=history.step, metrics=self.task.validate(weights, self.stepper.tables))
         history.validations.append(validation)
         if history.best(self.settings.early_stopping.metric) is validation:
-            self.keeper.keep_best(history.step, weights)
+            self.checkpointer.keep_best(history.step, weights)
         self.tracker.log_validation(validation, weights, self.stepper.tables)
         log.info("Step %d of %d: %s", history.step, self.planned_steps, self._status(history))
 

@@ -11,7 +11,7 @@ from rec_pipeline.tables.spec import TableSpec
 from rec_pipeline.training.batch import Step
 
 
-class Task(Protocol):
+class Trainable(Protocol):
     """One rank's view of a model and its data."""
 
     tables: list[TableSpec]

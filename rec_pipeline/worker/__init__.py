@@ -1,1 +1,1 @@
-"""What each rank runs."""
+"""The entry points of a rank and of a cluster's node."""

@@ -14,21 +14,21 @@ from pathlib import Path
 
 from rec_pipeline.config.gpus import gpu_count
 from rec_pipeline.errors import PipelineError, StoppedError
-from rec_pipeline.steps.answers import Results
-from rec_pipeline.steps.cluster.mailbox import (
+from rec_pipeline.launch.cluster.control import (
     LONGEST_SILENCE,
+    ControlChannel,
     Ending,
-    Letter,
-    Mailbox,
+    NodeReport,
     Order,
     Pace,
     code_digest,
     silence,
 )
-from rec_pipeline.steps.cluster.outages import Service, longest_outage
-from rec_pipeline.steps.cluster.pipes import redirected
-from rec_pipeline.steps.job import Job
-from rec_pipeline.steps.torchrun import OUTPUT_FILE, run_torchrun
+from rec_pipeline.launch.cluster.outages import Service, longest_outage
+from rec_pipeline.launch.cluster.pipes import redirected
+from rec_pipeline.launch.job import Job
+from rec_pipeline.launch.results import Results
+from rec_pipeline.launch.torchrun import OUTPUT_FILE, run_torchrun
 from rec_pipeline.storage import files
 from rec_pipeline.storage.backend import PATIENCE_VARIABLE
 
@@ -51,12 +51,12 @@ class _Lines:
 
 
 class _Node:
-    def __init__(self, number: int, mailbox: Mailbox, job: Job, folder: Path, address: str) -> None:
+    def __init__(self, number: int, mailbox: ControlChannel, job: Job, folder: Path, address: str) -> None:
         self._number, self._mailbox, self._job = number, mailbox, job
         self._folder, self._address = folder, address
         self._silence = silence(job.project.compute)
         self._output, self._messages = _Lines(folder / OUTPUT_FILE), _Lines(folder / _MESSAGES_FILE)
-        self._unsent: list[Letter] = []
+        self._unsent: list[NodeReport] = []
         self._store, self._beat = Service(job.project.compute, print), mailbox.read_beat()
         os.environ[PATIENCE_VARIABLE] = "2"  # From here on it polls, and must stay awake for signals.
         self._heard_at, self._written_at = self._store.uptime, -float("inf")
@@ -124,7 +124,7 @@ class _Node:
         print(output, end="", flush=True)
         if output or messages or ending or time.monotonic() - self._written_at > self._silence / 5:
             self._unsent.append(
-                Letter(address=self._address, output=output, messages=messages, ending=ending)
+                NodeReport(address=self._address, output=output, messages=messages, ending=ending)
             )
             self._written_at = time.monotonic()
 
@@ -164,12 +164,12 @@ def _refusal(order: Order) -> str | None:
     return None
 
 
-def serve(number: int, mailbox: Mailbox) -> bool:
+def serve(number: int, mailbox: ControlChannel) -> bool:
     try:
         os.environ[PATIENCE_VARIABLE] = str(LONGEST_SILENCE)  # It knows no settings yet.
         order = mailbox.read_order()
         if refusal := _refusal(order):
-            mailbox.send(number, Letter(address=socket.getfqdn(), ending=Ending(refusal=refusal)))
+            mailbox.send(number, NodeReport(address=socket.getfqdn(), ending=Ending(refusal=refusal)))
             return False
         job = Job.model_validate(order.job)
         with files.scratch_folder() as folder, _address(number == 0 and job.placement.nodes > 1) as address:
@@ -181,4 +181,4 @@ def serve(number: int, mailbox: Mailbox) -> bool:
 
 
 if __name__ == "__main__":
-    sys.exit(0 if serve(int(os.environ[sys.argv[1]]), Mailbox(sys.argv[2])) else 1)
+    sys.exit(0 if serve(int(os.environ[sys.argv[1]]), ControlChannel(sys.argv[2])) else 1)

@@ -5,8 +5,8 @@ import torch.distributed as dist
 from rec_pipeline.cli.planning import plan_cluster, show_plan
 from rec_pipeline.config.loading import load_project
 from rec_pipeline.errors import InputError
-from rec_pipeline.steps.by_task import steps_for
 from rec_pipeline.tables.sharded import ShardedTables
+from rec_pipeline.tasks.registry import TASKS
 
 EIGHTY = "compute.sharding.memory_per_rank=80GiB"
 
@@ -59,7 +59,7 @@ def test_its_sizes_are_what_training_allocates_for_the_latest_dataset(lab, optim
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
     try:
-        specs = steps_for(project.task).tables(project, lab.dataset(store), ())
+        specs = TASKS[project.task.name].tables(project, lab.dataset(store), ())
         [real] = ShardedTables(specs, torch.device("cpu"), optimizer, project.compute.sharding).plan()
     finally:
         dist.destroy_process_group()

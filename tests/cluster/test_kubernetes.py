@@ -6,7 +6,7 @@ import pytest
 
 from rec_pipeline import progress
 from rec_pipeline.errors import InputError, PipelineError, StoppedError
-from rec_pipeline.steps.cluster.kubernetes import KubernetesSubmission
+from rec_pipeline.launch.cluster.kubernetes import KubernetesSubmission
 from tests.cluster.hosts import free_port
 from tests.cluster.kubelet import IMAGE, Kubelet
 from tests.cluster.training import LONG, Training, until

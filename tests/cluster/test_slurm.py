@@ -9,13 +9,14 @@ import pandas as pd
 import pytest
 
 from rec_pipeline.errors import InputError, PipelineError, StoppedError
-from rec_pipeline.steps.evaluation import evaluate
-from rec_pipeline.steps.item_embeddings import embed_items
-from rec_pipeline.steps.recommendations import recommend_all
+from rec_pipeline.lifecycle.evaluation import evaluate
+from rec_pipeline.lifecycle.item_embeddings import embed_items
+from rec_pipeline.lifecycle.recommendations import recommend_all
 from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.parquet import read_parquet
 from rec_pipeline.storage.store import Store
+from rec_pipeline.tasks.registry import open_pipeline
 from resources.instance import open_instance
 from tests.cluster.training import LONG, Training, until
 from tests.command import command_json, sets
@@ -59,14 +60,19 @@ def test_the_whole_graph_on_two_hosts_equals_two_ranks_on_one(lab, slurm, hosts,
     project = lab.project(local.store, *settings)
     assert result["checkpoint"]["version"] == local.checkpoint.version
     assert result["checkpoint"]["weights_sha256"] == local.sha and result["checkpoint"]["tables"] == "sharded"
-    embeddings = embed_items(local.store, project, local.checkpoint, lab.pool)
-    assert result["metrics"] == evaluate(local.store, project, embeddings, lab.pool).facts["metrics"]
+    embeddings = embed_items(open_pipeline(project, local.store, lab.pool), local.checkpoint)
+    assert (
+        result["metrics"]
+        == evaluate(open_pipeline(project, local.store, lab.pool), embeddings).facts["metrics"]
+    )
     bundle = Artifact.open(result["bundle"])
     copy = Path(local.store.location("bundle", bundle.version))
     for file in files.list_files(bundle.uri):
         files.create(str(copy / file.uri.removeprefix(f"{bundle.uri}/")), files.read_bytes(file.uri))
     [theirs] = store.all("recommendations")
-    pd.testing.assert_frame_equal(lists(theirs), lists(recommend_all(local.store, project, bundle, lab.pool)))
+    pd.testing.assert_frame_equal(
+        lists(theirs), lists(recommend_all(open_pipeline(project, local.store, lab.pool), bundle))
+    )
 
     with open_instance(store.uri) as instance:
         [run] = instance.get_runs()

@@ -2,10 +2,11 @@
 
 from functools import partial
 
-from rec_pipeline.steps.checkpoint import train
-from rec_pipeline.steps.torchrun import run_ranks
+from rec_pipeline.launch.torchrun import run_ranks
+from rec_pipeline.lifecycle.checkpoint import train
 from rec_pipeline.storage import files
 from rec_pipeline.storage.store import Store
+from rec_pipeline.tasks.registry import open_pipeline
 
 LONG = (
     *("compute.ranks=2", "compute.strategy=torchrec", "compute.sharding.pinned.item=row_wise"),
@@ -24,7 +25,7 @@ class Training:
         store, plot = store or self.store, iter(meanwhile)
         project = self._lab.project(store, *LONG, *self._launcher, *settings)
         launch = partial(run_ranks, poll=lambda: next(plot, None), show=self.shown.append)
-        return train(store, project, self._lab.dataset(store), launch)
+        return train(open_pipeline(project, store, launch), self._lab.dataset(store))
 
     def saved(self):
         """The step of the latest snapshot that both ranks have written."""

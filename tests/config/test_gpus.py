@@ -10,8 +10,9 @@ from rec_pipeline.config import gpus
 from rec_pipeline.config.loading import load_project
 from rec_pipeline.config.placement import place, resolve_precision
 from rec_pipeline.errors import InputError
-from rec_pipeline.steps.checkpoint import check_setup
+from rec_pipeline.lifecycle.checkpoint import check_setup
 from rec_pipeline.tables.spec import TableSpec
+from rec_pipeline.tasks.registry import open_pipeline
 from rec_pipeline.training import assembly
 from tests.records import GRAPH, RANKER
 
@@ -69,10 +70,10 @@ def test_a_gpu_that_torch_cannot_use_is_passed_over_with_the_cause(
     machine, monkeypatch, caplog, setup, cause
 ):
     machine(**setup)
-    check_setup(project := load_project())
+    check_setup(open_pipeline(project := load_project()))
     assert place(project.compute).device == "cpu" and cause in caplog.text
     with pytest.raises(InputError, match=cause):
-        check_setup(load_project(overrides=["compute.device=cuda"]))
+        check_setup(open_pipeline(load_project(overrides=["compute.device=cuda"])))
     assert cause in diagnosed(monkeypatch, "torch", {"torch": {"cuda": "13.0", "gpus": []}}).fix
 
 
@@ -86,7 +87,7 @@ def test_a_gpu_that_torch_cannot_use_is_passed_over_with_the_cause(
 )
 def test_builds_that_suit_the_gpus(machine, setup, precision):
     machine(**setup)
-    check_setup(project := load_project(overrides=[SHARDED]))
+    check_setup(open_pipeline(project := load_project(overrides=[SHARDED])))
     assert (place(project.compute).ranks, resolve_precision(project)) == (len(setup["cards"]), precision)
 
 
@@ -105,7 +106,7 @@ def test_what_fbgemm_cannot_do_is_refused_at_once_or_left_to_local_tables(
 ):
     machine(**setup)
     with pytest.raises(InputError, match=cause):
-        check_setup(load_project(overrides=[SHARDED, f"model.width={width}"]))
+        check_setup(open_pipeline(load_project(overrides=[SHARDED, f"model.width={width}"])))
 
     monkeypatch.setattr(assembly, "LocalTables", lambda *_: "local")
     ranks = SimpleNamespace(world_size=2, device=torch.device("cuda"))
@@ -124,6 +125,8 @@ def test_a_wide_table_can_be_cut_into_columns(machine, task):
     machine()
     wide = [*task, SHARDED, "model.width=4096"]
     with pytest.raises(InputError, match="4,096 wide"):
-        check_setup(load_project(overrides=wide))
-    check_setup(load_project(overrides=[*wide, "compute.sharding.allowed=[row_wise, column_wise]"]))
-    check_setup(load_project(overrides=[*wide, "compute.device=cpu"]))
+        check_setup(open_pipeline(load_project(overrides=wide)))
+    check_setup(
+        open_pipeline(load_project(overrides=[*wide, "compute.sharding.allowed=[row_wise, column_wise]"]))
+    )
+    check_setup(open_pipeline(load_project(overrides=[*wide, "compute.device=cpu"])))

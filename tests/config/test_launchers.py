@@ -3,7 +3,8 @@ import pytest
 from rec_pipeline.config.loading import load_project
 from rec_pipeline.config.placement import resolve_precision
 from rec_pipeline.errors import InputError
-from rec_pipeline.steps.checkpoint import check_setup
+from rec_pipeline.lifecycle.checkpoint import check_setup
+from rec_pipeline.tasks.registry import open_pipeline
 
 SLURM = "compute.launcher={kind: slurm, nodes: 2}"
 KUBERNETES = "compute.launcher={kind: kubernetes, image: ours}"
@@ -28,7 +29,7 @@ KUBERNETES = "compute.launcher={kind: kubernetes, image: ours}"
 def test_refusals_come_before_any_work(settings, message, monkeypatch):
     monkeypatch.setenv("PATH", "")
     with pytest.raises(InputError, match=message):
-        check_setup(load_project(overrides=settings))
+        check_setup(open_pipeline(load_project(overrides=settings)))
 
 
 def test_one_override_brings_a_clusters_project_back_to_this_machine():

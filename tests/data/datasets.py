@@ -9,10 +9,10 @@ import pyarrow.parquet as pq
 
 from rec_pipeline.config.data import DataSettings
 from rec_pipeline.config.split import LeaveOneOutSplit
-from rec_pipeline.data.dataset import build_dataset
 from rec_pipeline.data.events import ingest
 from rec_pipeline.storage import files
 from rec_pipeline.storage.store import Store
+from rec_pipeline.tasks.recommend.dataset.build import build_dataset
 
 DAY = 86_400
 START = 19_723 * DAY  # 2024-01-01

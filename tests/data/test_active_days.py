@@ -9,10 +9,11 @@ from rec_pipeline.config.split import LeaveOneOutSplit, TimeSplit
 from rec_pipeline.data.active_days import first_active_day, last_active_day
 from rec_pipeline.data.events import ingest
 from rec_pipeline.errors import InputError
-from rec_pipeline.steps.dataset import make_dataset, read_events
-from rec_pipeline.steps.dates import choose_as_of, first_date, today
-from rec_pipeline.steps.watching import dates_to_train
+from rec_pipeline.lifecycle.dataset import make_dataset, read_events
+from rec_pipeline.lifecycle.dates import choose_as_of, first_date, today
+from rec_pipeline.lifecycle.watching import dates_to_train
 from rec_pipeline.storage.store import Store
+from rec_pipeline.tasks.registry import open_pipeline
 from tests import records
 from tests.data.datasets import DAY, build, log_of, random_log
 
@@ -71,14 +72,14 @@ def test_strays_choose_no_date_and_no_window(tmp_path, task):
         rows.to_csv(tmp_path / f"{name}.csv", index=False)
         places = (f"store={tmp_path / name}", f"data.events={tmp_path / name}.csv")
         project = load_project(overrides=[*places, *settings])
-        events = read_events(store := Store(project.store), project)
+        events = read_events(open_pipeline(project, store := Store(project.store)))
         assert (first_date(project, events), choose_as_of(events, project, None)) == (
             date(2024, 1, 1),
             records.LAST_DAY,
         )
-        watched = list(dates_to_train(store, project, events, today()))
+        watched = list(dates_to_train(open_pipeline(project, store), events, today()))
         assert watched == [records.LAST_DAY - timedelta(days=back) for back in (2, 1, 0)]
-        return make_dataset(store, project, events, choose_as_of(events, project, wanted))
+        return make_dataset(open_pipeline(project, store), events, choose_as_of(events, project, wanted))
 
     def with_strays(*days):
         last = log.nlargest(len(days), "timestamp")

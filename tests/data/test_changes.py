@@ -3,18 +3,23 @@ from datetime import date
 import pandas as pd
 import pytest
 
-from rec_pipeline.data.changes import count_withdrawn, trained_targets
-from rec_pipeline.steps.dataset import make_dataset
+from rec_pipeline.data.changes import count_withdrawn
+from rec_pipeline.lifecycle.dataset import make_dataset
+from rec_pipeline.tasks import registry
+from rec_pipeline.tasks.recommend.dataset.changes import trained_targets
+from rec_pipeline.tasks.registry import open_pipeline
 from tests import records
 from tests.data.datasets import DAY, START, build, histories, log_of
 from tests.data.test_repeats import LOG, TASKS, deliver
 
-MEMORY = 2**28
+
+def withdrawn(earlier, later, task="retrieval"):
+    return count_withdrawn(*registry.TASKS[task].hashed_events(earlier, later), memory_limit=2**28)
 
 
 def dataset_of(folder, log, day, *settings):
     project, events = deliver(folder, {"log.csv": log}, *settings)
-    return make_dataset(events.store, project, events, day)
+    return make_dataset(open_pipeline(project, events.store), events, day)
 
 
 @pytest.mark.parametrize("task", TASKS)
@@ -44,7 +49,7 @@ def test_what_counts_as_withdrawn(tmp_path, task):
     }
     for name, (rows, expected) in cases.items():
         later = dataset_of(tmp_path / name, rows, records.LAST_DAY, *settings)
-        assert count_withdrawn(earlier, later, MEMORY) == expected, name
+        assert withdrawn(earlier, later, task) == expected, name
 
 
 def test_a_moving_lookback_and_its_core_filter_withdraw_nothing(tmp_path):
@@ -53,7 +58,7 @@ def test_a_moving_lookback_and_its_core_filter_withdraw_nothing(tmp_path):
         dataset_of(tmp_path / str(number), log, date(2024, 1, day), *settings)
         for number, (log, day) in enumerate([(LOG, 25), (LOG, 30), (LOG.drop(range(2000, 2020)), 30)])
     )
-    assert count_withdrawn(earlier, later, MEMORY) == 0 < count_withdrawn(earlier, corrected, MEMORY)
+    assert withdrawn(earlier, later) == 0 < withdrawn(earlier, corrected)
 
 
 def test_a_target_is_trained_on_only_if_it_is_the_same_event(tmp_path):

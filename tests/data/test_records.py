@@ -8,8 +8,9 @@ from rec_pipeline.cli.starting import write_project_file
 from rec_pipeline.config.loading import load_project
 from rec_pipeline.data.records.dataset import scan_whole
 from rec_pipeline.errors import InputError
-from rec_pipeline.steps.dataset import make_dataset, read_events
+from rec_pipeline.lifecycle.dataset import make_dataset, read_events
 from rec_pipeline.storage.store import Store
+from rec_pipeline.tasks.registry import open_pipeline
 from tests.records import LAST_DAY, impressions
 
 
@@ -21,7 +22,9 @@ def proposed(events, kind):
 
 def parts_of(project):
     store = Store(project.store)
-    dataset = make_dataset(store, project, read_events(store, project), LAST_DAY)
+    dataset = make_dataset(
+        open_pipeline(project, store), read_events(open_pipeline(project, store)), LAST_DAY
+    )
     return [
         pd.concat(rows.to_pandas() for rows in scan_whole(dataset, [part]))
         for part in ("train", "validation", "test")

@@ -6,9 +6,8 @@ from rec_pipeline.cli.inspection import inspect_source
 from rec_pipeline.config.loading import load_project
 from rec_pipeline.data import events as events_module
 from rec_pipeline.data import repeats
-from rec_pipeline.steps.by_task import steps_for
-from rec_pipeline.steps.dataset import make_dataset, read_events
-from rec_pipeline.storage.store import Store
+from rec_pipeline.lifecycle.dataset import make_dataset, read_events
+from rec_pipeline.tasks.registry import open_pipeline
 from tests import records
 from tests.data.datasets import DAY, START, log_of, random_log
 
@@ -32,11 +31,11 @@ def deliver(folder, files, *settings):
     for name, rows in files.items():
         (rows.to_parquet if name.endswith("parquet") else rows.to_csv)(folder / "log" / name, index=False)
     project = load_project(overrides=[f"store={folder}/store", f"data.events={folder}/log", *settings])
-    return project, read_events(Store(project.store), project)
+    return project, read_events(open_pipeline(project))
 
 
 def dataset_of(project, events):
-    dataset = make_dataset(events.store, project, events, records.LAST_DAY)
+    dataset = make_dataset(open_pipeline(project, events.store), events, records.LAST_DAY)
     return dataset.version, dataset.facts, dataset.read("index/test.json")
 
 
@@ -64,7 +63,7 @@ def test_copies_and_overlapping_exports_give_the_clean_dataset(tmp_path, task, m
         assert dataset_of(project, events) == clean, name
         assert events.summary.repeated == sum(map(len, files.values())) - len(log)
         assert "count once" in events.summary.warnings[-1]
-        inspected = inspect_source(project.data, reader=steps_for(project.task).reader(project))
+        inspected = inspect_source(project.data, reader=open_pipeline(project).task.reader(project))
         assert inspected.summary.events == len(log)
 
 

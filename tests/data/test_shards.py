@@ -4,7 +4,7 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
-from rec_pipeline.data.building import shard_writer
+from rec_pipeline.data import shard_writer
 from rec_pipeline.data.shards import Shards
 from rec_pipeline.errors import PipelineError
 from tests.data.datasets import build, random_log, table

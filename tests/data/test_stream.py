@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 
-from rec_pipeline.data.building import shard_writer
+from rec_pipeline.data import shard_writer
 from rec_pipeline.data.shards import Shards
 from rec_pipeline.data.stream import BatchStream, Position, load
 from rec_pipeline.errors import PipelineError

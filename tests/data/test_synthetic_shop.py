@@ -5,11 +5,11 @@ import pytest
 
 from rec_pipeline.config.data import DataSettings
 from rec_pipeline.config.split import TimeSplit
-from rec_pipeline.data.dataset import build_dataset
 from rec_pipeline.data.events import ingest
 from rec_pipeline.data.synthetic_shop import FIRST_DAY, LAST_DAY, write_shop
 from rec_pipeline.storage import files
 from rec_pipeline.storage.store import Store
+from rec_pipeline.tasks.recommend.dataset.build import build_dataset
 from tests.data.datasets import histories
 
 
@@ -29,10 +29,10 @@ def test_the_default_shop_has_enough_users_and_an_order_to_learn(tmp_path):
     train = histories(dataset, "train").values()
     steps = pd.DataFrame([(row[at - 1][0], row[at][0]) for row in train for at in range(1, len(row))])
     popular = set(steps[1].value_counts().index[:10])
-    follower = steps.groupby(0)[1].agg(lambda following: following.mode()[0])
+    reloader = steps.groupby(0)[1].agg(lambda following: following.mode()[0])
     tests = [(row[-2][0], row[-1][0]) for row in histories(dataset, "test").values()]
     by_popularity = sum(target in popular for _, target in tests)
-    assert sum(follower.get(last) == target for last, target in tests) > 2 * by_popularity > 0
+    assert sum(reloader.get(last) == target for last, target in tests) > 2 * by_popularity > 0
 
     catalogue = pd.read_csv(items_uri)
     assert catalogue.title.is_unique

@@ -4,7 +4,8 @@ import pytest
 from scipy.stats import bootstrap
 
 from rec_pipeline.config.operations import GateSettings
-from rec_pipeline.evaluation.gate import check_against_champion, check_alone, check_count, compare
+from rec_pipeline.evaluation.gate import check_against_champion, check_count
+from rec_pipeline.tasks.recommend.gate import check_alone, compare
 
 RANDOM = np.random.default_rng(0)
 CHAMPION = RANDOM.integers(1, 40, 2000).astype(float)

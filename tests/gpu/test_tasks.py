@@ -5,11 +5,12 @@ from shutil import rmtree
 import pandas as pd
 import pytest
 
-from rec_pipeline.steps.evaluation import evaluate
-from rec_pipeline.steps.item_embeddings import embed_items
-from rec_pipeline.steps.recommendations import recommend_all
+from rec_pipeline.lifecycle.evaluation import evaluate
+from rec_pipeline.lifecycle.item_embeddings import embed_items
+from rec_pipeline.lifecycle.recommendations import recommend_all
 from rec_pipeline.storage.current import current_lists, publish
 from rec_pipeline.storage.verification import verify
+from rec_pipeline.tasks.registry import open_pipeline
 from tests.backbones import PATIENTLY
 from tests.nights import DATES, night
 from tests.records import PLAIN_SGD, assert_same_weights
@@ -35,11 +36,16 @@ def assert_the_cpu_scores_alike(lab, run):
         rmtree(f"{store.uri}/{kind}")
     compute = run.project.compute.model_copy(update={"device": "cpu"})
     project = run.project.model_copy(update={"store": store.uri, "compute": compute})
-    embeddings = embed_items(store, project, store.open("checkpoint", run.checkpoint.version), lab.pool)
-    metrics = evaluate(store, project, embeddings, lab.pool).facts["metrics"]
+    embeddings = embed_items(
+        open_pipeline(project, store, lab.pool), store.open("checkpoint", run.checkpoint.version)
+    )
+    metrics = evaluate(open_pipeline(project, store, lab.pool), embeddings).facts["metrics"]
     assert run.evaluation.facts["metrics"] == pytest.approx(metrics, abs=0.005)
 
-    publish(store, recommend_all(store, project, store.open("bundle", run.bundle.version), lab.pool))
+    publish(
+        store,
+        recommend_all(open_pipeline(project, store, lab.pool), store.open("bundle", run.bundle.version)),
+    )
     ours, theirs = (pd.read_parquet(current_lists(own)) for own in (run.store, store))
     scores = ours.select_dtypes("floating").columns
     assert len(ours) and len(scores)

@@ -10,8 +10,8 @@ from rec_pipeline.config.compute import ShardingSettings
 from rec_pipeline.config.gpus import gpu_count
 from rec_pipeline.config.placement import place
 from rec_pipeline.errors import StoppedError
-from rec_pipeline.steps.checkpoint import train
-from rec_pipeline.steps.torchrun import run_ranks
+from rec_pipeline.launch.torchrun import run_ranks
+from rec_pipeline.lifecycle.checkpoint import train
 from rec_pipeline.storage import files
 from rec_pipeline.storage.store import Store
 from rec_pipeline.tables.local import LocalTables

@@ -13,13 +13,13 @@ from fastapi.testclient import TestClient
 
 from assets.graph import build_definitions
 from rec_pipeline import Recommender
-from rec_pipeline.cli.operating import promote_version
+from rec_pipeline.cli.admin import promote_version
 from rec_pipeline.cli.options import Source
 from rec_pipeline.config.loading import load_models
 from rec_pipeline.serving.api import create_app
-from rec_pipeline.serving.following import Follower
 from rec_pipeline.storage.parquet import read_parquet
 from rec_pipeline.storage.store import Store
+from rec_pipeline.tasks.registry import load_champion
 from resources.project import ProjectResource
 from tests.command import command, command_json, sets
 
@@ -85,7 +85,9 @@ def test_the_lists_the_server_and_pandas_are_re_ranked_alike(shop):
     assert stored != retrieved[:10] and set(stored) < set(retrieved)
     together = Recommender.load(retriever["bundle"], ranker=ranker["bundle"])
     assert together.recommend(log, 10, [user])["item_id"].tolist() == stored
-    answer = TestClient(create_app(Follower(project), project.serve)).get(f"/users/{user}/recommendations")
+    answer = TestClient(create_app(load_champion(project), project.serve)).get(
+        f"/users/{user}/recommendations"
+    )
     assert [item["item_id"] for item in answer.json()["items"]] == stored
 
 

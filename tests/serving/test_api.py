@@ -11,12 +11,12 @@ from fastapi.testclient import TestClient
 
 from rec_pipeline import InputError, Recommender
 from rec_pipeline.config.operations import FaissSearch
+from rec_pipeline.lifecycle.promotion import roll_back
 from rec_pipeline.serving.api import create_app
-from rec_pipeline.serving.following import Follower
 from rec_pipeline.serving.search import build_search, recall
-from rec_pipeline.steps.promotion import roll_back
 from rec_pipeline.storage.current import current_lists
 from rec_pipeline.storage.parquet import read_parquet
+from rec_pipeline.tasks.registry import load_champion, open_pipeline
 from tests.command import BIN, serving, sets, wait_for
 
 HISTORY = ["sku-0003", "unheard of", "sku-0017", "sku-0001"]
@@ -24,8 +24,8 @@ HISTORY = ["sku-0003", "unheard of", "sku-0017", "sku-0001"]
 
 def client_of(lab, store, *overrides):
     project = lab.project(store, *overrides)
-    follower = Follower(project)
-    return TestClient(create_app(follower, project.serve)), follower
+    reloader = load_champion(project)
+    return TestClient(create_app(reloader, project.serve)), reloader
 
 
 @pytest.fixture(scope="module")
@@ -120,12 +120,12 @@ def test_changed_lists_of_ids_are_followed(lab, client, nights, tmp_path, search
     block, forget = tmp_path / "block.txt", tmp_path / "forget.txt"
     block.touch()
     forget.write_text("shopper-0001\n")
-    ruled, follower = client_of(
+    ruled, reloader = client_of(
         lab, nights[0].store, f"recommend.block_items={block}", f"data.exclude_users={forget}", *search
     )
     blocked = [ids(ruled.get(path))[0] for path in paths]
     block.write_text("\n".join(blocked))
-    follower.refresh()
+    reloader.refresh()
     for path in paths:
         assert (
             ids(ruled.get(path))
@@ -167,7 +167,7 @@ def test_the_real_server_follows_the_champion_without_a_failed_request(lab, nigh
         with ThreadPoolExecutor(2) as pool:
             asking = [pool.submit(ask) for _ in range(2)]
             wait_for(lambda: seen, 60)
-            roll_back(nights_store, lab.project(nights_store), lab.pool)
+            roll_back(open_pipeline(lab.project(nights_store), nights_store, lab.pool))
             [one.result(60) for one in asking]
         assert (seen[0], seen[-1]) == (versions[2], versions[1])
 

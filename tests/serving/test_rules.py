@@ -6,16 +6,16 @@ import pytest
 from fastapi.testclient import TestClient
 from typer.testing import CliRunner
 
+from rec_pipeline.cli.inference import recommend_for
 from rec_pipeline.cli.main import app
 from rec_pipeline.cli.options import Source
 from rec_pipeline.cli.overrides import load_for
-from rec_pipeline.cli.using import recommend_for
 from rec_pipeline.config.loading import load_project
 from rec_pipeline.errors import InputError
+from rec_pipeline.lifecycle.promotion import promote_by_hand, roll_back
 from rec_pipeline.serving.api import create_app
-from rec_pipeline.serving.following import Follower
-from rec_pipeline.steps.promotion import promote_by_hand, roll_back
 from rec_pipeline.storage.current import current_lists
+from rec_pipeline.tasks.registry import load_champion, open_pipeline
 from tests.lab import TINY
 from tests.nights import NIGHTLY
 
@@ -41,7 +41,9 @@ def listed(store):
 @pytest.fixture
 def promote(lab, nights, nights_store):
     version = nights[-1].bundle.version
-    return lambda *sets: promote_by_hand(nights_store, store_alone(nights_store, *sets), version, lab.pool)
+    return lambda *sets: promote_by_hand(
+        open_pipeline(store_alone(nights_store, *sets), nights_store, lab.pool), version
+    )
 
 
 def test_each_rule_is_inherited_replaced_and_lifted_on_its_own(lab, nights_store, promote, tmp_path):
@@ -50,7 +52,7 @@ def test_each_rule_is_inherited_replaced_and_lifted_on_its_own(lab, nights_store
     promote(rule(tmp_path, "recommend.block_items", ITEMS[:2]))
     assert listed(nights_store) == (set(ITEMS[2:8]), False)
     blocking = store_alone(nights_store, rule(tmp_path, "recommend.block_items", ITEMS[2:4]))
-    roll_back(nights_store, blocking, lab.pool)
+    roll_back(open_pipeline(blocking, nights_store, lab.pool))
     assert listed(nights_store) == (set(ITEMS[:2] + ITEMS[4:8]), False)
     Path(current_lists(nights_store)).unlink()
     promote("recommend.block_items=null")
@@ -63,11 +65,11 @@ def test_each_rule_is_inherited_replaced_and_lifted_on_its_own(lab, nights_store
 
 def test_recommend_and_a_running_server_inherit_what_they_are_not_given(nights_store, promote, tmp_path):
     project = store_alone(nights_store, rule(tmp_path, "recommend.block_items", ITEMS[:2]))
-    follower = Follower(project)
-    assert follower.service.for_user(GONE, 10).personalized
+    reloader = load_champion(project)
+    assert reloader.service.for_user(GONE, 10).personalized
     promote(rule(tmp_path, "data.exclude_users", [GONE]), rule(tmp_path, "recommend.allow_items", ITEMS[:8]))
-    follower.refresh()
-    served, [shown] = follower.service.for_user(GONE, 10), recommend_for(project, [GONE], 10)
+    reloader.refresh()
+    served, [shown] = reloader.service.for_user(GONE, 10), recommend_for(project, [GONE], 10)
     assert not served.personalized and shown["events"] == 0
     for rows in (served.items, shown["recommendations"]):
         assert {row["item_id"] for row in rows} == set(ITEMS[2:8])
@@ -99,7 +101,7 @@ def test_recommend_and_serve_take_their_default_length_from_the_settings(nights)
     )
     assert len(json.loads(shown.stdout)["recommendations"]) == 3
     project = store_alone(store, "recommend.k=3")
-    client = TestClient(create_app(Follower(project), project.serve))
+    client = TestClient(create_app(load_champion(project), project.serve))
     assert len(client.get(f"/users/{GONE}/recommendations").json()["items"]) == 3
 
 

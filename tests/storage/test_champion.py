@@ -1,7 +1,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 
-from rec_pipeline.storage.champion import Promotion, Succession, current_champion, promote
+from rec_pipeline.storage.champion import Promotion, PromotionLog, current_champion, promote
 from rec_pipeline.storage.store import Store
 
 
@@ -21,7 +21,7 @@ def test_who_may_replace_the_champion(anywhere):
     assert promote(store, candidate(2, "retuned"), "c2") is None
     assert "has been replaced" in promote(store, candidate(2), "retuned")
     assert promote(store, candidate(2, "retuned", "new titles"), "c2") is None
-    assert [entry.bundle for entry in Succession.read(store).entries] == ["c2", "retuned", "new titles"]
+    assert [entry.bundle for entry in PromotionLog.read(store).entries] == ["c2", "retuned", "new titles"]
 
 
 def test_of_many_writers_who_beat_one_champion_exactly_one_replaces_it(anywhere):
@@ -30,7 +30,7 @@ def test_of_many_writers_who_beat_one_champion_exactly_one_replaces_it(anywhere)
     with ThreadPoolExecutor(6) as pool:
         obstacles = list(pool.map(lambda day: promote(store, candidate(day), "c1"), range(2, 8)))
     assert obstacles.count(None) == 1
-    assert [entry.bundle for entry in Succession.read(store).entries] == [
+    assert [entry.bundle for entry in PromotionLog.read(store).entries] == [
         "c1",
         f"c{2 + obstacles.index(None)}",
     ]

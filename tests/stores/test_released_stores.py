@@ -9,14 +9,14 @@ import pandas as pd
 import pytest
 
 from rec_pipeline import GraphEmbeddings, Ranker, Recommender
-from rec_pipeline.cli.operating import store_status
+from rec_pipeline.cli.admin import store_status
 from rec_pipeline.config.loading import load_project
-from rec_pipeline.serving.following import Follower
-from rec_pipeline.steps.promotion import roll_back
-from rec_pipeline.steps.report import write_report
+from rec_pipeline.lifecycle.promotion import roll_back
+from rec_pipeline.lifecycle.report import write_report
 from rec_pipeline.storage.artifact import FORMAT
 from rec_pipeline.storage.store import Store
 from rec_pipeline.storage.verification import verify
+from rec_pipeline.tasks.registry import load_champion, open_pipeline
 from resources.instance import open_instance
 from tests import records
 from tests.command import command_json, sets
@@ -53,7 +53,7 @@ def test_it_is_whole_and_can_be_reported_anew(released, name):
     found = verify(store)
     assert found.artifacts > 10 and not found.problems
     for evaluation in store.all("evaluation"):
-        page = write_report(store, alone(store), evaluation).read("report.html")
+        page = write_report(open_pipeline(alone(store), store), evaluation).read("report.html")
         assert f"{next(iter(evaluation.facts['metrics'].values())):.4f}".encode() in page
 
 
@@ -66,7 +66,7 @@ def test_the_retriever_gives_its_lists(lab, released):
     lists = model.recommend(log, 3).sort_values(["user_id", "rank"], ignore_index=True)
     assert (lists["item_id"] == stored["item_id"]).mean() > 0.995
     assert lists["score"].to_numpy() == pytest.approx(stored["score"].to_numpy(), abs=1e-3)
-    served = Follower(alone(store)).service.for_user(stored["user_id"][0], 3)
+    served = load_champion(alone(store)).service.for_user(stored["user_id"][0], 3)
     assert [item["item_id"] for item in served.items] == stored["item_id"][:3].tolist()
 
 
@@ -76,7 +76,7 @@ def test_its_stopped_night_resumes_and_can_be_undone(lab, released):
     run = night(lab, store, DATES[2], *write.UNFINISHED)
     assert run.checkpoint.facts["resumed_from_step"]
     assert run.parent == run.verdict.manifest.recipe.inputs["incumbent"] == champion["checkpoint"]
-    assert roll_back(store, run.project, lab.pool).version == champion["bundle"]
+    assert roll_back(open_pipeline(run.project, store, lab.pool)).version == champion["bundle"]
 
 
 def test_the_ranker_gives_its_scores(released):
@@ -109,14 +109,14 @@ def test_a_later_night_starts_from_the_champion_and_both_can_be_undone(lab, rele
     inputs = run.checkpoint.manifest.recipe.inputs | run.verdict.manifest.recipe.inputs
     assert inputs["parent"] == inputs["incumbent"] == second["checkpoint"]
     for entry in (second, first):
-        assert roll_back(store, alone(store), lab.pool).version == entry["bundle"]
+        assert roll_back(open_pipeline(alone(store), store, lab.pool)).version == entry["bundle"]
 
 
 def test_several_models_serve_re_ranked_lists_under_their_rules(released):
     root = released("models")
     assert len(command_json("status", "--store", root.uri)["models"]) == 3
     store = Store(f"{root.uri}/models/retriever")
-    service, stored = Follower(alone(store)).service, current_lists(store)
+    service, stored = load_champion(alone(store)).service, current_lists(store)
     served = service.for_user("shopper-0002", 3).items
     assert [item["item_id"] for item in served] == list(stored.query("user_id == 'shopper-0002'")["item_id"])
     assert not service.for_user(write.EXCLUDED, 3).personalized

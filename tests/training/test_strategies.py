@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from rec_pipeline.errors import InputError, StoppedError
-from rec_pipeline.steps.checkpoint import train
-from rec_pipeline.steps.torchrun import run_ranks
+from rec_pipeline.launch.torchrun import run_ranks
+from rec_pipeline.lifecycle.checkpoint import train
 from tests.lab import ONLY_LAST_VALIDATED, PLAIN_SGD, STRATEGIES, Trained, assert_same_weights, zero
 
 SGD = (*PLAIN_SGD, ONLY_LAST_VALIDATED)

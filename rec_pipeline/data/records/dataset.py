@@ -17,14 +17,14 @@ import pyarrow.parquet as pq
 from rec_pipeline import progress
 from rec_pipeline.config.data import DataSettings
 from rec_pipeline.config.split import GivenSplit, Split, TimeSplit
-from rec_pipeline.data.building.shard_writer import RecordWriter, held_out_group_rows
-from rec_pipeline.data.building.windows import Windows, windows_of_rows
-from rec_pipeline.data.dataset import count_until
-from rec_pipeline.data.events import Events
-from rec_pipeline.data.hashing import mix
+from rec_pipeline.data.changes import HashedEvents
+from rec_pipeline.data.events import Events, count_until
+from rec_pipeline.data.hashing import hash_rows, mix
 from rec_pipeline.data.records.reader import PARTS
 from rec_pipeline.data.sequences import DAY, as_date, day_number, end_of
+from rec_pipeline.data.shard_writer import RecordWriter, held_out_group_rows, without_dictionaries
 from rec_pipeline.data.shards import Shards
+from rec_pipeline.data.windows import Windows, windows_of_rows
 from rec_pipeline.errors import InputError
 from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import Artifact
@@ -33,7 +33,7 @@ from rec_pipeline.storage.draft import Draft
 _BATCH_ROWS = 65_536
 
 
-class Survey(ABC):
+class FeatureStats(ABC):
     """What a task learns about its training rows while they are written, such as vocabularies."""
 
     @abstractmethod
@@ -64,7 +64,7 @@ def write_records(
     as_of: date,
     data: DataSettings,
     split: Split,
-    survey: Survey,
+    survey: FeatureStats,
     is_excluded: Callable[[pa.Table], np.ndarray],
 ) -> dict[str, Any]:
     total, divider = count_until(events, as_of), _Divider(events, as_of, data, split)
@@ -171,3 +171,15 @@ class _Divider:
     def _part_of_file(uri: str) -> int:
         with files.open_read(uri) as file:
             return next(pq.ParquetFile(file).iter_batches(1, columns=["part"]))["part"][0].as_py()
+
+
+def record_events(earlier: Artifact, later: Artifact) -> tuple[HashedEvents, HashedEvents]:
+    """Of impressions or edges, by the columns that both datasets have."""
+    ours, theirs = (set(next(scan_whole(dataset, PARTS)).column_names) for dataset in (earlier, later))
+
+    def events(dataset: Artifact) -> HashedEvents:
+        for table in scan_whole(dataset, PARTS):
+            for batch in without_dictionaries(table.select(sorted(ours & theirs))).to_batches():
+                yield batch["time"].to_numpy(), hash_rows(batch)
+
+    return events(earlier), events(later)

@@ -6,9 +6,9 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 
-from rec_pipeline.data.building.shard_writer import RecordWriter, without_dictionaries
-from rec_pipeline.data.records.dataset import Survey, scan_whole
+from rec_pipeline.data.records.dataset import FeatureStats, scan_whole
 from rec_pipeline.data.records.reader import PARTS
+from rec_pipeline.data.shard_writer import RecordWriter, without_dictionaries
 from rec_pipeline.data.shards import Shards
 from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import Artifact
@@ -21,7 +21,7 @@ _FEWEST_ROWS = 1024
 def write_record_increment(
     draft: Draft,
     dataset: Artifact,
-    survey: Survey,
+    survey: FeatureStats,
     is_new: Callable[[pa.Table], np.ndarray],
     part: Literal["train", "histories"],
     replay: float,

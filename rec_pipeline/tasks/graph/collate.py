@@ -9,9 +9,9 @@ import torch
 from rec_pipeline.config.train import TrainSettings
 from rec_pipeline.data.records.rows import Rows
 from rec_pipeline.data.stream import Position
-from rec_pipeline.tasks.graph.blueprint import GraphBlueprint
 from rec_pipeline.tasks.graph.edges import EdgeCode, is_known
 from rec_pipeline.tasks.graph.model import Edges, Questions
+from rec_pipeline.tasks.graph.spec import GraphSpec
 from rec_pipeline.training.batch import Batch, Step
 
 
@@ -30,7 +30,7 @@ class Collate:
     """The negatives depend on the seed and the position alone, so any ranks make the same batch."""
 
     def __init__(
-        self, blueprint: GraphBlueprint, code: EdgeCode, train: TrainSettings, rank: int, ranks: int
+        self, blueprint: GraphSpec, code: EdgeCode, train: TrainSettings, rank: int, ranks: int
     ) -> None:
         self._settings, self._tables, self._code = blueprint.model, list(blueprint.tables.values()), code
         self._train, self._rank, self._ranks = train, rank, ranks

@@ -8,8 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rec_pipeline.data.records.dataset import Survey
-from rec_pipeline.data.records.edges import ITEM, USER
+from rec_pipeline.data.records.dataset import FeatureStats
 from rec_pipeline.data.records.rows import Rows
 from rec_pipeline.data.records.vocabulary import Counts, Vocabulary
 from rec_pipeline.errors import InputError
@@ -17,7 +16,8 @@ from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.draft import Draft
 from rec_pipeline.storage.parquet import read_parquet, write_parquet
 from rec_pipeline.tables.stored import ids_name
-from rec_pipeline.tasks.graph.blueprint import GraphBlueprint, Relation, tables_of
+from rec_pipeline.tasks.graph.reader import ITEM, USER
+from rec_pipeline.tasks.graph.spec import GraphSpec, Relation, tables_of
 
 ENDS = ("source", "destination")
 
@@ -41,7 +41,7 @@ def relation_numbers(edges: pa.Table, relations: list[Relation]) -> np.ndarray:
     return np.array([numbers.get(relation, -1) for relation in named], np.int64)[places]
 
 
-class EdgeSurvey(Survey):
+class EdgeStats(FeatureStats):
     def __init__(self, relations: list[Relation] | None = None) -> None:
         """With `relations`, the edges of any others are passed over."""
         self._fixed = relations
@@ -81,7 +81,7 @@ class EdgeSurvey(Survey):
 class EdgeCode:
     """Numbers each node within its type, as the tables' rows are."""
 
-    def __init__(self, blueprint: GraphBlueprint, surveyed: Artifact) -> None:
+    def __init__(self, blueprint: GraphSpec, surveyed: Artifact) -> None:
         """From a dataset, an increment or a checkpoint."""
         self._relations, self.types = blueprint.relations, np.array(blueprint.types)
         """`[relations, 2]`: the number of the node type at each end."""

@@ -12,11 +12,11 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize, pad, softplus
 
 from rec_pipeline.tables.base import Lookup
-from rec_pipeline.tasks.graph.blueprint import GraphBlueprint
 from rec_pipeline.tasks.graph.operators import OPERATORS, Operator
-from rec_pipeline.tasks.layers import restore
-from rec_pipeline.tasks.losses import Contest, softmax_loss
+from rec_pipeline.tasks.graph.spec import GraphSpec
 from rec_pipeline.training.batch import Batch
+from rec_pipeline.training.layers import restore
+from rec_pipeline.training.losses import LossInputs, softmax_loss
 
 _TINY = 1e-12
 
@@ -69,7 +69,7 @@ class Bound:
 
 
 class GraphModel(nn.Module):
-    def __init__(self, blueprint: GraphBlueprint) -> None:
+    def __init__(self, blueprint: GraphSpec) -> None:
         super().__init__()
         self.settings, self._tables = blueprint.model, list(blueprint.tables.values())
         self._relations = len(blueprint.relations)
@@ -83,7 +83,7 @@ class GraphModel(nn.Module):
             self.register_parameter(end, None if weights is None else nn.Parameter(weights))
 
     @classmethod
-    def restored(cls, blueprint: GraphBlueprint, weights: Mapping[str, Tensor], device: torch.device) -> Self:
+    def restored(cls, blueprint: GraphSpec, weights: Mapping[str, Tensor], device: torch.device) -> Self:
         return restore(lambda: cls(blueprint), weights, device)
 
     def operators(self, side: int) -> tuple[Bound, Bound]:
@@ -99,11 +99,11 @@ class GraphModel(nn.Module):
         )
         return (source, destination) if side == 1 or turned else (destination, source)
 
-    def forward(self, batch: Edges, lookup: Lookup) -> tuple[Tensor, list[Contest]]:
+    def forward(self, batch: Edges, lookup: Lookup) -> tuple[Tensor, list[LossInputs]]:
         """An edge's loss is the mean over its two sides."""
         tables = [lookup.rows[table] for table in self._tables]
         nodes = torch.cat(tables) if len(tables) > 1 else tables[0]
-        contests: list[Contest] = []
+        contests: list[LossInputs] = []
         ends = [nodes.index_select(0, own) for own in batch.ends.unbind(1)]
         loss = self._penalty(batch.relations, ends)
         for asked in batch.questions:
@@ -122,7 +122,7 @@ class GraphModel(nn.Module):
         given: Tensor,
         wanted: Tensor,
         candidates: Tensor,
-        contests: list[Contest],
+        contests: list[LossInputs],
     ) -> Tensor:
         settings, (first, second) = self.settings, self.operators(asked.side)
         with torch.autocast(given.device.type, enabled=False):
@@ -132,7 +132,7 @@ class GraphModel(nn.Module):
             # A shift is the same for all of a row's scores, so the softmax does not see it.
             real = torch.ones_like(relations, dtype=torch.bool)
             contests.append(
-                Contest(plain * settings.scale, wanted, candidates, asked.clashes, real, asked.log_q)
+                LossInputs(plain * settings.scale, wanted, candidates, asked.clashes, real, asked.log_q)
             )
             return softmax_loss(contests[-1])
         # A distance is a small difference of products, which bf16 would lose.

@@ -12,15 +12,15 @@ from rec_pipeline.data.hashing import hash_texts
 from rec_pipeline.data.reading.table import flags
 from rec_pipeline.data.reading.typed import lengths_of
 from rec_pipeline.data.reading.values import is_blank
-from rec_pipeline.data.records.fields import as_category, field_of, key
 from rec_pipeline.data.records.rows import Ragged, Rows
 from rec_pipeline.data.records.vocabulary import Vocabulary, by_distinct
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.parquet import read_parquet
 from rec_pipeline.tables.spec import TableSpec
 from rec_pipeline.tables.stored import ids_name, vectors_of
-from rec_pipeline.tasks.ranking.blueprint import RankerBlueprint, Sparse
-from rec_pipeline.tasks.ranking.survey import (
+from rec_pipeline.tasks.ranking.fields import as_category, field_of, key
+from rec_pipeline.tasks.ranking.spec import RankerSpec, Sparse
+from rec_pipeline.tasks.ranking.statistics import (
     MISSING,
     OTHER,
     STATISTICS,
@@ -49,7 +49,7 @@ class Inputs(Batch):
 
 
 class FeatureCode:
-    def __init__(self, blueprint: RankerBlueprint, surveyed: Artifact, with_vectors: Artifact | None) -> None:
+    def __init__(self, blueprint: RankerSpec, surveyed: Artifact, with_vectors: Artifact | None) -> None:
         """From a dataset and its `item_features`, or from a checkpoint or a bundle as both."""
         self._blueprint, self._declared, self._sparse = blueprint, blueprint.impressions, blueprint.sparse
         statistics = Statistics.model_validate_json(surveyed.read(STATISTICS))

@@ -10,11 +10,11 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from rec_pipeline.tables.bags import POOLED
 from rec_pipeline.tables.base import Lookup
-from rec_pipeline.tasks.layers import restore
-from rec_pipeline.tasks.ranking.blueprint import RankerBlueprint
 from rec_pipeline.tasks.ranking.features import Inputs
+from rec_pipeline.tasks.ranking.spec import RankerSpec
 from rec_pipeline.tasks.ranking.trunks import TRUNKS, Sizes, perceptron
 from rec_pipeline.training.batch import Batch
+from rec_pipeline.training.layers import restore
 
 
 @dataclass
@@ -29,7 +29,7 @@ class Impressions(Batch):
 
 
 class RankerModel(nn.Module):
-    def __init__(self, blueprint: RankerBlueprint) -> None:
+    def __init__(self, blueprint: RankerSpec) -> None:
         super().__init__()
         declared, self._corrections = blueprint.impressions, blueprint.corrections
         settings: Any = blueprint.model
@@ -43,9 +43,7 @@ class RankerModel(nn.Module):
         )
 
     @classmethod
-    def restored(
-        cls, blueprint: RankerBlueprint, weights: Mapping[str, Tensor], device: torch.device
-    ) -> Self:
+    def restored(cls, blueprint: RankerSpec, weights: Mapping[str, Tensor], device: torch.device) -> Self:
         return restore(lambda: cls(blueprint), weights, device)
 
     def logits(self, inputs: Inputs, pooled: Tensor | None) -> Tensor:

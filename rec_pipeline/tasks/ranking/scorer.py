@@ -9,9 +9,9 @@ from rec_pipeline.errors import DivergedError
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.tables.bags import LocalPool
 from rec_pipeline.tables.stored import DENSE, WEIGHTS, row_blocks
-from rec_pipeline.tasks.ranking.blueprint import RankerBlueprint
 from rec_pipeline.tasks.ranking.features import FeatureCode
 from rec_pipeline.tasks.ranking.model import RankerModel
+from rec_pipeline.tasks.ranking.spec import RankerSpec
 
 _CHUNK_ROWS = {"cpu": 2048, "cuda": 65_536}
 
@@ -19,7 +19,7 @@ _CHUNK_ROWS = {"cpu": 2048, "cuda": 65_536}
 class Scorer:
     def __init__(self, weights: Artifact, device: torch.device) -> None:
         """From a checkpoint or a bundle."""
-        self.blueprint, self._device = RankerBlueprint.of(weights.settings), device
+        self.blueprint, self._device = RankerSpec.of(weights.settings), device
         self.labels = list(self.blueprint.impressions.labels)
         self.code = FeatureCode(self.blueprint, weights, weights)
         self.model = RankerModel.restored(self.blueprint, load(weights.read(DENSE)), device)

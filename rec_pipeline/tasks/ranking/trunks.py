@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from rec_pipeline.config.rankers import DCNSettings, DLRMSettings, MaskNetSettings
 from rec_pipeline.errors import InputError
-from rec_pipeline.tasks.layers import Dropout, compute_dtype
+from rec_pipeline.training.layers import Dropout, compute_dtype
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from torch.nn.functional import cosine_similarity, softplus
 
 from rec_pipeline.config.graph import KGESettings
 from rec_pipeline.tables.base import Lookup
-from rec_pipeline.tasks.graph.blueprint import GraphBlueprint
 from rec_pipeline.tasks.graph.model import Edges, GraphModel, Questions
+from rec_pipeline.tasks.graph.spec import GraphSpec
 
 OPERATORS = ["identity", "translation", "diagonal", "complex", "matrix"]
 RELATIONS, ENDS = torch.tensor([0, 1, 1]), torch.tensor([[0, 1], [2, 3], [4, 2]])
@@ -54,7 +54,7 @@ def scores_for(model, nodes, relation, ends, side):
 def build(**settings):
     torch.manual_seed(0)
     relations = [("node", name, "node") for name in "ab"]
-    model = GraphModel(GraphBlueprint(model=KGESettings(width=8, **settings), relations=relations))
+    model = GraphModel(GraphSpec(model=KGESettings(width=8, **settings), relations=relations))
     for weights in model.parameters():
         torch.nn.init.normal_(weights, std=0.5)
     return model, torch.randn(6, 8, requires_grad=True)

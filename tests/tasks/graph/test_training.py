@@ -12,10 +12,10 @@ from rec_pipeline import GraphEmbeddings, InputError
 from rec_pipeline.config.loading import load_project
 from rec_pipeline.errors import StoppedError
 from rec_pipeline.serving.api import create_app
-from rec_pipeline.serving.following import Follower
 from rec_pipeline.storage.current import current_lists
 from rec_pipeline.storage.parquet import read_parquet
 from rec_pipeline.storage.store import Store
+from rec_pipeline.tasks.registry import load_champion
 from tests.records import (
     GRAPH,
     LAST_DAY,
@@ -122,7 +122,7 @@ def test_neighbours_are_the_same_from_pandas_the_lists_and_the_server(champion):
     lists = pd.read_parquet(current_lists(champion.store)).query("node_type == 'item' and node_id == '007'")
     assert lists["neighbour_id"].tolist() == expected
 
-    client = TestClient(create_app(Follower(champion.project), champion.project.serve))
+    client = TestClient(create_app(load_champion(champion.project), champion.project.serve))
     answer = client.get("/nodes/007/neighbours?node_type=item").json()
     assert [one["node_id"] for one in answer["neighbours"]] == expected
     assert client.get("/nodes/7/neighbours?node_type=item").status_code == 404

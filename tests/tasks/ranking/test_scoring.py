@@ -7,12 +7,12 @@ import pytest
 from fastapi.testclient import TestClient
 
 from rec_pipeline import InputError, Ranker, Recommender
-from rec_pipeline.cli.using import score_file
+from rec_pipeline.cli.inference import score_file
+from rec_pipeline.lifecycle.bundle import make_bundle
+from rec_pipeline.lifecycle.recommendations import recommend_all
 from rec_pipeline.serving.api import create_app
-from rec_pipeline.serving.following import Follower
-from rec_pipeline.steps.bundle import make_bundle
-from rec_pipeline.steps.recommendations import recommend_all
 from rec_pipeline.storage.parquet import read_parquet
+from rec_pipeline.tasks.registry import load_champion, open_pipeline
 
 FEATURES = ["user", "item", "seen", "dwell", "colour", "price", "taste"]
 
@@ -33,7 +33,9 @@ def rows(bench):
 
 def test_the_evaluated_weights_score_a_frame_as_the_evaluation_did(bench, champion, lab):
     store = lab.copy(champion.store)
-    bundle = make_bundle(store, champion.project, champion.evaluation, champion.checkpoint, lab.pool)
+    bundle = make_bundle(
+        open_pipeline(champion.project, store, lab.pool), champion.evaluation, champion.checkpoint
+    )
     tested = read_parquet(champion.evaluation, "predictions.parquet").to_pandas()
     scores = Ranker.load(bundle.uri).score(bench.rows[-len(tested) :])
     np.testing.assert_allclose(np.sort(scores["p_buy"]), np.sort(tested["p_buy"]), atol=1e-5)
@@ -64,7 +66,7 @@ def test_files_are_scored_in_their_order_by_the_command_and_on_ranks(champion, r
             "compute": project.compute.model_copy(update={"ranks": 2}),
         }
     )
-    lists = recommend_all(store, project, champion.bundle, lab.pool)
+    lists = recommend_all(open_pipeline(project, store, lab.pool), champion.bundle)
     on_ranks = pd.concat(read_parquet(lists, name).to_pandas() for name in sorted(lists.names("part-")))
     for scores in (pd.read_parquet(tmp_path / "scores.parquet"), on_ranks):
         assert scores["item"].tolist() == rows["item"].tolist()
@@ -72,7 +74,7 @@ def test_files_are_scored_in_their_order_by_the_command_and_on_ranks(champion, r
 
 
 def test_the_route(champion, ranker, rows):
-    client = TestClient(create_app(Follower(champion.project), champion.project.serve))
+    client = TestClient(create_app(load_champion(champion.project), champion.project.serve))
     own = [row.dropna().to_dict() for _, row in rows.drop(columns="user").iterrows()]
     answer = client.post("/score", json={"impressions": own, "shared": {"user": "u3"}}).json()
     expected = ranker.score(rows.assign(user="u3"))
@@ -100,7 +102,7 @@ def test_ids_of_the_wrong_spelling_or_type_are_refused(ranker, rows):
 
 
 def test_the_route_refuses_what_it_would_ignore_or_labour_over(champion):
-    client = TestClient(create_app(Follower(champion.project), champion.project.serve))
+    client = TestClient(create_app(load_champion(champion.project), champion.project.serve))
     assert client.post("/score?k=3", json={"impressions": [{}]}).status_code == 422
     for body in (
         {"impressions": [{"seen": [[]] * 50_000}]},

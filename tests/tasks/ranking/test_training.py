@@ -6,9 +6,10 @@ import pandas as pd
 import pytest
 
 from rec_pipeline.errors import InputError, StoppedError
-from rec_pipeline.steps.evaluation import evaluate
+from rec_pipeline.lifecycle.evaluation import evaluate
 from rec_pipeline.storage.parquet import read_parquet
 from rec_pipeline.storage.store import Store
+from rec_pipeline.tasks.registry import open_pipeline
 from tests.records import LAST_DAY, PLAIN_SGD, RANKER, Bench, assert_planned_as_trained, assert_same_weights
 
 
@@ -73,7 +74,10 @@ def test_metrics_are_the_same_on_any_number_of_ranks(bench, champion, lab):
     project = champion.project.model_copy(
         update={"store": store.uri, "compute": compute, "evaluation": evaluation}
     )
-    assert evaluate(store, project, champion.embeddings, lab.pool).facts["metrics"] == champion.metrics
+    assert (
+        evaluate(open_pipeline(project, store, lab.pool), champion.embeddings).facts["metrics"]
+        == champion.metrics
+    )
 
 
 def test_sharded_training_resumes_bit_for_bit(bench, lab):

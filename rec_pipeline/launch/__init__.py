@@ -1,0 +1,1 @@
+"""Starting ranks with torchrun, Slurm or Kubernetes, and what each rank runs."""

@@ -1,0 +1,91 @@
+"""What came of a submission, judged from the nodes' letters and the scheduler's last word."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from rec_pipeline.errors import InputError, PipelineError, StoppedError
+from rec_pipeline.launch.cluster.control import Ending
+from rec_pipeline.launch.cluster.submission import InterruptionError, Status
+from rec_pipeline.launch.job import Answer, Job
+from rec_pipeline.launch.results import Results, answers_of, signal_of, silent_end
+
+_NCCL_TIMEOUT = "collective operation timeout"
+_NO_CONTACT = re.compile(
+    rf"^.*({_NCCL_TIMEOUT}|gloo/transport|Gloo connectFullMesh|ncclRemoteError|"
+    r"Dist(Network|Store)Error:|Rendezvous(Connection|Timeout)Error\b).*$",
+    re.MULTILINE,
+)
+
+
+@dataclass
+class Node:
+    """What the launcher knows of one that has written."""
+
+    address: str
+    heard_at: float
+    """By the store's `Service.uptime`."""
+    output: str = ""
+    """The end of it."""
+    ending: Ending | None = None
+
+
+def judge(job: Job, title: str, nodes: Mapping[int, Node], status: Status) -> list[Answer]:
+    """Once one node fails, all do. This raises the cause, and none of its consequences."""
+    ranks, results = job.placement.ranks, Results()
+    for number, node in sorted(nodes.items()):
+        if node.ending and node.ending.refusal:
+            raise InputError(f"{name(number, node)} of {title} {node.ending.refusal}")
+        if node.ending:
+            results.answers |= node.ending.results.answers
+            results.failures |= node.ending.results.failures
+    if len(results.answers) < ranks:
+        results.raise_explained()
+        _raise_clusters_doing(job, title, nodes, status)
+        _raise_ranks_doing(job, results, nodes)
+    return answers_of(results, ranks, "\n".join(node.output for node in nodes.values()))
+
+
+def name(number: int, node: Node) -> str:
+    return f"Node {number} ({node.address.partition(':')[0]})"
+
+
+def _raise_clusters_doing(job: Job, title: str, nodes: Mapping[int, Node], status: Status) -> None:
+    if status.phase == "cancelled":
+        raise StoppedError(f"{title} was cancelled from outside. Run again to go on.")
+    if status.phase == "interrupted":
+        raise InterruptionError(f"{title} was interrupted ({status.detail.splitlines()[0]}).")
+    if status.phase == "out_of_memory":
+        raise PipelineError(
+            f"{title} ran out of memory. Raise compute.launcher.memory_per_node.\n{status.detail}"
+        )
+    for number, node in nodes.items():
+        if not node.ending:
+            raise InterruptionError(f"{name(number, node)} of {title} was lost.")
+    if absent := [number for number in range(job.placement.nodes) if number not in nodes]:
+        raise PipelineError(f"{title} ended before node {absent[0]} had reached the store: {status.detail}")
+    for number, node in nodes.items():
+        if node.ending and node.ending.signalled:
+            raise InterruptionError(f"{name(number, node)} of {title} was told to stop.")
+        if node.ending and node.ending.abandoned:
+            raise InterruptionError(f"{name(number, node)} of {title} lost contact with the launcher.")
+
+
+def _raise_ranks_doing(job: Job, results: Results, nodes: Mapping[int, Node]) -> None:
+    """The nodes' clocks differ, so the time of a failure does not show that it was the first."""
+    for rank in results.silent(job.placement.ranks):
+        for node in nodes.values():
+            signal = signal_of(rank, node.output)
+            # NCCL aborts a rank whose time is up.
+            if signal not in (None, "SIGTERM") and not (signal == "SIGABRT" and _NCCL_TIMEOUT in node.output):
+                raise PipelineError(silent_end(rank, signal, node.output))
+    for rank, failure in results.in_order():
+        if failure.kind == "unexpected" and not _NO_CONTACT.search(failure.message):
+            raise PipelineError(f"Rank {rank} failed:\n{failure.message}")
+    for number, node in nodes.items():
+        if found := _NO_CONTACT.search(node.output):
+            raise PipelineError(
+                f"{name(number, node)} has no contact with the other nodes, or waited for them longer than "
+                f"compute.timeout ({job.project.compute.timeout:g} s). Check the network between them, "
+                f"and run again to go on.\n{found[0].strip()[:400]}"
+            )

@@ -1,0 +1,38 @@
+"""What a rank asks of a task. Each task's module `worker` implements this."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Protocol
+
+import pyarrow as pa
+
+from rec_pipeline.data.shards import RowGroup, Shards
+from rec_pipeline.launch.job import Answer, Job
+from rec_pipeline.launch.rank.context import Rank
+from rec_pipeline.serving.rules import Rules
+from rec_pipeline.storage.artifact import Artifact
+
+if TYPE_CHECKING:
+    import torch
+    from lightning_fabric import Fabric
+
+    from rec_pipeline.training.task import Trainable
+
+Program = Callable[[Job, Rank], Answer]
+"""One rank's share of a job."""
+
+
+class TaskWorker(Protocol):
+    PROGRAMS: Mapping[str, Program]
+    """For the kinds of artifact that only this task makes on ranks."""
+
+    def trainable(
+        self, job: Job, training: Artifact, validation: Shards, fabric: "Fabric"
+    ) -> "Trainable": ...
+
+    def tester(
+        self, job: Job, device: "torch.device", test: Shards, groups: Sequence[RowGroup]
+    ) -> Callable[[pa.Table], pa.Table]:
+        """A function from the rows of one of the test's `groups` to their results."""
+
+    def lists(self, job: Job, rank: Rank, rules: Rules, counts: dict[str, int]) -> Iterator[pa.Table]:
+        """The rank's `recommendations`, first an empty table for the schema. It may add to `counts`."""

@@ -1,0 +1,81 @@
+"""What came of a job, judged from the files that its ranks left."""
+
+import re
+import signal
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel
+
+from rec_pipeline.errors import DivergedError, InputError, PipelineError, StoppedError
+from rec_pipeline.launch.job import Answer, Failure, answer_file, failure_file
+
+_LOG_TAIL_LINES = 25
+_EXPLAINED = {"input": InputError, "diverged": DivergedError, "explained": PipelineError}
+
+
+class Results(BaseModel):
+    """By rank. One that was killed has neither."""
+
+    answers: dict[int, Answer] = {}
+    failures: dict[int, Failure] = {}
+
+    @classmethod
+    def read(cls, folder: Path, ranks: int) -> Self:
+        results = cls()
+        for rank in range(ranks):
+            if (path := answer_file(folder, rank)).exists():
+                results.answers[rank] = Answer.model_validate_json(path.read_bytes())
+            elif (path := failure_file(folder, rank)).exists():
+                results.failures[rank] = Failure.model_validate_json(path.read_bytes())
+        return results
+
+    def in_order(self) -> list[tuple[int, Failure]]:
+        return sorted(self.failures.items(), key=lambda entry: entry[1].time)
+
+    def silent(self, ranks: int) -> list[int]:
+        return [rank for rank in range(ranks) if rank not in self.answers and rank not in self.failures]
+
+    def raise_explained(self) -> None:
+        """The others then fail on a broken connection, or are stopped, and can be quicker to say so."""
+        for _, failure in self.in_order():
+            if failure.kind in _EXPLAINED:
+                raise _EXPLAINED[failure.kind](failure.message)
+
+
+def read_answers(folder: Path, ranks: int, output: str) -> list[Answer]:
+    return answers_of(Results.read(folder, ranks), ranks, output)
+
+
+def answers_of(results: Results, ranks: int, output: str) -> list[Answer]:
+    """Unless all ranks answered, raises the failure of the one that went first. `output` is torchrun's."""
+    if len(results.answers) == ranks:
+        return [results.answers[rank] for rank in range(ranks)]
+    results.raise_explained()
+    signals = {rank: signal_of(rank, output) for rank in results.silent(ranks)}
+    if signals:  # SIGTERM is how torchrun ends the others, once one rank is gone.
+        rank = min(signals, key=lambda rank: signals[rank] == "SIGTERM")
+        raise PipelineError(silent_end(rank, signals[rank], output))
+    rank, first = results.in_order()[0]
+    if first.kind == "stopped":
+        raise StoppedError(first.message)
+    raise PipelineError(f"Rank {rank} failed:\n{first.message}")
+
+
+def killed_line(rank: int, number: int) -> str:
+    """For a rank without torchrun, the report that `signal_of` reads."""
+    return f"\nrank: {rank} (local_rank: {rank}) exitcode: -{number}\n"
+
+
+def signal_of(rank: int, output: str) -> str | None:
+    reported = re.search(rf"rank\s*: {rank} \(local_rank: \d+\)\s+exitcode\s*: -(\d+)", output)
+    return signal.Signals(int(reported[1])).name if reported else None
+
+
+def silent_end(rank: int, reported: str | None, output: str) -> str:
+    ending = f"was killed by {reported}" if reported else "ended without an answer"
+    if reported == "SIGKILL":
+        return f"Rank {rank} {ending}, which often means that memory ran out. Run again to go on."
+    before_torchruns_report = output.rpartition("Traceback (most recent call last)")[0] or output
+    last_lines = (before_torchruns_report if reported else output).splitlines()[-_LOG_TAIL_LINES:]
+    return "\n".join([f"Rank {rank} {ending}. The ranks' last output:", *last_lines])

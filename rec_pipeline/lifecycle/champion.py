@@ -1,0 +1,77 @@
+"""The `champion` step: the gate's verdict on an evaluated model."""
+
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+from rec_pipeline.data.sequences import end_of
+from rec_pipeline.evaluation.gate import Unseen, check_against_champion, check_count, since_mask
+from rec_pipeline.lifecycle.dates import redating
+from rec_pipeline.lifecycle.evaluation import evaluate, judged_as
+from rec_pipeline.lifecycle.item_embeddings import embed_items
+from rec_pipeline.lifecycle.lineage import Lineage
+from rec_pipeline.lifecycle.task import Pipeline
+from rec_pipeline.storage.artifact import Artifact, Recipe
+from rec_pipeline.storage.champion import PromotionLog
+from rec_pipeline.storage.draft import Draft
+
+_CODE_VERSION = 1
+
+
+def decide(pipeline: Pipeline, evaluation: Artifact) -> Artifact:
+    """Its facts include `passed`, `reason` and all `checks`. A model is promoted once its bundle exists."""
+    store = pipeline.store
+    inputs = {"evaluation": evaluation.version} | evaluation.manifest.recipe.inputs
+    checkpoint = store.open("checkpoint", inputs["checkpoint"])
+    incumbent, lineage, gate = _incumbent(pipeline, checkpoint), Lineage.of(checkpoint), pipeline.project.gate
+    recipe = Recipe(
+        kind="champion",
+        code_version=_CODE_VERSION,
+        inputs=inputs | ({"incumbent": incumbent.version} if incumbent else {}),
+        settings=gate.model_dump(mode="json"),
+    )
+
+    def make(draft: Draft) -> dict[str, Any]:
+        task, count = pipeline.task_of(checkpoint), evaluation.facts["users"]
+        checks = [*check_count(count, task.traits.unit, gate), *task.checks(evaluation, gate)]
+        theirs = comparison = None
+        if incumbent and count >= gate.min_users:
+            dataset = store.open("dataset", inputs["dataset"])
+            embeddings = embed_items(pipeline, incumbent)
+            theirs = evaluate(
+                pipeline.with_project(judged_as(pipeline.project, evaluation)), embeddings, dataset
+            )
+            comparison = task.compare(evaluation, theirs, _unseen_by(pipeline, incumbent, dataset), gate)
+            checks.insert(0, check_against_champion(comparison, gate, task.traits.unit))
+        failed = [check for check in checks if check.blocking and not check.passed]
+        return {
+            "passed": not failed,
+            "reason": " ".join(check.message for check in failed or checks[:1]),
+            "checks": list(map(asdict, checks)),
+            "last_day": lineage.last_day,
+            "scores": task.scores(evaluation, gate.metric),
+            "comparison": comparison,
+            "incumbent_evaluation": theirs and theirs.version,
+        }
+
+    return store.produce(recipe, make)
+
+
+def _unseen_by(pipeline: Pipeline, model: Artifact, dataset: Artifact) -> Unseen:
+    lineage, own = Lineage.of(model), pipeline.store.find("dataset", model.manifest.recipe.inputs["dataset"])
+    if own and (trained := pipeline.task_of(model).trained_targets(own, dataset, "test")) is not None:
+        return lambda _: ~trained
+    return partial(since_mask, since=end_of(lineage.trained_through) if lineage.trained_through else None)
+
+
+def _incumbent(pipeline: Pipeline, candidate: Artifact) -> Artifact | None:
+    """The champion; but for an older date, or a model that has been promoted, the champion of its time."""
+    log, last_day = PromotionLog.read(pipeline.store), Lineage.of(candidate).last_day
+    promoted = [entry.checkpoint for entry in log.entries]
+    if candidate.version in promoted:
+        log = PromotionLog(log.entries[: promoted.index(candidate.version)])
+    redate = redating(pipeline)
+    earlier = (entry for entry in reversed(log.standing) if not entry.is_later_than(last_day, redate))
+    return next(
+        filter(None, (pipeline.store.find("checkpoint", entry.checkpoint) for entry in earlier)), None
+    )

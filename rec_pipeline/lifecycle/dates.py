@@ -1,0 +1,57 @@
+"""Which as-of date a run is for, and where Dagster's partitions begin."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, date, datetime
+from functools import cache
+
+from rec_pipeline.config.project import Project
+from rec_pipeline.data.events import Events
+from rec_pipeline.data.summary import EPOCH
+from rec_pipeline.errors import InputError
+from rec_pipeline.lifecycle.task import Pipeline
+from rec_pipeline.lifecycle.watching import look_at_sources
+from rec_pipeline.storage.store import Store
+
+
+def today() -> date:
+    return datetime.now(UTC).date()
+
+
+def choose_as_of(events: Events, project: Project, wanted: date | None) -> date:
+    """By default the last complete day with more than stray events."""
+    as_of = wanted or events.default_as_of(today())
+    if as_of > today():
+        raise InputError(f"--as-of {as_of} lies in the future: it is {today()} in UTC.")
+    if project.data.first_date and as_of < project.data.first_date:
+        raise InputError(f"The as-of date {as_of} is before data.first_date ({project.data.first_date}).")
+    return as_of
+
+
+def redating(pipeline: Pipeline) -> Callable[[date], date]:
+    """Maps a promoted model's last day to the last active day that the log has by then, as it is now.
+
+    So a model that was dated by stray or since withdrawn events does not outrank all that come after it.
+    """
+
+    @cache
+    def present() -> Events | None:
+        with suppress(InputError):
+            if events := look_at_sources(pipeline)[1]:
+                return events
+        return _last_ingested(pipeline.store)
+
+    return lambda day: events.cutoff(day) if (events := present()) else day
+
+
+def _last_ingested(store: Store) -> Events | None:
+    return Events(store, stored[-1]) if (stored := store.all("events")) else None
+
+
+def first_date(project: Project, events: Events | None = None) -> date:
+    """The setting, or else the first day of `events`, or of the events that the store took in last."""
+    if project.data.first_date:
+        return project.data.first_date
+    if not (events := events or _last_ingested(Store(project.store))):
+        return EPOCH.date()
+    return min(events.first_day or events.artifact.manifest.created.date(), today())

@@ -1,0 +1,47 @@
+"""Producing an artifact on ranks."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from rec_pipeline.config.placement import place
+from rec_pipeline.errors import PipelineError
+from rec_pipeline.launch.job import Answer, Job, work_folder
+from rec_pipeline.lifecycle.task import Pipeline
+from rec_pipeline.storage import files
+from rec_pipeline.storage.artifact import Artifact, Recipe
+from rec_pipeline.storage.draft import Draft
+
+
+def produce_on_ranks(
+    pipeline: Pipeline,
+    recipe: Recipe,
+    finish: Callable[[Draft, list[Answer]], Mapping[str, Any]],
+) -> Artifact:
+    """Launches nothing if the artifact exists. `finish` completes the ranks' work and gives the facts."""
+
+    store = pipeline.store
+
+    def make(draft: Draft) -> Mapping[str, Any]:
+        answers = pipeline.launch(
+            Job(
+                recipe=recipe,
+                project=pipeline.project,
+                placement=place(pipeline.project.compute),
+                draft=draft.uri,
+            )
+        )
+        for answer in answers:
+            draft.checksums |= answer.files
+        return finish(draft, answers)
+
+    try:
+        artifact = store.produce(recipe, make)
+    except (PipelineError, FileNotFoundError):
+        # Another run of this version may have finished, and cleared the work folder under our ranks.
+        if not (theirs := store.find(recipe.kind, recipe.version)):
+            raise
+        artifact = theirs
+    with suppress(PipelineError):  # What stays behind does no harm, and the next run tries again.
+        files.remove(work_folder(store, recipe))
+    return artifact

@@ -1,0 +1,71 @@
+"""The `evaluation` step: a checkpoint's test metrics beside the baselines', with every target's result."""
+
+import json
+import logging
+from typing import Any
+
+import pyarrow as pa
+
+from rec_pipeline.config.project import Project
+from rec_pipeline.data.shards import Shards
+from rec_pipeline.launch.job import Answer, group_result, work_folder
+from rec_pipeline.lifecycle.distributed import produce_on_ranks
+from rec_pipeline.lifecycle.lineage import Lineage
+from rec_pipeline.lifecycle.task import Pipeline, Tested
+from rec_pipeline.storage import files
+from rec_pipeline.storage.artifact import FORMAT, Artifact, Recipe
+from rec_pipeline.storage.draft import Draft
+from rec_pipeline.storage.parquet import from_bytes
+from rec_pipeline.storage.store import Store
+
+log = logging.getLogger(__name__)
+
+FIGURES = "figures.json"
+
+_CODE_VERSION = 2
+
+
+def evaluate(pipeline: Pipeline, embeddings: Artifact, other: Artifact | None = None) -> Artifact:
+    """On the test set of the model's own dataset, or of an `other`, whose ids are matched anew."""
+    store, project = pipeline.store, pipeline.project
+    checkpoint = store.open("checkpoint", embeddings.manifest.recipe.inputs["checkpoint"])
+    dataset = other or store.open("dataset", checkpoint.manifest.recipe.inputs["dataset"])
+    if str(Lineage.of(checkpoint).last_day or "") > (dataset.facts["last_day"] or "9"):
+        log.warning("The checkpoint has seen later events than this test set, so its metrics may flatter it.")
+    recipe = Recipe(
+        kind="evaluation",
+        code_version=_CODE_VERSION,
+        inputs={
+            "dataset": dataset.version,
+            "checkpoint": checkpoint.version,
+            "item_embeddings": embeddings.version,
+        },
+        settings=project.evaluation.model_dump(mode="json") | {"filter_seen": project.recommend.filter_seen},
+    )
+
+    def finish(draft: Draft, answers: list[Answer]) -> dict[str, Any]:
+        results, task = gather_results(store, recipe, dataset), pipeline.task_of(checkpoint)
+        summary: dict[str, Any] = {"users": len(results), "unit": task.traits.unit, "request_time": None}
+        summary |= task.summarize(draft, results, Tested(dataset, checkpoint, embeddings), project)
+        report = {"format": FORMAT, **recipe.inputs, **recipe.settings, "windows": dataset.facts["windows"]}
+        draft.write(FIGURES, json.dumps(report | summary, indent=1).encode())
+        return summary | {"peak_memory_bytes": [answer.facts["peak_memory_bytes"] for answer in answers]}
+
+    return produce_on_ranks(pipeline, recipe, finish)
+
+
+def gather_results(store: Store, recipe: Recipe, dataset: Artifact) -> pa.Table:
+    """What the ranks found, in the order of the test set."""
+    work, groups = work_folder(store, recipe), range(len(Shards(dataset, "test").groups))
+    return pa.concat_tables(from_bytes(files.read_bytes(group_result(work, n))) for n in groups)
+
+
+def judged_as(project: Project, evaluation: Artifact) -> Project:
+    """The project under the protocol of that evaluation, so that other scores compare with its own."""
+    own = evaluation.settings
+    return project.model_copy(
+        update={
+            "recommend": project.recommend.model_copy(update={"filter_seen": own["filter_seen"]}),
+            "evaluation": project.evaluation.model_copy(update={"request_time": own["request_time"]}),
+        }
+    )

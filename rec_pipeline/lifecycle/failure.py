@@ -1,0 +1,38 @@
+"""What must still happen on a night that fails: today's rules reach the lists that are being served."""
+
+import logging
+from collections.abc import Mapping
+
+from rec_pipeline.errors import PipelineError
+from rec_pipeline.lifecycle.erasure import user_columns, writing_to
+from rec_pipeline.lifecycle.recommendations import as_published, refresh_lists
+from rec_pipeline.lifecycle.scrubbing import Scrubber
+from rec_pipeline.lifecycle.task import Pipeline
+from rec_pipeline.serving.rules import Rules
+from rec_pipeline.storage.champion import current_champion
+
+log = logging.getLogger(__name__)
+
+
+def apply_rules_after_failure(pipelines: Mapping[str, Pipeline]) -> None:
+    """A rule whose own file is bad, or that the failed run did not name, stays as it is."""
+    for name, pipeline in pipelines.items():
+        try:
+            has_champion = current_champion(pipeline.store)
+        except PipelineError:  # The store is what failed, and the run has said so.
+            continue
+        try:
+            if has_champion:
+                with writing_to({name: pipeline}, "a failed run"):
+                    _apply_rules(as_published(pipeline))
+        except PipelineError as error:
+            log.warning("The current lists could not be made anew either: %s", error)
+
+
+def _apply_rules(pipeline: Pipeline) -> None:
+    rules = Rules.in_force(pipeline.store, pipeline.project, lenient=True)
+    try:
+        refresh_lists(pipeline, rules)
+    except PipelineError:  # Dropping the excluded users' rows needs no model and no ranks.
+        Scrubber(pipeline.store, rules.excluded, user_columns(pipeline)).scrub_current_lists()
+        raise

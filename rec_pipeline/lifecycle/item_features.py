@@ -1,0 +1,55 @@
+"""The `item_features` step: what a model reads besides its own log, from the catalogue or from a graph."""
+
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rec_pipeline.config.project import Project
+from rec_pipeline.errors import InputError
+from rec_pipeline.lifecycle.lineage import warn_if_seen
+from rec_pipeline.lifecycle.task import Graphs, Pipeline
+from rec_pipeline.storage.artifact import Artifact, Recipe
+from rec_pipeline.storage.parquet import read_parquet
+from rec_pipeline.storage.store import Store
+from rec_pipeline.tables.stored import EMBEDDINGS
+
+CODE_VERSION = 1
+
+
+def compute_features(pipeline: Pipeline, graphs: Graphs | None = None) -> Artifact:
+    """For a model that reads none, the artifact is empty."""
+    empty = Recipe(kind="item_features", code_version=CODE_VERSION)
+    return features_read(pipeline, graphs) or pipeline.store.produce(empty, lambda _: {"items": 0})
+
+
+def features_read(pipeline: Pipeline, graphs: Graphs | None = None) -> Artifact | None:
+    """Without `graphs`, the latest evaluated vectors of each graph model are taken."""
+    project = pipeline.project
+    graphs = graphs or {name: _latest_vectors(project, name) for name in sorted(project.graphs)}
+    return pipeline.task.features(pipeline, graphs)
+
+
+def node_vectors(graph: Artifact, node_type: str, setting: str) -> pa.Table:
+    """`id` and `vector`."""
+    if node_type not in (kinds := graph.facts["nodes"]):
+        raise InputError(f"{setting}.node_type is {node_type!r}, and the graph has {', '.join(kinds)}.")
+    nodes = read_parquet(graph, EMBEDDINGS)
+    nodes = nodes.filter(pc.equal(nodes["node_type"], node_type))
+    return pa.table({"id": nodes["node_id"], "vector": nodes["vector"]})
+
+
+def graph_facts(graphs: Graphs) -> dict[str, Any]:
+    return {"graphs_trained_through": {name: own.facts["trained_through"] for name, own in graphs.items()}}
+
+
+def warn_of_leaks(features: Artifact, dataset: Artifact) -> None:
+    for name, through in features.facts.get("graphs_trained_through", {}).items():
+        warn_if_seen(name, through, dataset)
+
+
+def _latest_vectors(project: Project, name: str) -> Artifact:
+    made = Store(project.store_of(name)).all("item_embeddings")
+    if evaluated := [one for one in made if "checkpoint" in one.manifest.recipe.inputs]:
+        return evaluated[-1]
+    raise InputError(f"The graph {name} has no vectors yet. `rec-pipeline run --model {name}` makes them.")

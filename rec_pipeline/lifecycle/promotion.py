@@ -1,0 +1,141 @@
+"""Making a bundle the champion: after the gate, by hand, or by going back."""
+
+import logging
+from contextlib import ExitStack
+from datetime import UTC, datetime
+
+from rec_pipeline.errors import InputError
+from rec_pipeline.lifecycle.alerts import alert
+from rec_pipeline.lifecycle.bundle import make_bundle
+from rec_pipeline.lifecycle.champion import decide
+from rec_pipeline.lifecycle.dates import redating
+from rec_pipeline.lifecycle.evaluation import evaluate
+from rec_pipeline.lifecycle.item_embeddings import embed_items
+from rec_pipeline.lifecycle.recommendations import lists_for_switch, recommend_all
+from rec_pipeline.lifecycle.refit import catch_up
+from rec_pipeline.lifecycle.task import Pipeline
+from rec_pipeline.storage.artifact import Artifact
+from rec_pipeline.storage.champion import (
+    Promotion,
+    PromotionLog,
+    Redate,
+    change_champion,
+    current_champion,
+    promote,
+)
+from rec_pipeline.storage.current import publishing
+from rec_pipeline.storage.store import Store
+
+log = logging.getLogger(__name__)
+
+
+def promote_passed(pipeline: Pipeline, verdict: Artifact, bundle: Artifact) -> str | None:
+    """Says why, if the bundle does not become the champion, and alerts unless it is of an older date.
+
+    Here and below the lists come first, so that a failure changes nothing.
+    """
+    redate = redating(pipeline)
+    with publishing(pipeline.store, recommend_all(pipeline, bundle)):
+        obstacle = _try_promotion(pipeline, verdict, bundle, redate)
+    if obstacle:
+        champion, day = current_champion(pipeline.store), _entry(bundle, None).last_day
+        if not (champion and champion.is_later_than(day, redate)):
+            text = f"The model{f' for {day}' if day else ''} passed the gate but was not promoted. {obstacle}"
+            alert(
+                pipeline.project,
+                "promotion_blocked",
+                text,
+                as_of=bundle.facts["last_day"],
+                bundle=bundle.version,
+            )
+    return obstacle
+
+
+def _try_promotion(pipeline: Pipeline, verdict: Artifact, bundle: Artifact, redate: Redate) -> str | None:
+    """If another run has promoted a model meanwhile, the gate runs again against it."""
+    while True:
+        inputs = verdict.manifest.recipe.inputs
+        if not (
+            obstacle := promote(
+                pipeline.store, _entry(bundle, verdict.version), inputs.get("incumbent"), redate
+            )
+        ):
+            return None
+        again = decide(pipeline, pipeline.store.open("evaluation", inputs["evaluation"]))
+        if again.version == verdict.version:
+            return obstacle
+        if not again.facts["passed"]:
+            return f"The champion has changed since. {again.facts['reason']}"
+        verdict = again
+
+
+def promote_by_hand(pipeline: Pipeline, version: str) -> Artifact:
+    """A bundle, or a checkpoint's, whatever the gate said. If the checkpoint has none, it is made."""
+    store = pipeline.store
+    bundles = [
+        one
+        for one in store.all("bundle")
+        if version in (one.version, one.manifest.recipe.inputs["checkpoint"])
+    ]
+    if bundles:
+        bundle = bundles[-1]
+    else:
+        checkpoint = find_checkpoint(store, version)
+        evaluation = evaluate(pipeline, embed_items(pipeline, checkpoint))
+        bundle = make_bundle(pipeline, evaluation, catch_up(pipeline, evaluation))
+    _require_whole(store, bundle.version)
+    evaluated = bundle.manifest.recipe.inputs["checkpoint"]
+    verdicts = [one for one in store.all("champion") if one.manifest.recipe.inputs["checkpoint"] == evaluated]
+    if verdicts and not verdicts[-1].facts["passed"]:
+        log.warning("The gate turned this model away: %s", verdicts[-1].facts["reason"])
+    entry = _entry(bundle, verdicts[-1].version if verdicts else None).model_copy(
+        update={"action": "promote"}
+    )
+    with publishing(store, lists_for_switch(pipeline, bundle)):
+        change_champion(
+            store, lambda now: None if now.champion and now.champion.bundle == entry.bundle else entry
+        )
+    return bundle
+
+
+def roll_back(pipeline: Pipeline) -> Artifact:
+    """To the champion before this one."""
+    store = pipeline.store
+    with ExitStack() as stack:
+
+        def previous(now: PromotionLog) -> Promotion:
+            if len(now.standing) < 2:
+                raise InputError(f"The store {store.uri} has no earlier champion to go back to.")
+            bundle = _require_whole(store, now.standing[-2].bundle)
+            stack.enter_context(publishing(store, lists_for_switch(pipeline, bundle)))
+            return now.standing[-2].model_copy(update={"action": "rollback", "time": datetime.now(UTC)})
+
+        return store.open("bundle", change_champion(store, previous).entries[-1].bundle)
+
+
+def find_checkpoint(store: Store, version: str) -> Artifact:
+    if version.isalnum() and (checkpoint := store.find("checkpoint", version)):
+        return checkpoint
+    latest = ", ".join(checkpoint.version for checkpoint in store.all("checkpoint")[::-1][:5])
+    others = f"The latest are {latest}." if latest else "It has none."
+    raise InputError(f"The store {store.uri} has no checkpoint {version!r}. {others}")
+
+
+def _entry(bundle: Artifact, verdict: str | None) -> Promotion:
+    checkpoint = bundle.manifest.recipe.inputs["checkpoint"]
+    return Promotion(
+        bundle=bundle.version, checkpoint=checkpoint, verdict=verdict, last_day=bundle.facts["last_day"]
+    )
+
+
+def _require_whole(store: Store, version: str) -> Artifact:
+    if not (bundle := store.find("bundle", version)):
+        raise InputError(f"The bundle {version} is no longer in the store. The champion stays.")
+    for kind in ("dataset", "checkpoint"):
+        if not store.find(kind, bundle.manifest.recipe.inputs[kind]):
+            raise InputError(
+                f"The {kind} of the bundle {version} is no longer in the store. The champion stays."
+            )
+    for name in bundle.names():
+        bundle.read(name)
+    return bundle

@@ -1,0 +1,94 @@
+"""The `recommendations` step: what the champion gives in bulk, as Parquet files."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from rec_pipeline.launch.job import Answer, Job
+from rec_pipeline.lifecycle.distributed import produce_on_ranks
+from rec_pipeline.lifecycle.task import Pipeline
+from rec_pipeline.serving.rules import RULES_FILE, Rules, as_in_current_lists
+from rec_pipeline.storage import files
+from rec_pipeline.storage.artifact import Artifact, Recipe
+from rec_pipeline.storage.champion import current_champion
+from rec_pipeline.storage.current import publish, published
+from rec_pipeline.storage.draft import Draft
+
+_CODE_VERSION = 1
+
+
+def recommend_all(pipeline: Pipeline, bundle: Artifact, rules: Rules | None = None) -> Artifact:
+    """By default under the project's rules."""
+    return pipeline.task_of(bundle).recommend(pipeline, bundle, rules or Rules.read(pipeline.project))
+
+
+def as_published(pipeline: Pipeline) -> Pipeline:
+    """What its project leaves unsaid in `recommend` is taken from the current lists."""
+    return pipeline.with_project(as_in_current_lists(pipeline.store, pipeline.project))
+
+
+def lists_for_switch(pipeline: Pipeline, bundle: Artifact) -> Artifact:
+    """For a change of champion by hand, under the rules in force."""
+    return recommend_all(as_published(pipeline), bundle, Rules.in_force(pipeline.store, pipeline.project))
+
+
+def refresh_lists(pipeline: Pipeline, rules: Rules | None = None) -> None:
+    """Publishes the champion's lists, unless the current ones are those and follow today's rules.
+
+    A change of rules, ranker or candidates must not wait for a better model.
+    """
+    store, project = pipeline.store, pipeline.project
+    if champion := current_champion(store):
+        bundle, rules = store.open("bundle", champion.bundle), rules or Rules.read(project)
+        now, outside = published(store), pipeline.task_of(bundle).outside_inputs(project)
+        wanted = {"bundle": bundle.version, "rules": rules.digest} | outside
+        if any(now.get(name) != version for name, version in wanted.items()):
+            publish(store, recommend_all(pipeline, bundle, rules))
+
+
+def follow_ranker(pipelines: Iterable[Pipeline], ranker: str) -> None:
+    """Brings the lists that the model of that name orders up to its champion."""
+    for pipeline in pipelines:
+        if (rerank := pipeline.project.recommend.rerank) and rerank.model == ranker:
+            refresh_lists(pipeline)
+
+
+def follow_ranker_by_hand(pipelines: Iterable[Pipeline], ranker: str) -> None:
+    """After `promote` or `rollback` of a ranker. The lists that it orders keep their inherited rules."""
+    for pipeline in pipelines:
+        store, rerank = pipeline.store, as_published(pipeline).project.recommend.rerank
+        if rerank and rerank.model == ranker and (champion := current_champion(store)):
+            publish(store, lists_for_switch(pipeline, store.open("bundle", champion.bundle)))
+
+
+def produce_lists(
+    pipeline: Pipeline,
+    bundle: Artifact,
+    rules: Rules,
+    settings: dict[str, Any],
+    inputs: Mapping[str, str | None],
+    finish: Callable[[Draft], dict[str, Any]] = lambda _: {},
+) -> Artifact:
+    """On ranks, whose counts are summed. `finish` can add files and facts."""
+    known = {
+        "bundle": bundle.version,
+        "dataset": bundle.manifest.recipe.inputs["dataset"],
+        "rules": rules.digest,
+    }
+    known |= {name: version for name, version in inputs.items() if version}
+    recipe = Recipe(kind="recommendations", code_version=_CODE_VERSION, inputs=known, settings=settings)
+    content = rules.model_dump_json().encode()
+
+    def launch_with_rules(job: Job) -> list[Answer]:
+        files.create(files.join(job.work, RULES_FILE), content)  # The source files could change meanwhile.
+        return pipeline.launch(job)
+
+    def complete(draft: Draft, answers: list[Answer]) -> dict[str, Any]:
+        draft.write(RULES_FILE, content)
+        total: Counter[str] = Counter()
+        for answer in answers:
+            total.update(answer.facts)
+        return dict(total) | finish(draft)
+
+    return produce_on_ranks(replace(pipeline, launch=launch_with_rules), recipe, complete)

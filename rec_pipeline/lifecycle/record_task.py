@@ -1,0 +1,95 @@
+"""The share of the steps that ranking and graph embeddings have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from datetime import date
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from rec_pipeline.config.project import Project
+from rec_pipeline.data.changes import HashedEvents
+from rec_pipeline.data.events import Events
+from rec_pipeline.data.id_list import excluded_users
+from rec_pipeline.data.records.dataset import FeatureStats, record_events, write_records
+from rec_pipeline.data.records.increment import write_record_increment
+from rec_pipeline.data.sequences import end_of
+from rec_pipeline.data.users import UserColumns, UserSet
+from rec_pipeline.errors import InputError
+from rec_pipeline.lifecycle.task import Facts, Task
+from rec_pipeline.storage.artifact import Artifact, Recipe
+from rec_pipeline.storage.draft import Draft
+from rec_pipeline.storage.store import Store
+
+SURVEYED = ("ids/", "features/")
+"""Where a survey's files lie."""
+
+_CODE_VERSION = 1
+
+
+class RecordTask(Task, ABC):
+    @abstractmethod
+    def survey(self, project: Project) -> FeatureStats: ...
+
+    @abstractmethod
+    def survey_settings(self, project: Project) -> dict[str, Any]:
+        """All that the survey depends on."""
+
+    @abstractmethod
+    def survey_after(self, parent: Artifact, dataset: Artifact) -> FeatureStats:
+        """For weights that go on from these."""
+
+    def unknown_to(self, parent: Artifact) -> Callable[[pa.Table], np.ndarray]:
+        """A function that marks the rows which are new to a parent even if they are old, as late ones are."""
+        return lambda rows: np.zeros(len(rows), bool)
+
+    def dataset_recipe(self, events: Events, as_of: date, project: Project) -> Recipe:
+        return Recipe(
+            kind="dataset",
+            code_version=_CODE_VERSION,
+            inputs={
+                "events": events.digest(events.cutoff(as_of)),
+                "excluded_users": events.erasures.exclusion_digest(excluded_users(project.data)),
+            },
+            settings={
+                "task": self.traits.name,
+                "data": {"lookback_days": project.data.lookback_days},
+                "split": project.split.model_dump(mode="json"),
+                **self.survey_settings(project),
+            },
+        )
+
+    def build_dataset(self, store: Store, events: Events, as_of: date, project: Project) -> Artifact:
+        def make(draft: Draft) -> Facts:
+            excluded, columns = UserSet.of(excluded_users(project.data)), self.reader(project).user_columns
+            if excluded and columns == UserColumns():
+                raise InputError("data.exclude_users needs impressions.user_column.")
+            is_excluded, survey = partial(columns.rows_of, excluded), self.survey(project)
+            return write_records(
+                draft, events, events.cutoff(as_of), project.data, project.split, survey, is_excluded
+            )
+
+        return store.produce(self.dataset_recipe(events, as_of, project), make)
+
+    def hashed_events(self, earlier: Artifact, later: Artifact) -> tuple[HashedEvents, HashedEvents]:
+        return record_events(earlier, later)
+
+    def write_increment(self, draft: Draft, store: Store, recipe: Recipe, through: date) -> Facts:
+        dataset, parent = (
+            store.open("dataset", recipe.inputs["dataset"]),
+            store.open("checkpoint", recipe.inputs["parent"]),
+        )
+        unknown = self.unknown_to(parent)
+
+        def is_new(rows: pa.Table) -> np.ndarray:
+            return (rows["time"].to_numpy() >= end_of(through)) | unknown(rows)
+
+        return write_record_increment(
+            draft, dataset, self.survey_after(parent, dataset), is_new, **recipe.settings
+        )
+
+    def complete_weights(self, draft: Draft, training: Artifact, features: Artifact | None) -> None:
+        for source in filter(None, (training, features)):
+            draft.copy(source, SURVEYED)

@@ -1,0 +1,183 @@
+"""`gc`: what the store no longer needs, and its removal."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from rec_pipeline.config.operations import RetentionSettings
+from rec_pipeline.config.project import Project
+from rec_pipeline.lifecycle.erasure import erase
+from rec_pipeline.lifecycle.lineage import Lineage
+from rec_pipeline.lifecycle.task import Pipeline
+from rec_pipeline.lifecycle.warm_start import passed_checkpoints, shape
+from rec_pipeline.serving.rules import Rules
+from rec_pipeline.storage import files
+from rec_pipeline.storage.artifact import FORMAT, MANIFEST, Artifact, fingerprint, parse_stored
+from rec_pipeline.storage.champion import PromotionLog
+from rec_pipeline.storage.current import published
+from rec_pipeline.storage.layout import KINDS, version_folder
+from rec_pipeline.storage.lease import leased
+from rec_pipeline.storage.store import Store
+
+log = logging.getLogger(__name__)
+
+RETIRED = "retired"
+"""Manifests of removed checkpoints lie here, where nothing takes them for artifacts."""
+
+_UNFINISHED_GRACE = timedelta(days=1)
+"""A stopped run can go on from younger work."""
+_RECORD = "retention.json"
+_FOR_EVER = RetentionSettings(keep_days=100_000, rollbacks=100_000)
+
+Key = tuple[str, str]
+
+
+@dataclass(frozen=True)
+class Garbage:
+    kind: str
+    """An artifact's, or `unfinished`."""
+    uri: str
+    bytes: int
+
+
+class _Recorded(RetentionSettings):
+    format: int = FORMAT
+
+
+def retention_in_force(store: Store, project: Project) -> RetentionSettings:
+    """A key that the project leaves out is that of the last run, so that `--store` alone loses nothing.
+
+    A project with events also keeps what the default does. Where no run has left a record, as in a store of
+    0.1.0, `--store` alone keeps everything.
+    """
+    own, uri = project.retention, files.join(store.uri, _RECORD)
+    try:
+        recorded: RetentionSettings = parse_stored(_Recorded, files.read_bytes(uri), uri)
+    except FileNotFoundError:
+        recorded = own if project.data.events else _FOR_EVER
+        if not project.data.events and "keep_days" not in own.model_fields_set:
+            log.warning("No run has recorded its retention, so all is kept. Name the project file.")
+    unsaid = {
+        key: getattr(recorded, key) for key in RetentionSettings.model_fields.keys() - own.model_fields_set
+    }
+    if project.data.events:
+        unsaid = {key: max(value, getattr(own, key)) for key, value in unsaid.items()}
+    return own.model_copy(update=unsaid)
+
+
+def record_retention(store: Store, project: Project) -> None:
+    content = _Recorded(**dict(retention_in_force(store, project))).model_dump_json(indent=1).encode()
+    if not files.create(uri := files.join(store.uri, _RECORD), content) and files.read_bytes(uri) != content:
+        files.write(uri, content)
+
+
+def find_garbage(pipeline: Pipeline, now: datetime | None = None) -> list[Garbage]:
+    """Changes nothing."""
+    store, settings = pipeline.store, retention_in_force(pipeline.store, pipeline.project)
+    stored = files.list_files(store.uri)
+    now, keep = now or datetime.now(UTC), timedelta(days=settings.keep_days)
+    work = [file.modified for file in stored if file.uri.startswith(files.join(store.uri, "work/"))]
+    if max(work, default=0) > (now - _UNFINISHED_GRACE).timestamp():  # That run will want today's artifacts.
+        keep = max(keep, _UNFINISHED_GRACE)
+    artifacts = {(kind, one.version): one for kind in KINDS for one in store.all(kind)}
+    young = [key for key, one in artifacts.items() if one.manifest.created > now - keep]
+    kept = _with_inputs([*young, *_in_use(pipeline, settings, artifacts)], artifacts)
+    garbage = [
+        Garbage(one.kind, one.uri, sum(file.size for file in one.manifest.files.values()))
+        for key, one in artifacts.items()
+        if key not in kept
+    ]
+    too_old = (now - max(keep, _UNFINISHED_GRACE)).timestamp()
+    for folder, own in _unfinished(store, stored, artifacts).items():
+        if max(file.modified for file in own) < too_old:
+            garbage.append(Garbage("unfinished", folder, sum(file.size for file in own)))
+    return garbage
+
+
+def collect(pipeline: Pipeline, now: datetime | None = None) -> list[Garbage]:
+    """Removes the garbage and lists it, and erases the excluded users from the rest.
+
+    It waits until nothing else is writing to the store.
+    """
+    store = pipeline.store
+    with leased(store, "rec-pipeline gc", exclusive=True):
+        excluded = Rules.in_force(store, pipeline.project, lenient=True).excluded
+        garbage = find_garbage(pipeline, now)
+        for one in garbage:
+            _remove(store, one)
+        erase(pipeline, excluded=excluded.hashes)
+    return garbage
+
+
+def _remove(store: Store, garbage: Garbage) -> None:
+    if garbage.kind == "checkpoint" and (checkpoint := Artifact.find(garbage.uri)):
+        retired = files.join(store.uri, RETIRED, garbage.kind, checkpoint.version, MANIFEST)
+        files.create(retired, checkpoint.manifest.model_dump_json(indent=1).encode())
+        files.remove(files.join(store.uri, "logs", checkpoint.version))
+    files.remove(files.join(garbage.uri, MANIFEST))
+    files.remove(garbage.uri)
+
+
+def _in_use(pipeline: Pipeline, settings: RetentionSettings, artifacts: dict[Key, Artifact]) -> Iterator[Key]:
+    """What serving, rollbacks, and the next gate, warm start, ingestion and encoding need."""
+    store = pipeline.store
+    standing = PromotionLog.read(store).standing[-1 - settings.rollbacks :]
+    yield from (("bundle", entry.bundle) for entry in standing)
+    yield "recommendations", published(store).get("version", "")  # They hold the rules in force.
+    # The latest passed model of each shape is a parent, and so is the champion's line after a rollback.
+    parents: dict[str, str] = {}
+    for checkpoint in passed_checkpoints(store):
+        parents.setdefault(
+            fingerprint(shape(pipeline, checkpoint.settings), Lineage.of(checkpoint).split),
+            checkpoint.version,
+        )
+    yield from (("checkpoint", version) for version in parents.values())
+    for kind in ("events", "item_features"):
+        yield from [key for key in artifacts if key[0] == kind][-1:]
+
+    # What was made of those, so that a rerun of their dates still finds everything.
+    bundles, checkpoints = {entry.bundle for entry in standing}, {entry.checkpoint for entry in standing}
+    datasets = {_inputs(artifacts, "checkpoint", version).get("dataset") for version in checkpoints}
+    evaluations = set()
+    for key, one in reversed(artifacts.items()):
+        inputs = one.manifest.recipe.inputs
+        if one.kind == "evaluation" and inputs["checkpoint"] in checkpoints and inputs["dataset"] in datasets:
+            evaluations.add(one.version)
+            yield key
+        if inputs.get("bundle") in bundles or inputs.get("evaluation") in evaluations:
+            yield key
+        if one.kind == "parent" and inputs["dataset"] in datasets:
+            yield key
+
+
+def _inputs(artifacts: dict[Key, Artifact], kind: str, version: str) -> dict[str, str]:
+    return artifacts[kind, version].manifest.recipe.inputs if (kind, version) in artifacts else {}
+
+
+def _with_inputs(roots: list[Key], artifacts: dict[Key, Artifact]) -> set[Key]:
+    """A parent is not followed: its child does without it, and else no ancestor could ever go."""
+    kept: set[Key] = set()
+    while roots:
+        if (key := roots.pop()) not in kept:
+            kept.add(key)
+            inputs = _inputs(artifacts, *key)
+            roots += [("source" if key[0] == "events" else role, version) for role, version in inputs.items()]
+    return kept
+
+
+def _unfinished(
+    store: Store, stored: list[files.FileInfo], artifacts: dict[Key, Artifact]
+) -> dict[str, list[files.FileInfo]]:
+    """By folder: snapshots, and attempts that no manifest names."""
+    folders = defaultdict(list)
+    for file in stored:
+        if folder := version_folder(name := file.uri.removeprefix(f"{store.uri}/")):
+            attempt, _, rest = name.removeprefix(f"{folder}/").partition("/")
+            finished = artifacts.get((folder.partition("/")[0], folder.rpartition("/")[2]))
+            if folder.startswith("work/"):
+                folders[files.join(store.uri, folder)].append(file)
+            elif rest and not (finished and attempt == finished.manifest.folder):
+                folders[files.join(store.uri, folder, attempt)].append(file)
+    return folders

@@ -1,0 +1,151 @@
+"""Choosing the checkpoint that training starts from, and what it then trains on."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
+
+from rec_pipeline.config.model import task_of
+from rec_pipeline.config.optimization import DecaySchedule
+from rec_pipeline.config.project import Project
+from rec_pipeline.data.changes import count_withdrawn
+from rec_pipeline.lifecycle.lineage import Lineage
+from rec_pipeline.lifecycle.task import Pipeline
+from rec_pipeline.storage import files
+from rec_pipeline.storage.artifact import MANIFEST, Artifact, Recipe
+from rec_pipeline.storage.champion import PromotionLog
+from rec_pipeline.storage.draft import Draft
+from rec_pipeline.storage.store import Store
+
+_CODE_VERSION = 1
+
+
+def choose_parent(pipeline: Pipeline, dataset: Artifact, settings: Mapping[str, Any]) -> Artifact:
+    """Its facts are `parent`, which may be none, and `reason`. It is made once for data and `settings`."""
+    store = pipeline.store
+    recipe = Recipe(
+        kind="parent",
+        code_version=_CODE_VERSION,
+        inputs={"dataset": dataset.version},
+        settings={**settings, "warm": pipeline.project.train.warm.model_dump(mode="json")},
+    )
+    recorded = store.find(recipe.kind, recipe.version)
+    if recorded and _is_void(store, recorded.facts["parent"], dataset):
+        files.remove(files.join(recorded.uri, MANIFEST))
+    return store.produce(recipe, lambda _: _search(pipeline, dataset, settings))
+
+
+def _is_void(store: Store, parent: str | None, dataset: Artifact) -> bool:
+    """Whether the parent has been removed or set aside, and has no child on this dataset."""
+    if not parent or any(one.version == parent for one in passed_checkpoints(store)):
+        return False
+    wanted = {"dataset": dataset.version, "parent": parent}.items()
+    return not any(wanted <= one.manifest.recipe.inputs.items() for one in store.all("checkpoint"))
+
+
+def passed_checkpoints(store: Store) -> Iterator[Artifact]:
+    """Those whose last verdict let them pass, or that were promoted by hand. Latest events first.
+
+    A rollback sets a model aside, and so does promoting another over it by hand or because it was misdated.
+    """
+    log = PromotionLog.read(store)
+    last_verdicts = {one.manifest.recipe.inputs["checkpoint"]: one for one in store.all("champion")}
+    passed = [
+        (verdict.facts["last_day"] or "", verdict.manifest.created, version)
+        for version, verdict in last_verdicts.items()
+        if verdict.facts["passed"]
+    ]
+    for number, entry in enumerate(log.standing):
+        day = str(entry.last_day or "")
+        if entry.action == "promote" or (number and log.standing[number - 1].is_later_than(entry.last_day)):
+            passed = [one for one in passed if one[0] < day or one[1] > entry.time]
+        passed.append((day, entry.time, entry.checkpoint))
+    rolled_back = log.rolled_back("checkpoint")
+    for version in dict.fromkeys(version for *_, version in sorted(passed, reverse=True)):
+        if version not in rolled_back and (checkpoint := store.find("checkpoint", version)):
+            yield checkpoint
+
+
+def shape(pipeline: Pipeline, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Of a checkpoint's settings, those that its child must share."""
+    blueprint = pipeline.tasks[task_of(settings).name].blueprint.of(settings)
+    return blueprint.shape | {"tables": settings["train"]["table_optimizer"]["kind"]}
+
+
+def _search(pipeline: Pipeline, dataset: Artifact, settings: Mapping[str, Any]) -> dict[str, Any]:
+    def scratch(reason: str) -> dict[str, Any]:
+        return {"parent": None, "reason": f"From scratch: {reason}."}
+
+    child = Lineage.from_scratch(dataset)
+    if not child.last_day or not child.trained_through:
+        return scratch("the log has no times")
+    for checkpoint in passed_checkpoints(pipeline.store):
+        parent = Lineage.of(checkpoint)
+        if not (parent.last_day and parent.trained_through and parent.full_training_day):
+            continue
+        # One that trained on the days that are now held out would pass its knowledge of them on.
+        earlier = parent.last_day < child.last_day and parent.trained_through <= child.trained_through
+        if (
+            not earlier
+            or parent.split != child.split
+            or shape(pipeline, checkpoint.settings) != shape(pipeline, settings)
+        ):
+            continue
+        if parent.excluded_users != child.excluded_users:
+            return scratch("data.exclude_users has changed, and earlier weights may have learned from them")
+        every = pipeline.project.train.warm.full_retrain_days
+        if every and (child.last_day - parent.full_training_day).days >= every:
+            return scratch(f"the last full training was for {parent.full_training_day}")
+        if problem := _stale_knowledge(pipeline, checkpoint, dataset):
+            return scratch(problem)
+        return {"parent": checkpoint.version, "reason": f"From {checkpoint.version}, of {parent.last_day}."}
+    return scratch("no earlier model of this shape has passed the gate")
+
+
+def _stale_knowledge(pipeline: Pipeline, parent: Artifact, dataset: Artifact) -> str | None:
+    """What the parent has learned that a child on this dataset must not inherit, if anything."""
+    if not (theirs := pipeline.store.find("dataset", parent.manifest.recipe.inputs["dataset"])):
+        return f"the dataset of {parent.version} is gone, so what it learned from cannot be checked"
+    if count := count_withdrawn(
+        *pipeline.task.hashed_events(theirs, dataset), pipeline.project.data.memory_limit
+    ):
+        return f"{count:,} event(s) behind {parent.version} have been corrected or withdrawn"
+    for part in ("test", "validation"):
+        if (trained := pipeline.task.trained_targets(theirs, dataset, part)) is not None and trained.any():
+            return f"{parent.version} has been trained on {trained.sum():,} of the {part} targets"
+    return None
+
+
+def increment_recipe(
+    project: Project, dataset: Artifact, part: Literal["train", "histories"], parent: str
+) -> Recipe:
+    return Recipe(
+        kind="increment",
+        code_version=_CODE_VERSION,
+        inputs={"dataset": dataset.version, "parent": parent},
+        settings={"part": part, "replay": project.train.warm.replay, "seed": project.train.seed},
+    )
+
+
+def build_increment(pipeline: Pipeline, recipe: Recipe) -> Artifact:
+    store = pipeline.store
+
+    def make(draft: Draft) -> dict[str, Any]:
+        parent = store.open("checkpoint", recipe.inputs["parent"])
+        through = Lineage.of(parent).trained_through
+        assert through
+        return pipeline.task_of(parent).write_increment(draft, store, recipe, through)
+
+    return store.produce(recipe, make)
+
+
+def continued(project: Project, epochs: int) -> Project:
+    """The project as it applies to weights that are already good: a short run at falling, lower rates."""
+    train, factor = project.train, project.train.warm.rate_factor
+    changes = {
+        "epochs": min(epochs, train.epochs),
+        "window": "latest",
+        "schedule": DecaySchedule(kind="linear"),
+        "validate_every_epochs": 1,
+        # The tables' rate stays: Adagrad's inherited sums hold old rows back, and new rows need it.
+        "optimizer": train.optimizer.model_copy(update={"rate": train.optimizer.rate * factor}),
+    }
+    return project.model_copy(update={"train": train.model_copy(update=changes)})

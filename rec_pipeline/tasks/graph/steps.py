@@ -1,0 +1,179 @@
+"""The share of the steps that belongs to graph embeddings."""
+
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from rec_pipeline.config.graph import KGESettings
+from rec_pipeline.config.operations import GateSettings
+from rec_pipeline.config.project import Project
+from rec_pipeline.config.tasks import GRAPH
+from rec_pipeline.data.records.proposal import propose_split
+from rec_pipeline.data.users import UserColumns
+from rec_pipeline.errors import InputError
+from rec_pipeline.evaluation.gate import (
+    Check,
+    Comparison,
+    Unseen,
+    check_baseline,
+    check_chance,
+    compare_scores,
+)
+from rec_pipeline.evaluation.metrics import RANKS
+from rec_pipeline.launch.rank.worker import TaskWorker
+from rec_pipeline.lifecycle.item_embeddings import embed_items
+from rec_pipeline.lifecycle.recommendations import produce_lists
+from rec_pipeline.lifecycle.record_task import RecordTask
+from rec_pipeline.lifecycle.task import Facts, Pipeline, Tested
+from rec_pipeline.reporting.subject import Subject
+from rec_pipeline.serving.reloading import TaskServer
+from rec_pipeline.serving.rules import Rules
+from rec_pipeline.storage.artifact import Artifact, Recipe, fingerprint
+from rec_pipeline.storage.draft import Draft
+from rec_pipeline.storage.parquet import read_parquet, write_parquet
+from rec_pipeline.storage.store import Store
+from rec_pipeline.tables.spec import TableSpec
+from rec_pipeline.tables.stored import DENSE, EMBEDDINGS, ids_name, trained_rows
+from rec_pipeline.tasks.graph.edges import EdgeCode, EdgeStats, is_known
+from rec_pipeline.tasks.graph.metrics import both_ranks, per_edge, summarize_links
+from rec_pipeline.tasks.graph.reader import EDGE_USERS, NODE, EdgeReader
+from rec_pipeline.tasks.graph.report import render_report
+from rec_pipeline.tasks.graph.spec import GraphSpec, node_tables
+
+_RESAMPLES = 1000
+"""Of the gate. Reciprocal ranks take too many distinct values for as many as retrieval has."""
+
+
+class GraphTask(RecordTask):
+    traits, blueprint = GRAPH, GraphSpec
+
+    def worker(self) -> TaskWorker:
+        from rec_pipeline.tasks.graph import worker
+
+        return worker
+
+    def server(self) -> TaskServer[Any]:
+        from rec_pipeline.tasks.graph import routes
+
+        return routes
+
+    def propose(self, project: Project) -> Project:
+        return propose_split(project)
+
+    def reader(self, project: Project) -> EdgeReader:
+        return EdgeReader(project.data, project.split, project.edges)
+
+    def check_inputs(self, project: Project) -> None:
+        """A graph reads no other file."""
+
+    def survey(self, project: Project) -> EdgeStats:
+        return EdgeStats()
+
+    def survey_settings(self, project: Project) -> dict[str, Any]:
+        return {}
+
+    def survey_after(self, parent: Artifact, dataset: Artifact) -> EdgeStats:
+        return EdgeStats(GraphSpec.of(parent.settings).relations)
+
+    def unknown_to(self, parent: Artifact) -> Callable[[pa.Table], np.ndarray]:
+        code = EdgeCode(GraphSpec.of(parent.settings), parent)
+        return lambda rows: ~is_known(code.encode(rows))
+
+    def describe(self, dataset: Artifact) -> str:
+        facts, relations = dataset.facts, len(dataset.facts["relations"])
+        return (
+            f"{facts['events']:,} edges of {relations:,} relation{'s' * (relations > 1)} "
+            f"among {sum(facts['nodes'].values()):,} nodes"
+        )
+
+    def draw(self, project: Project, dataset: Artifact, features: Artifact | None) -> GraphSpec:
+        _require_types(project, list(dataset.facts["nodes"]))
+        return GraphSpec.model_validate({"model": project.model, "relations": dataset.facts["relations"]})
+
+    def tables(self, project: Project, dataset: Artifact | None, named: Collection[str]) -> list[TableSpec]:
+        assert isinstance(project.model, KGESettings)
+        return node_tables(
+            project.model, dataset.facts["nodes"] if dataset else dict.fromkeys(named or [NODE], 0)
+        )
+
+    def embed(self, pipeline: Pipeline, recipe: Recipe, weights: Artifact) -> Artifact:
+        """`node_type`, `node_id` and `vector`, in the order of the types and their tables' rows."""
+        blueprint, lineage = GraphSpec.of(weights.settings), weights.facts.get("lineage", {})
+        vector = pa.list_(pa.float32(), blueprint.model.width)
+        schema = pa.schema({"node_type": pa.string(), "node_id": pa.string(), "vector": vector})
+
+        def make(draft: Draft) -> Facts:
+            nodes = dict.fromkeys(blueprint.tables, 0)
+            with (
+                draft.writing(EMBEDDINGS) as path,
+                pq.ParquetWriter(path, schema, use_dictionary=["node_type"], compression="none") as writer,
+            ):
+                for kind, table in blueprint.tables.items():
+                    for rows in trained_rows(weights, table):
+                        writer.write_table(
+                            pa.table(
+                                [pa.repeat(kind, len(rows)), rows["node_id"], rows["vector"]], schema=schema
+                            )
+                        )
+                        nodes[kind] += len(rows)
+            # A line of warm starts keeps its vectors comparable. Training from scratch turns them anyhow.
+            line = lineage.get("full_training_day") or weights.version
+            return {
+                "items": sum(nodes.values()),
+                "nodes": nodes,
+                "width": blueprint.model.width,
+                "space": fingerprint(line, blueprint.shape, weights.settings["train"]["seed"]),
+                "trained_through": lineage.get("trained_through"),
+            }
+
+        return pipeline.store.produce(recipe, make)
+
+    def summarize(self, draft: Draft, results: pa.Table, tested: Tested, project: Project) -> Facts:
+        write_parquet(draft, RANKS, results)
+        return summarize_links(results, project.evaluation)
+
+    def checks(self, evaluation: Artifact, gate: GateSettings) -> Iterator[Check]:
+        scores = self.scores(evaluation, gate.metric)
+        yield check_chance(evaluation.facts)
+        yield check_baseline("popular", scores["model"], scores["popular"], gate)
+
+    def scores(self, evaluation: Artifact, metric: str) -> dict[str, float]:
+        results, columns = read_parquet(evaluation, RANKS), {"model": "rank", "popular": "popular_rank"}
+        return {
+            name: float(per_edge(metric, both_ranks(results, own)).mean()) for name, own in columns.items()
+        }
+
+    def compare(
+        self, ours: Artifact, theirs: Artifact, unseen: Unseen, gate: GateSettings
+    ) -> Comparison | None:
+        tables = [read_parquet(evaluation, RANKS) for evaluation in (ours, theirs)]
+        scores = np.column_stack([per_edge(gate.metric, both_ranks(table)) for table in tables])
+        return compare_scores(scores[unseen(tables[0]["time"])], gate, _RESAMPLES)
+
+    def report(self, subject: Subject) -> str:
+        return render_report(subject)
+
+    def bundle_recipe(self, recipe: Recipe, project: Project, evaluation: Artifact) -> Recipe:
+        return recipe
+
+    def write_bundle(self, pipeline: Pipeline, draft: Draft, recipe: Recipe, weights: Artifact) -> Facts:
+        draft.copy(weights, (DENSE,))
+        draft.copy(embeddings := embed_items(pipeline, weights), (EMBEDDINGS,))
+        return {name: embeddings.facts[name] for name in ("items", "nodes")}
+
+    def recommend(self, pipeline: Pipeline, bundle: Artifact, rules: Rules) -> Artifact:
+        _require_types(pipeline.project, list(bundle.facts["nodes"]))
+        settings = pipeline.project.recommend.model_dump(mode="json", include={"k", "node_types"})
+        return produce_lists(pipeline, bundle, rules, settings, {})
+
+    def user_columns(self, store: Store, project: Project) -> UserColumns:
+        files = [EMBEDDINGS, *map(ids_name, EDGE_USERS.node_types)]
+        return EDGE_USERS | UserColumns(vocabularies=frozenset((name, "node_id") for name in files))
+
+
+def _require_types(project: Project, present: list[str]) -> None:
+    if absent := [kind for kind in project.recommend.node_types or () if kind not in present]:
+        raise InputError(f"recommend.node_types names {absent[0]!r}, and the graph has {', '.join(present)}.")

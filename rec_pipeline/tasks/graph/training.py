@@ -1,0 +1,82 @@
+"""Graph embeddings as a task of the training loop."""
+
+from collections.abc import Generator, Mapping
+from functools import cached_property
+
+import numpy as np
+from lightning_fabric import Fabric
+from torch import Tensor, nn
+
+from rec_pipeline.config.project import Project
+from rec_pipeline.data.records.dataset import scan_whole
+from rec_pipeline.data.records.reader import PARTS
+from rec_pipeline.data.records.rows import Rows
+from rec_pipeline.data.shards import Shards
+from rec_pipeline.storage.artifact import Artifact
+from rec_pipeline.tables.base import Tables
+from rec_pipeline.tasks.graph.collate import Collate
+from rec_pipeline.tasks.graph.edges import EdgeCode
+from rec_pipeline.tasks.graph.linking import Linker, TrueEdges
+from rec_pipeline.tasks.graph.metrics import per_edge
+from rec_pipeline.tasks.graph.model import GraphModel
+from rec_pipeline.tasks.graph.spec import GraphSpec, node_tables
+from rec_pipeline.training.batch import Step
+from rec_pipeline.training.diagnostics import diagnose
+from rec_pipeline.training.losses import LossInputs
+from rec_pipeline.training.ranks import gather
+from rec_pipeline.training.records import RecordTraining
+
+
+class GraphTraining(RecordTraining):
+    def __init__(
+        self,
+        project: Project,
+        blueprint: GraphSpec,
+        training: Artifact,
+        validation: Shards,
+        fabric: Fabric,
+    ) -> None:
+        super().__init__(project, training, validation, fabric)
+        self._blueprint, self._code = blueprint, EdgeCode(blueprint, training)
+        self.tables = node_tables(
+            blueprint.model, dict(zip(blueprint.tables, map(len, self._code.nodes), strict=True))
+        )
+
+    def model(self) -> GraphModel:
+        return GraphModel(self._blueprint)
+
+    def blocks(self, model: nn.Module) -> list[nn.Module]:
+        return []
+
+    def steps(self, start: int) -> Generator[Step, None, None]:
+        fabric = self._fabric
+        collate = Collate(
+            self._blueprint, self._code, self._project.train, fabric.global_rank, fabric.world_size
+        )
+        return self._stream(start, self._code.encode, collate)
+
+    def diagnose(self, outputs: list[LossInputs]) -> dict[str, float]:
+        """Only a softmax over dot products has such figures."""
+        return diagnose(outputs[-1]) if outputs else {}
+
+    def validate(self, weights: Mapping[str, Tensor], tables: Tables) -> dict[str, float]:
+        device, (edges, true) = self._fabric.device, self._held_out
+        model = GraphModel.restored(self._blueprint, weights, device)
+        linker = Linker(
+            model, self._code, lambda kind, rows: tables.read(self.tables[kind].name, rows), device
+        )
+        # Sorted, so that the order of the sum does not depend on the ranks.
+        ranks = np.sort(np.concatenate(gather(linker.ranks(edges, true))), axis=None).reshape(-1, 2)
+        names = dict.fromkeys([self._project.train.early_stopping.metric, "mrr", "hits@10"])
+        return {name: float(per_edge(name, ranks).mean()) for name in names}
+
+    @cached_property
+    def _held_out(self) -> tuple[Rows, TrueEdges]:
+        """This rank's share, and what filters it: the edges of that part and of the earlier ones."""
+        shards, fabric = self._validation, self._fabric
+        mine = [table for _, table in shards.scan(fabric.global_rank, fabric.world_size)]
+        edges = Rows.concatenate(
+            [self._code.encode(table) for table in mine or [shards.read(shards.groups[0])[:0]]]
+        )
+        known = scan_whole(shards.artifact, PARTS[: PARTS.index(shards.part) + 1])
+        return edges, TrueEdges(self._code, edges, known)

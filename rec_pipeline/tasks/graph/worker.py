@@ -1,0 +1,84 @@
+"""The share of a rank's work that belongs to graph embeddings."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+import torch
+from safetensors.torch import load
+
+from rec_pipeline import progress
+from rec_pipeline.data.records.dataset import scan_whole
+from rec_pipeline.data.records.reader import PARTS
+from rec_pipeline.data.records.rows import Rows
+from rec_pipeline.data.shard_writer import without_dictionaries
+from rec_pipeline.data.shards import RowGroup, Shards
+from rec_pipeline.evaluation.metrics import with_null_misses
+from rec_pipeline.launch.job import Job
+from rec_pipeline.launch.rank.context import Rank
+from rec_pipeline.launch.rank.worker import Program
+from rec_pipeline.serving.rules import Rules
+from rec_pipeline.storage.artifact import Artifact
+from rec_pipeline.tables.stored import DENSE
+from rec_pipeline.tasks.graph.edges import ENDS, EdgeCode
+from rec_pipeline.tasks.graph.linking import Linker, TrueEdges
+from rec_pipeline.tasks.graph.model import GraphModel
+from rec_pipeline.tasks.graph.neighbours import NEIGHBOURS, Nodes, listed_nodes, read_nodes
+from rec_pipeline.tasks.graph.spec import GraphSpec
+
+if TYPE_CHECKING:
+    from lightning_fabric import Fabric
+
+    from rec_pipeline.training.task import Trainable
+
+_NODES_AT_ONCE = 8192
+
+PROGRAMS: Mapping[str, Program] = {}
+
+
+def trainable(job: Job, training: Artifact, validation: Shards, fabric: "Fabric") -> "Trainable":
+    from rec_pipeline.tasks.graph.training import GraphTraining  # Only training pays for importing Fabric.
+
+    return GraphTraining(job.project, GraphSpec.of(job.recipe.settings), training, validation, fabric)
+
+
+def tester(
+    job: Job, device: torch.device, test: Shards, groups: Sequence[RowGroup]
+) -> Callable[[pa.Table], pa.Table]:
+    checkpoint = job.input("checkpoint")
+    blueprint = GraphSpec.of(checkpoint.settings)
+    code, model = (
+        EdgeCode(blueprint, checkpoint),
+        GraphModel.restored(blueprint, load(checkpoint.read(DENSE)), device),
+    )
+    tables = [
+        torch.tensor(vectors, device=device)
+        for _, vectors in read_nodes(job.input("item_embeddings")).values()
+    ]
+    linker = Linker(model, code, lambda kind, rows: tables[kind].index_select(0, rows), device)
+    asked = Rows.concatenate(list(map(code.encode, test.read_each(groups or test.groups[:1]))))
+    true = TrueEdges(code, asked, scan_whole(test.artifact, PARTS))
+
+    def score(group: pa.Table) -> pa.Table:
+        edges, results = code.encode(group), without_dictionaries(group)
+        found = (linker.ranks(edges, true), *linker.rivals(edges, true))
+        for name, both in zip(("rank", "choices", "popular_rank"), found, strict=True):
+            for end, own in zip(ENDS, both.T, strict=True):
+                results = results.append_column(f"{end}_{name}", with_null_misses(own))
+        return results
+
+    return score
+
+
+def lists(job: Job, rank: Rank, rules: Rules, counts: dict[str, int]) -> Iterator[pa.Table]:
+    settings, counts["nodes"] = job.project.recommend, 0
+    yield NEIGHBOURS.empty_table()
+    for kind, (ids, vectors) in listed_nodes(job.input("bundle"), rules.excluded).items():
+        if settings.node_types is None or kind in settings.node_types:
+            nodes = Nodes(kind, ids, vectors, torch.device(rank.device))
+            mine = np.array_split(np.arange(len(ids)), rank.placement.ranks)[rank.number]
+            for start in range(0, len(mine), _NODES_AT_ONCE):
+                yield nodes.nearest(mine[start : start + _NODES_AT_ONCE], settings.k)
+                progress.report("Finding neighbours", min(start + _NODES_AT_ONCE, len(mine)), len(mine), kind)
+            counts["nodes"] += len(mine)

@@ -1,0 +1,22 @@
+"""A ranker's calibration plots."""
+
+from importlib.resources import files
+
+from rec_pipeline.reporting.charts import line_chart
+from rec_pipeline.reporting.page import render
+from rec_pipeline.reporting.subject import NAMES, Subject
+
+
+def render_report(subject: Subject) -> str:
+    theirs = subject.champion_evaluation.facts["calibration_curves"] if subject.champion_evaluation else {}
+    plots = []
+    for label, ours in subject.evaluation.facts["calibration_curves"].items():
+        highest = max(predicted for predicted, _ in [*ours, *theirs.get(label, [])])
+        lines = {
+            NAMES["model"]: ours,
+            NAMES["champion"]: theirs.get(label, []),
+            "Perfect": [(0, 0), (highest, highest)],
+        }
+        plots.append(line_chart(f"Share of positives: {label}", lines, "predicted {:.3g}".format))
+    details = {"plots": plots}
+    return render(subject, files(__package__).joinpath("report.html").read_text(), details)

@@ -1,0 +1,217 @@
+"""Ranking's share of the steps."""
+
+from collections.abc import Collection, Iterator
+from functools import reduce
+from operator import or_
+from typing import Any
+
+import pyarrow as pa
+
+from rec_pipeline.config.impressions import ImpressionSettings
+from rec_pipeline.config.operations import GateSettings
+from rec_pipeline.config.project import Project
+from rec_pipeline.config.tasks import RANKING
+from rec_pipeline.data.users import UserColumns
+from rec_pipeline.errors import InputError
+from rec_pipeline.evaluation.gate import Check, Comparison, Unseen
+from rec_pipeline.launch.rank.worker import TaskWorker
+from rec_pipeline.lifecycle.item_features import CODE_VERSION, graph_facts, node_vectors
+from rec_pipeline.lifecycle.record_task import SURVEYED, RecordTask
+from rec_pipeline.lifecycle.task import Facts, Graphs, Pipeline, Tested
+from rec_pipeline.reporting.subject import Subject
+from rec_pipeline.serving.reloading import TaskServer
+from rec_pipeline.serving.rules import Rules
+from rec_pipeline.storage import files
+from rec_pipeline.storage.artifact import Artifact, Recipe
+from rec_pipeline.storage.draft import Draft
+from rec_pipeline.storage.parquet import read_parquet, write_parquet
+from rec_pipeline.storage.store import Store
+from rec_pipeline.tables.spec import TableSpec
+from rec_pipeline.tables.stored import DENSE, WEIGHTS, ids_name
+from rec_pipeline.tasks.graph.reader import EDGE_USERS
+from rec_pipeline.tasks.ranking import metrics as engagement
+from rec_pipeline.tasks.ranking.candidates import find_candidates, score_candidates
+from rec_pipeline.tasks.ranking.fields import user_columns, user_tables
+from rec_pipeline.tasks.ranking.gate import check_ranker, compare_rankers
+from rec_pipeline.tasks.ranking.metrics import PREDICTIONS, Outcomes
+from rec_pipeline.tasks.ranking.proposal import propose_impressions
+from rec_pipeline.tasks.ranking.reader import ImpressionReader
+from rec_pipeline.tasks.ranking.report import render_report
+from rec_pipeline.tasks.ranking.spec import FOR_SCORING, RankerSpec, sparse_features
+from rec_pipeline.tasks.ranking.statistics import ImpressionStats, vectors_name
+
+NETWORK = "ranker.onnx"
+
+_NOT_IN_DATASET: Any = FOR_SCORING | {"labels": {"__all__": {"score_weight", "positive_weight"}}}
+
+
+class RankingTask(RecordTask):
+    traits, blueprint = RANKING, RankerSpec
+
+    def worker(self) -> TaskWorker:
+        from rec_pipeline.tasks.ranking import worker
+
+        return worker
+
+    def server(self) -> TaskServer[Any]:
+        from rec_pipeline.tasks.ranking import routes
+
+        return routes
+
+    def propose(self, project: Project) -> Project:
+        return propose_impressions(project)
+
+    def reader(self, project: Project) -> ImpressionReader:
+        return ImpressionReader(project.data, project.split, project.impressions)
+
+    def check_inputs(self, project: Project) -> None:
+        find_candidates(project)
+
+    def survey(self, project: Project) -> ImpressionStats:
+        return ImpressionStats(project.impressions)
+
+    def survey_settings(self, project: Project) -> dict[str, Any]:
+        return {"impressions": project.impressions.model_dump(mode="json", exclude=_NOT_IN_DATASET)}
+
+    def survey_after(self, parent: Artifact, dataset: Artifact) -> ImpressionStats:
+        return ImpressionStats(ImpressionSettings.model_validate(dataset.settings["impressions"]))
+
+    def describe(self, dataset: Artifact) -> str:
+        rates = ", ".join(f"{rate:.1%} {label}" for label, rate in dataset.facts["positive_rates"].items())
+        return f"{dataset.facts['events']:,} impressions ({rates})"
+
+    def features(self, pipeline: Pipeline, graphs: Graphs) -> Artifact | None:
+        """Copies of the graphs' vectors, so that this store needs no other."""
+        vectors = list(pipeline.project.impressions.vectors.items())
+        if not (linked := {name: own for name, own in vectors if own.model}):
+            return None
+        recipe = Recipe(
+            kind="item_features",
+            code_version=CODE_VERSION,
+            inputs={f"graph {name}": graph.version for name, graph in graphs.items()},
+            settings={"vectors": [[name, own.model, own.node_type] for name, own in vectors]},
+        )
+
+        def make(draft: Draft) -> Facts:
+            sizes, count = {}, 0
+            for number, (name, own) in enumerate(vectors):
+                if own.model:
+                    table = node_vectors(graphs[own.model], own.node_type, f"impressions.vectors.{name}")
+                    write_parquet(draft, vectors_name(number), table)
+                    sizes[name], count = graphs[own.model].facts["width"], count + len(table)
+            spaces = {
+                name: f"{graphs[own.model or ''].facts['space']} {own.node_type}"
+                for name, own in linked.items()
+            }
+            return {
+                "items": 0,
+                "vectors": count,
+                "vector_sizes": sizes,
+                "vector_spaces": spaces,
+            } | graph_facts(graphs)
+
+        return pipeline.store.produce(recipe, make)
+
+    def draw(self, project: Project, dataset: Artifact | None, features: Artifact | None) -> RankerSpec:
+        declared = project.impressions.model_dump(exclude=FOR_SCORING)
+        vectors = {key: features.facts[key] for key in ("vector_sizes", "vector_spaces")} if features else {}
+        return RankerSpec.model_validate({"model": project.model, "impressions": declared, **vectors})
+
+    def tables(self, project: Project, dataset: Artifact | None, named: Collection[str]) -> list[TableSpec]:
+        blueprint = self.draw(project, dataset, None)
+
+        def vocabulary_size(table: str) -> int:
+            name = ids_name(table)
+            return len(read_parquet(dataset, name, ["id"])) if dataset and dataset.names(name) else 0
+
+        return blueprint.tables(vocabulary_size)
+
+    def embed(self, pipeline: Pipeline, recipe: Recipe, weights: Artifact) -> Artifact:
+        """A ranker has no vector for an item apart from the user, so this is empty."""
+        return pipeline.store.produce(recipe, lambda _: {"items": 0})
+
+    def summarize(self, draft: Draft, results: pa.Table, tested: Tested, project: Project) -> Facts:
+        write_parquet(draft, PREDICTIONS, results)
+        return engagement.summarize_predictions(
+            results, tested.dataset.facts["positive_rates"], project.evaluation
+        )
+
+    def checks(self, evaluation: Artifact, gate: GateSettings) -> Iterator[Check]:
+        return check_ranker(evaluation.facts, gate)
+
+    def scores(self, evaluation: Artifact, metric: str) -> dict[str, float]:
+        everyone = {"model": evaluation.facts["metrics"], **evaluation.facts["baselines"]}
+        return {name: engagement.require_metric(own, metric, "test") for name, own in everyone.items()}
+
+    def compare(
+        self, ours: Artifact, theirs: Artifact, unseen: Unseen, gate: GateSettings
+    ) -> Comparison | None:
+        """On the labels that both predict."""
+        tables = [read_parquet(evaluation, PREDICTIONS) for evaluation in (ours, theirs)]
+        rows = unseen(tables[0]["time"])
+        if not (labels := engagement.labels_in(tables[1])) or not rows.any():
+            return None
+        return compare_rankers(
+            Outcomes.of(tables[0].filter(rows), labels), Outcomes.of(tables[1].filter(rows)), gate
+        )
+
+    def report(self, subject: Subject) -> str:
+        return render_report(subject)
+
+    def bundle_recipe(self, recipe: Recipe, project: Project, evaluation: Artifact) -> Recipe:
+        return recipe.model_copy(update={"settings": with_scoring(recipe.settings, project.impressions)})
+
+    def write_bundle(self, pipeline: Pipeline, draft: Draft, recipe: Recipe, weights: Artifact) -> Facts:
+        from rec_pipeline.tasks.ranking.onnx import export_ranker  # Brings torch with it.
+
+        draft.copy(weights, (DENSE, f"{WEIGHTS}/", *SURVEYED))
+        declared = RankerSpec.of(recipe.settings).impressions
+        dataset = pipeline.store.open("dataset", recipe.inputs["dataset"])
+        with files.scratch_folder(near=draft.uri) as folder:
+            error = export_ranker(weights, declared, dataset, folder / NETWORK)
+            draft.add_all(folder)
+        return {"items": dataset.facts["items"], "labels": list(declared.labels), "onnx_largest_error": error}
+
+    def recommend(self, pipeline: Pipeline, bundle: Artifact, rules: Rules) -> Artifact:
+        return score_candidates(pipeline, bundle, rules)
+
+    def user_columns(self, store: Store, project: Project) -> UserColumns:
+        """By the project's declaration and by all that the store's models were made with."""
+        made = [one.settings for kind in ("dataset", "checkpoint") for one in store.all(kind)]
+        declarations = [
+            ImpressionSettings.model_validate(own["impressions"]) for own in made if "impressions" in own
+        ]
+        found = reduce(or_, map(_user_columns, [project.impressions, *declarations]))
+        if not found.columns and (
+            project.task is RANKING or any("fields" in one.settings for one in store.all("source"))
+        ):
+            raise InputError(
+                f"To erase users from the ranker in {store.uri}, set impressions.user_column. "
+                "If its log has no users, name each of the other models with --model."
+            )
+        return found
+
+    def outside_inputs(self, project: Project) -> dict[str, str | None]:
+        return {"candidates": find_candidates(project)[1]}
+
+
+def _user_columns(declared: ImpressionSettings) -> UserColumns:
+    tables = user_tables(declared)
+    sparse = [one for one in sparse_features(declared) if (one.declared.table or one.name) in tables]
+    files = [ids_name(one.table) for one in sparse if not one.declared.buckets]
+    for number, vector in enumerate(declared.vectors.values()):
+        files += [vectors_name(number)] if vector.node_type in EDGE_USERS.node_types else []
+    return user_columns(declared) | UserColumns(vocabularies=frozenset((name, "id") for name in files))
+
+
+def with_scoring(settings: dict[str, Any], now: ImpressionSettings) -> dict[str, Any]:
+    """A checkpoint's settings, with as much of the project's way of scoring as fits them."""
+    own = ImpressionSettings.model_validate(settings["impressions"])
+    declared = own.model_dump(mode="json")
+    for name in own.labels.keys() & now.labels.keys():
+        declared["labels"][name]["score_weight"] = now.labels[name].score_weight
+    for key in ("history", "context"):
+        declared[key] = {
+            name: value for name, value in getattr(now, key).items() if name in own.feature_columns
+        }
+    return settings | {"impressions": declared}

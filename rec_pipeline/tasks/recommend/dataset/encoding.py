@@ -1,0 +1,118 @@
+"""From ids in source order to indices in user order. DuckDB does this out of core."""
+
+import glob
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from pathlib import Path
+from typing import Literal
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+
+from rec_pipeline.data.database import explain, open_database
+from rec_pipeline.data.prefetch import prefetched
+from rec_pipeline.data.sequences import Sequences
+from rec_pipeline.storage import files
+
+_CHUNK_EVENTS = 1 << 19
+_DOWNLOADS = 8
+
+
+class Encoder:
+    """Gives ids their indices, and then the events of each user in order."""
+
+    def __init__(self, database: duckdb.DuckDBPyConnection) -> None:
+        self._database = database
+
+    def index(self, side: Literal["user", "item"]) -> int:
+        """Numbers the ids by first appearance in time, then in the source. Returns how many there are."""
+        self._database.execute(f"""
+            CREATE TABLE {side}s AS
+            SELECT {side}_id, (row_number() OVER (ORDER BY earliest) - 1)::INTEGER AS {side}_index
+            FROM (
+                SELECT {side}_id, min(time::HUGEINT * {1 << 63} + position) AS earliest
+                FROM events GROUP BY {side}_id
+            )
+        """)
+        return len(self._database.table(f"{side}s"))
+
+    def ids(self, side: Literal["user", "item"]) -> pa.Array:
+        """The ids of an indexed side, in the order of their indices."""
+        query = f"SELECT {side}_id FROM {side}s ORDER BY {side}_index"
+        ids = self._database.sql(query).to_arrow_table().column(0)
+        return ids.cast(pa.large_string()).combine_chunks()  # Chunk borders would show in a file's bytes.
+
+    def extent(self) -> tuple[int, int]:
+        """The number of events and the time of the last."""
+        [(count, last)] = self._database.execute("SELECT count(*), max(time) FROM events").fetchall()
+        return count, last
+
+    def sequences(self, since: int | None) -> Iterator[Sequences]:
+        """The events from the time `since` on, in chunks of whole users. Both sides must be indexed.
+
+        Users come in the order of a hash, so that any run of them is a fair sample of old and new ones.
+        The hash is a multiplication by an odd number modulo 2³², which no two indices share.
+        """
+        query = f"""
+            SELECT user_index, item_index, time
+            FROM events JOIN users USING (user_id) JOIN items USING (item_id)
+            WHERE {"true" if since is None else f"time >= {since}"}
+            ORDER BY (user_index::BIGINT * 2654435761 & 4294967295)::UINTEGER, time, position
+        """
+        try:
+            yield from _whole_users(self._database.sql(query).to_arrow_reader(_CHUNK_EVENTS))
+        except (OSError, pa.ArrowException) as error:  # Arrow's reader passes on only the text of a failure.
+            raise explain(error) from None
+
+
+@contextmanager
+def open_encoder(
+    parts: list[str],
+    end: int | None,
+    excluded: list[str],
+    memory_limit: int,
+    scratch: Path,
+    local_copy: Callable[[str], AbstractContextManager[Path]] = files.local_copy,
+) -> Iterator[Encoder]:
+    """An encoder of the events in `parts` that come before the time `end`, less those of `excluded` users."""
+    with ExitStack() as stack:
+        paths = list(prefetched(lambda uri: stack.enter_context(local_copy(uri)), parts, _DOWNLOADS))
+        with open_database(memory_limit, scratch) as database:
+            _declare_events(database, paths, end, excluded)
+            yield Encoder(database)
+
+
+def _declare_events(
+    database: duckdb.DuckDBPyConnection, paths: list[Path], end: int | None, excluded: list[str]
+) -> None:
+    database.execute("SET VARIABLE paths = ?", [[glob.escape(str(path)) for path in paths]])
+    conditions = ["true" if end is None else f"time < {end}"]
+    if excluded:
+        database.register("excluded", pa.table({"id": excluded}))
+        conditions.append("NOT EXISTS (FROM excluded WHERE id = user_id)")
+    database.execute(f"""
+        CREATE VIEW events AS
+        SELECT user_id, item_id, time, (file_index::BIGINT << 40) + file_row_number AS position
+        FROM read_parquet(getvariable('paths'), hive_partitioning = false)
+        WHERE {" AND ".join(conditions)}
+    """)
+
+
+def _whole_users(batches: Iterable[pa.RecordBatch]) -> Iterator[Sequences]:
+    """Groups sorted events by user. A batch's last user waits for the next, where it may go on."""
+    waiting: list[np.ndarray] = []
+    for batch in filter(len, batches):
+        columns = [column.to_numpy() for column in batch.columns]
+        if waiting:
+            columns = [np.concatenate(pair) for pair in zip(waiting, columns, strict=True)]
+        rows = _grouped(*columns)
+        waiting = [column[rows.offsets[-2] :] for column in columns]
+        yield rows.slice(0, len(rows) - 1)
+    if waiting:
+        yield _grouped(*waiting)
+
+
+def _grouped(users: np.ndarray, items: np.ndarray, times: np.ndarray) -> Sequences:
+    offsets = np.concatenate([[0], np.flatnonzero(users[1:] != users[:-1]) + 1, [len(users)]])
+    return Sequences(users[offsets[:-1]], offsets, items, times)

@@ -1,0 +1,67 @@
+"""Writing the split log: its four parts, and the counts of each item."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from rec_pipeline.data.sequences import DAY, Sequences
+from rec_pipeline.data.shard_writer import ShardWriter, held_out_group_rows
+from rec_pipeline.storage.draft import Draft
+from rec_pipeline.tasks.recommend.dataset.splitting import HELD_OUT, Splitter
+from rec_pipeline.tasks.recommend.dataset.spool import Spool
+
+
+def write_parts(
+    draft: Draft, spool: Spool, splitter: Splitter, scratch: Path, on_progress: Callable[[float], None]
+) -> dict[str, int]:
+    """Returns the parts' counts of users and events. `on_progress` is given the share that is written."""
+    writers = {part: ShardWriter(draft, part, scratch) for part in ("train", "histories")}
+    for part in HELD_OUT:
+        writers[part] = ShardWriter(draft, part, scratch, held_out_group_rows(len(splitter.users[part])))
+
+    def tables_of(rows: Sequences) -> dict[str, pa.Table]:
+        division = splitter.divide(rows)
+        held_out = {part: splitter.held_out(division, part) for part in HELD_OUT}
+        return {"histories": rows.to_arrow(), "train": division.training().to_arrow(), **held_out}
+
+    for number, tables in enumerate(spool.map(tables_of)):
+        for part, table in tables.items():
+            writers[part].add(table)
+        on_progress((number + 1) / len(spool))
+    facts = {}
+    facts["users"], facts["events"] = writers["histories"].finish()
+    facts["train_users"], facts["train_events"] = writers["train"].finish()
+    for part in HELD_OUT:
+        facts[f"{part}_users"], _ = writers[part].finish()
+    return facts
+
+
+def count_items(spool: Spool, splitter: Splitter, recent_days: int) -> dict[str, np.ndarray]:
+    """The columns of `items.parquet`, and `events`: each item's count in the whole log."""
+
+    def before_test(rows: Sequences) -> Sequences:
+        return rows.first(splitter.divide(rows).before_test)
+
+    popularity, recent = _popularity(spool, before_test, recent_days)
+    events, latest = _popularity(spool, lambda rows: rows, recent_days)
+    return {
+        "events": events,
+        "train_events": splitter.train_events,
+        "popularity": popularity,
+        "recent_popularity": recent,
+        "latest_popularity": latest,
+    }
+
+
+def _popularity(
+    spool: Spool, select: Callable[[Sequences], Sequences], recent_days: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each item's count in the selected events, and in the `recent_days` that end with the last of them."""
+    total, recent = np.zeros((2, spool.item_rows), dtype=np.int64)
+    last = max(int(rows.times.max()) for rows in spool.map(select) if len(rows.times))
+    for rows in spool.map(select):
+        np.add.at(total, rows.items, 1)
+        np.add.at(recent, rows.items[rows.times >= (last // DAY + 1 - recent_days) * DAY], 1)
+    return total, recent

@@ -1,0 +1,150 @@
+"""Recommending from pandas. Neither Dagster nor TorchRec is imported."""
+
+import os
+import warnings
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+
+from rec_pipeline.config.tasks import RANKING, RETRIEVAL
+from rec_pipeline.data.id_numbers import numbers_in
+from rec_pipeline.data.records.vocabulary import Vocabulary
+from rec_pipeline.data.sequences import Sequences
+from rec_pipeline.errors import RequestError
+from rec_pipeline.serving.frames import as_count, as_ids, as_microseconds
+from rec_pipeline.serving.opening import open_bundle
+from rec_pipeline.serving.rules import Rules
+from rec_pipeline.serving.spelling import KnownIds
+from rec_pipeline.tasks.ranking.reranking import Reranker
+from rec_pipeline.tasks.recommend.bundle import Bundle
+
+Time = datetime | float | str
+"""A number is Unix seconds."""
+
+
+class Recommender:
+    """A promoted model, ready to use."""
+
+    def __init__(self, bundle: Bundle) -> None:
+        self._bundle = bundle
+
+    @classmethod
+    def load(
+        cls,
+        uri: str | os.PathLike[str],
+        device: str = "cpu",
+        *,
+        allow: Iterable[str | int] | None = None,
+        block: Iterable[str | int] = (),
+        ranker: str | os.PathLike[str] | None = None,
+        candidates: int = 50,
+    ) -> "Recommender":
+        """Reads a bundle, from a folder or from `gs://`, and checks its files against their checksums.
+
+        Only items in `allow`, if it is given, are recommended, and none in `block`. With the bundle of
+        a `ranker`, that orders the best `candidates`, and the scores are its own.
+        """
+        given = {"block": as_ids(block, "block")} | (
+            {} if allow is None else {"allow": as_ids(allow, "allow")}
+        )
+        rules = Rules(
+            allowed_items=None if allow is None else given["allow"].to_pylist(),
+            blocked_items=given["block"].to_pylist(),
+        )
+        place = torch.device(device)
+        reranker = (
+            Reranker(open_bundle(ranker, RANKING), as_count(candidates, "candidates"), place)
+            if ranker
+            else None
+        )
+        bundle = Bundle(open_bundle(uri, RETRIEVAL), place, rules, reranker)
+        for name, ids in given.items():
+            _check_items(bundle, ids, name, strict=True)
+        return cls(bundle)
+
+    @property
+    def version(self) -> str:
+        return self._bundle.artifact.version
+
+    @property
+    def items(self) -> pd.DataFrame:
+        """`item_id`, `title` and `recent_events` of every item that can be recommended."""
+        return self._bundle.items.to_pandas()
+
+    def recommend(
+        self,
+        events: pd.DataFrame,
+        k: int = 10,
+        users: Iterable[str | int] | None = None,
+        *,
+        at: Time | Mapping[str, Time] | pd.Series | None = None,
+    ) -> pd.DataFrame:
+        """The best `k` items for each user, as `user_id`, `item_id`, `rank` (from 1) and `score`.
+
+        `events` has `user_id`, `item_id` and `timestamp` (datetimes or Unix seconds). Events of equal time,
+        and all events if there is no `timestamp`, count in the order of their rows.
+
+        The answer is for `users`, by default all in `events`. Those without an event on an item that the
+        model knows get the recently popular items, whose score is their number of recent events.
+
+        `at` is the time of the request, for all users or by user id. Only HSTU reads it. By default it is
+        the end of the bundle's last day, or the time of the user's last event if that is later.
+        """
+        k = as_count(k)
+        user_ids, item_ids, times = _columns(events, self._bundle.as_of)
+        wanted = (user_ids if users is None else as_ids(users, "users")).unique()
+        _check_items(self._bundle, item_ids, "item_id")
+        if users is not None:
+            KnownIds(Vocabulary(user_ids.unique())).refuse_misspelt(wanted, "users")
+        rows = numbers_in(user_ids, wanted)
+        order = np.lexsort((times, rows))[(rows < 0).sum() :]
+        histories = Sequences(
+            users=np.arange(len(wanted)),
+            offsets=rows[order].searchsorted(np.arange(len(wanted) + 1)),
+            items=numbers_in(item_ids, self._bundle.items["item_id"])[order],
+            times=times[order],
+        )
+        return self._bundle.lists(wanted, histories, k, _request_times(at, wanted)).to_pandas()
+
+
+def _check_items(bundle: Bundle, ids: pa.Array, name: str, strict: bool = False) -> None:
+    """Refuses ids that cannot be meant as they are, and warns of others that match nothing at all."""
+    ids, known = ids.unique(), bundle.items["item_id"]
+    bundle.known.refuse_misspelt(ids, name, strict)
+    if not len(ids) or (bundle.known.exact.numbers(ids) >= 0).any():
+        return
+    message = f"No id in {name} is known: it has {ids[0].as_py()!r}, and the model {known[0].as_py()!r}."
+    numbers = pc.all(pc.ascii_is_decimal(ids)).as_py() and not pc.any(pc.ascii_is_decimal(known)).as_py()
+    if numbers or name == "allow":
+        raise RequestError(message)
+    warnings.warn(message, stacklevel=3)
+
+
+def _request_times(at: Time | Mapping[str, Time] | pd.Series | None, users: pa.Array) -> np.ndarray | None:
+    if at is None:
+        return None
+    if not isinstance(at, Mapping | pd.Series):
+        return as_microseconds(pd.Series([at]), "at").repeat(len(users))
+    times = pd.Series(at)
+    if ((rows := numbers_in(users, as_ids(times.index, "at"))) < 0).any():
+        raise RequestError(f"at has no time for the user {users[rows.argmin()].as_py()!r}.")
+    return as_microseconds(times, "at")[rows]
+
+
+def _columns(events: pd.DataFrame, untimed: int) -> tuple[pa.Array, pa.Array, np.ndarray]:
+    if not isinstance(events, pd.DataFrame):
+        raise RequestError(f"events must be a pandas DataFrame, not a {type(events).__name__}.")
+    if events.empty:
+        return pa.array([], pa.string()), pa.array([], pa.string()), np.zeros(0, dtype=np.int64)
+    names = list(events.columns)
+    # Other columns without a timestamp suggest a time under another name, whose order would be lost.
+    for name in ("user_id", "item_id", "timestamp")[: max(len(names), 2)]:
+        if names.count(name) != 1:
+            raise RequestError(f"events needs one column {name}, and has: {', '.join(map(str, names))}.")
+    times = as_microseconds(events["timestamp"]) if "timestamp" in names else np.full(len(events), untimed)
+    return as_ids(events["user_id"], "user_id"), as_ids(events["item_id"], "item_id"), times

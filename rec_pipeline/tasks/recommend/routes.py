@@ -1,0 +1,103 @@
+"""Serving a retriever, and the ranker that orders its candidates."""
+
+from typing import Annotated, Self
+
+import torch
+from fastapi import FastAPI, HTTPException, Query
+from pydantic import BaseModel, Field, StrictInt, model_validator
+
+from rec_pipeline.config.operations import ServeSettings
+from rec_pipeline.config.project import Project
+from rec_pipeline.serving.reloading import ModelReloader
+from rec_pipeline.serving.rules import Rules, as_in_current_lists, reranking_bundle, rules_state
+from rec_pipeline.serving.values import FAIL_FAST, Body, Features, Text
+from rec_pipeline.storage.artifact import Artifact
+from rec_pipeline.storage.store import Store
+from rec_pipeline.tasks.ranking.reranking import Reranker
+from rec_pipeline.tasks.recommend.service import Found, Service
+
+UnixTime = Annotated[float, Field(ge=-1e11, le=1e11, allow_inf_nan=False)]
+_AT = "The request's time in Unix seconds, which only HSTU reads. By default the end of the champion's date."
+
+
+class Item(BaseModel):
+    item_id: str
+    rank: int = Field(description="From 1.")
+    score: float = Field(description="The model's; in a list that is not personalized, the recent events.")
+    title: str | None
+
+
+class Recommendations(BaseModel):
+    version: str = Field(description="Of the bundle that answered.")
+    personalized: bool = Field(description="False if no event was known, and the items are the popular ones.")
+    items: list[Item]
+
+
+def load(store: Store, bundle: Artifact, project: Project) -> Service:
+    project, reranker = as_in_current_lists(store, project), None
+    if project.recommend.rerank and (ranker := reranking_bundle(project)):
+        reranker = Reranker(ranker, project.recommend.rerank.candidates, torch.device("cpu"))
+    dataset = store.open("dataset", bundle.manifest.recipe.inputs["dataset"])
+    return Service(bundle, dataset, Rules.in_force(store, project), project.serve, reranker)
+
+
+def watched(store: Store, project: Project) -> object:
+    ranker = reranking_bundle(as_in_current_lists(store, project))
+    return rules_state(store, project), ranker and ranker.version
+
+
+def add_routes(app: FastAPI, reloader: ModelReloader[Service], settings: ServeSettings) -> None:
+    default_k = min(reloader.project.recommend.k, settings.max_k)
+    limits = Query(ge=1, le=settings.max_k, description="How many items.")
+
+    class History(Body):
+        history: list[Text | StrictInt] = Field(
+            fail_fast=True, description="Item ids, oldest first. Unknown ones are skipped."
+        )
+        k: int = Field(default=default_k, ge=1, le=settings.max_k, description="How many items.")
+        timestamps: Annotated[list[UnixTime], FAIL_FAST] | None = Field(
+            default=None, description="Of each event, in Unix seconds. By default all have just happened."
+        )
+        at: UnixTime | None = Field(default=None, description=_AT)
+        user_id: Text | None = Field(default=None, description="For a ranker that orders the candidates.")
+        context: Features = Field(default={}, description="That ranker's other columns, such as the device.")
+
+        @model_validator(mode="after")
+        def _a_time_for_each_event(self) -> Self:
+            if self.timestamps is not None and len(self.timestamps) != len(self.history):
+                raise ValueError("timestamps and history must be equally long")
+            return self
+
+    @app.get("/users/{user_id:path}/recommendations")
+    async def for_user(
+        user_id: str,
+        k: Annotated[int, limits] = default_k,
+        at: Annotated[UnixTime | None, Query(description=_AT)] = None,
+    ) -> Recommendations:
+        """From the user's history up to the champion's date. An unknown user gets popular items."""
+        service = reloader.service
+        return _answer(service, service.for_user(user_id, k, at))
+
+    @app.post("/recommendations")
+    async def for_history(request: History) -> Recommendations:
+        """From the history in the request."""
+        service = reloader.service
+        items = list(map(str, request.history))
+        return _answer(
+            service,
+            service.for_history(
+                items, request.k, request.timestamps, request.at, request.user_id, request.context
+            ),
+        )
+
+    @app.get("/items/{item_id:path}/similar", responses={404: {"description": "The model does not know it."}})
+    async def similar(item_id: str, k: Annotated[int, limits] = default_k) -> Recommendations:
+        """The items whose vectors score highest with this one's."""
+        service = reloader.service
+        if not (found := service.similar(item_id, k)):
+            raise HTTPException(404, "The model does not know this item.")
+        return _answer(service, found)
+
+
+def _answer(service: Service, found: Found) -> Recommendations:
+    return Recommendations.model_validate({"version": service.artifact.version, **vars(found)})

@@ -1,0 +1,1 @@
+"""The sequence networks: SASRec, HSTU and HLLM."""

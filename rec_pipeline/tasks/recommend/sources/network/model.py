@@ -1,0 +1,112 @@
+"""A retrieval model: an item encoder, a sequence encoder over its vectors, and a loss."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from rec_pipeline.config.losses import Cosine, GeneralizedBce
+from rec_pipeline.tables.base import Lookup
+from rec_pipeline.tables.stored import ITEM_TABLE
+from rec_pipeline.tasks.recommend.sources.network.hstu import HSTU
+from rec_pipeline.tasks.recommend.sources.network.items import Descriptions, ItemEncoder
+from rec_pipeline.tasks.recommend.sources.network.packing import Packed
+from rec_pipeline.tasks.recommend.sources.network.sasrec import SASRec
+from rec_pipeline.tasks.recommend.sources.network.spec import NetworkSpec
+from rec_pipeline.training.batch import Batch
+from rec_pipeline.training.layers import restore
+from rec_pipeline.training.losses import LossInputs, gbce_loss, softmax_loss
+from rec_pipeline.training.pooling import pool_rows
+
+_FIRST_SCALE, _LARGEST_SCALE = 1 / 0.07, 100
+
+
+def _user_tower(blueprint: Any, pretrained: bool) -> nn.Module:
+    from rec_pipeline.tasks.recommend.sources.network.hllm import (
+        UserTower,  # Importing transformers takes seconds.
+    )
+
+    return UserTower(blueprint.model, blueprint.user_tower, pretrained)
+
+
+ENCODERS: dict[str, Callable[[Any, bool], nn.Module]] = {
+    "sasrec": lambda blueprint, _: SASRec(blueprint.model),
+    "hstu": lambda blueprint, _: HSTU(blueprint.model),
+    "hllm": _user_tower,
+}
+"""By `model.kind`. An encoder has `blocks`, and is called as `SASRec` is."""
+
+
+@dataclass
+class NextItems(Batch):
+    """Histories whose every event predicts the next. Items are numbered as in the step's lookup, or pool."""
+
+    packed: Packed
+    inputs: Tensor
+    """int64 `[slots]`."""
+    targets: Tensor
+    """int64 `[slots]`, -1 at padding."""
+    candidates: Tensor
+    """int64 `[m]`: what the targets compete with."""
+    clashes: Tensor
+    """int64 `[slots]`: see `LossInputs.clashes`."""
+    log_q: float | Tensor
+    """See `LossInputs.log_q`."""
+    catalogue: int
+    """How many items the candidates are drawn from."""
+    items: Descriptions | None
+    pooled: bool
+    """Whether `items` are only this rank's share, as `pool_rows` takes it."""
+
+
+class QueryModel(nn.Module):
+    """The part that serving needs, once the items' vectors have been computed."""
+
+    def __init__(self, blueprint: NetworkSpec, pretrained: bool = True) -> None:
+        super().__init__()
+        self.settings = blueprint.model
+        self.encoder = ENCODERS[self.settings.kind](blueprint, pretrained)
+        if self.settings.learns_scale:
+            self.log_scale = nn.Parameter(torch.tensor([math.log(_FIRST_SCALE)]))
+
+    @classmethod
+    def restored(cls, blueprint: NetworkSpec, weights: Mapping[str, Tensor], device: torch.device) -> Self:
+        """For scoring. It shares the weights' memory, and needs no backbone's files."""
+        return restore(lambda: cls(blueprint, pretrained=False), weights, device)
+
+    def queries(self, items: Tensor, packed: Packed, only: Tensor | None = None) -> Tensor:
+        """An item's score is the dot product of its vector and the query."""
+        states, similarity = self.encoder(items, packed, only), self.settings.similarity
+        if not isinstance(similarity, Cosine):
+            return states
+        scale = similarity.scale
+        factor = self.log_scale.clamp(0, math.log(_LARGEST_SCALE)).exp() if scale == "learned" else scale
+        return states * (factor / states.norm(dim=1, keepdim=True).clamp_min(1e-12))
+
+
+class RetrievalModel(QueryModel):
+    def __init__(self, blueprint: NetworkSpec, pretrained: bool = True) -> None:
+        super().__init__(blueprint, pretrained)
+        self.items = ItemEncoder(blueprint, pretrained)
+
+    @property
+    def blocks(self) -> list[nn.Module]:
+        return [block for part in (self.encoder, self.items.tower) for block in getattr(part, "blocks", ())]
+
+    def forward(self, batch: NextItems, lookup: Lookup) -> tuple[Tensor, LossInputs]:
+        items = self.items(lookup.rows.get(ITEM_TABLE), batch.items)
+        items = pool_rows(items) if batch.pooled else items
+        contest = LossInputs(
+            queries=self.queries(items.index_select(0, batch.inputs), batch.packed),
+            targets=items.index_select(0, batch.targets.clamp_min(0)),
+            candidates=items.index_select(0, batch.candidates),
+            clashes=batch.clashes,
+            real=batch.targets >= 0,
+            log_q=batch.log_q,
+        )
+        if isinstance(loss := self.settings.loss, GeneralizedBce):
+            return gbce_loss(contest, batch.catalogue, loss.calibration), contest
+        return softmax_loss(contest), contest

@@ -1,0 +1,88 @@
+"""What a retrieval model is built from."""
+
+from typing import Any, Self
+
+from pydantic import BaseModel, Field
+
+from rec_pipeline.config.model import HLLMSettings, RetrieverSettings
+from rec_pipeline.config.towers import Tower
+from rec_pipeline.errors import InputError
+from rec_pipeline.storage.artifact import Artifact, fingerprint
+from rec_pipeline.tables.spec import TableSpec
+from rec_pipeline.tables.stored import ITEM_TABLE
+from rec_pipeline.tasks.recommend.features.backbone import Backbone
+from rec_pipeline.training.spec import ModelSpec
+
+LLAMA_FAMILY = ("llama", "mistral", "qwen2", "qwen3", "smollm3", "gemma")
+BERT_FAMILY = ("bert", "distilbert", "roberta", "xlm-roberta", "camembert", "electra")
+"""Values of `model_type` whose networks take input vectors, positions and a mask as they are given."""
+
+_FREE_TO_CHANGE: Any = {
+    "model": {
+        **dict.fromkeys(("dropout", "loss", "similarity"), True),
+        "items": {"id_dropout"},
+        "item_tower": {"backbone", "batching"},
+        "user_tower": {"backbone"},
+    },
+    "item_tower": {"name"},  # A backbone is known by its revision, wherever it lies.
+    "user_tower": {"name"},
+}
+
+
+class FeatureLayout(BaseModel):
+    dense_size: int
+    category_buckets: int
+    """0 without categories."""
+    meaning: str
+    """A digest of the columns and the encoder. Weights carry over only between equal layouts."""
+
+
+class NetworkSpec(ModelSpec):
+    model: RetrieverSettings = Field(discriminator="kind")
+    features: FeatureLayout | None = None
+    item_tower: Backbone | None = None
+    """None if it is frozen, too: the features then hold its vectors."""
+    user_tower: Backbone | None = None
+
+    @classmethod
+    def draw(cls, model: RetrieverSettings, features: Artifact | None) -> Self:
+        blueprint = cls(model=model)
+        if features:
+            columns = dict(features.settings)
+            encoding, inputs = columns.pop("encoding"), features.manifest.recipe.inputs
+            space = [inputs["space"]] if "space" in inputs else []  # Of a graph's vectors.
+            blueprint.features = FeatureLayout(
+                dense_size=features.facts["dense_size"],
+                category_buckets=columns["category_buckets"]
+                if columns["categories"] or columns["words"]
+                else 0,
+                meaning=fingerprint(columns, inputs.get("encoder"), *space),
+            )
+            if encoding and encoding["output"] == "tokens":
+                blueprint.item_tower = Backbone.model_validate(encoding["backbone"])
+        if isinstance(model, HLLMSettings):
+            blueprint.user_tower = find_tower(model.user_tower, "model.user_tower")
+        return blueprint
+
+    @property
+    def shape(self) -> dict[str, Any]:
+        similarity = [self.model.similarity.kind, self.model.learns_scale]
+        return self.model_dump(mode="json", exclude=_FREE_TO_CHANGE) | {"similarity": similarity}
+
+    @property
+    def has_table(self) -> bool:
+        return not isinstance(self.model, HLLMSettings)
+
+
+def find_tower(tower: Tower, section: str) -> Backbone:
+    backbone = Backbone.find(tower.backbone, f"{section}.backbone")
+    if (kind := backbone.config["model_type"]) not in LLAMA_FAMILY + BERT_FAMILY:
+        raise InputError(
+            f"{tower.backbone} ({section}.backbone) is of the type {kind}. "
+            f"A tower takes {', '.join(LLAMA_FAMILY + BERT_FAMILY)}."
+        )
+    return backbone
+
+
+def item_tables(blueprint: NetworkSpec, rows: int) -> list[TableSpec]:
+    return [TableSpec(ITEM_TABLE, rows, blueprint.model.width, deviation=0.02)] if blueprint.has_table else []

@@ -1,0 +1,144 @@
+"""Next-item retrieval as a task of the training loop."""
+
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import closing
+from functools import cached_property, partial
+from itertools import chain, islice, repeat
+
+import numpy as np
+import pyarrow as pa
+import torch
+from lightning_fabric import Fabric
+from torch import Tensor, nn
+
+from rec_pipeline.config.project import Project
+from rec_pipeline.data.id_numbers import numbers_in
+from rec_pipeline.data.sequences import Sequences
+from rec_pipeline.data.shards import Shards
+from rec_pipeline.data.stream import BatchStream, Position, load
+from rec_pipeline.evaluation.metrics import per_user
+from rec_pipeline.storage.artifact import Artifact
+from rec_pipeline.storage.parquet import read_parquet
+from rec_pipeline.tables.base import Tables
+from rec_pipeline.tables.stored import ITEM_TABLE
+from rec_pipeline.tasks.recommend.features.stored import ItemFeatures
+from rec_pipeline.tasks.recommend.policy import Policy
+from rec_pipeline.tasks.recommend.sources.base import ItemRules
+from rec_pipeline.tasks.recommend.sources.network.collate import Collate
+from rec_pipeline.tasks.recommend.sources.network.inventory import Inventory
+from rec_pipeline.tasks.recommend.sources.network.items import ItemEncoder
+from rec_pipeline.tasks.recommend.sources.network.model import RetrievalModel
+from rec_pipeline.tasks.recommend.sources.network.negatives import Negatives
+from rec_pipeline.tasks.recommend.sources.network.retriever import Retriever, request_times
+from rec_pipeline.tasks.recommend.sources.network.source import (
+    NetworkSource,
+)
+from rec_pipeline.tasks.recommend.sources.network.spec import NetworkSpec, item_tables
+from rec_pipeline.training.batch import Step
+from rec_pipeline.training.diagnostics import diagnose
+from rec_pipeline.training.losses import LossInputs
+from rec_pipeline.training.pooling import pool_rows
+
+
+class NetworkTraining:
+    def __init__(
+        self,
+        project: Project,
+        blueprint: NetworkSpec,
+        training: Artifact,
+        validation: Shards,
+        features: ItemFeatures | None,
+        fabric: Fabric,
+    ) -> None:
+        """`training` is a dataset, or an increment of the one that `validation` is a part of."""
+        self._project, self._blueprint, self._features, self._fabric = project, blueprint, features, fabric
+        self._train, self._validation = Shards(training, "train"), validation
+        items = read_parquet(training, "items.parquet", ["item_id", "train_events"])
+        self._item_ids, self._counts = items["item_id"], items["train_events"].to_numpy()
+        self._inventory = Inventory(blueprint, self._item_ids, self._counts > 0, features)
+        self.tables = item_tables(blueprint, len(self._counts))
+        self.steps_per_epoch = -(-self._train.rows // project.train.batch_size)
+
+    def model(self) -> RetrievalModel:
+        return RetrievalModel(self._blueprint)
+
+    def row_ids(self, table: str) -> pa.ChunkedArray:
+        return self._item_ids
+
+    def blocks(self, model: nn.Module) -> list[nn.Module]:
+        assert isinstance(model, RetrievalModel)
+        return model.blocks
+
+    def steps(self, start: int) -> Generator[Step, None, None]:
+        train, fabric, features = self._project.train, self._fabric, self._features
+        collate = Collate(
+            self._blueprint,
+            train,
+            Negatives(self._blueprint.model.loss, self._counts),
+            fabric.global_rank,
+            fabric.world_size,
+            features,
+            features.rows_of(self._item_ids) if features else None,
+        )
+        position = Position(*divmod(start, self.steps_per_epoch))
+        stream = BatchStream(self._train, train.batch_size, train.seed, collate, position, train.epochs)
+        with closing(
+            load(stream, self._project.compute.loader_workers, fabric.device.type == "cuda")
+        ) as steps:
+            yield from (step for _, step in steps)
+
+    def diagnose(self, outputs: LossInputs) -> dict[str, float]:
+        return diagnose(outputs)
+
+    def validate(self, weights: Mapping[str, Tensor], tables: Tables) -> dict[str, float]:
+        device = self._fabric.device
+        model = RetrievalModel.restored(self._blueprint, weights, device)
+        retriever = Retriever(model, self._vectors(model.items, tables), len(self._inventory), device)
+        policy = Policy(self._item_ids.combine_chunks(), NetworkSource(retriever, self._number_of))
+        rules = ItemRules(self._project.recommend.filter_seen)
+        names = list(dict.fromkeys([self._project.train.early_stopping.metric, "ndcg@10", "recall@10"]))
+        # A row for each group, so that the order of the final sum does not depend on the ranks.
+        sums = np.zeros((len(self._validation.groups), len(names)))
+        for group, histories, targets, at in self._validation_rounds():
+            ranking = policy.recommend(histories, at, 0, rules, targets=targets)
+            if group is not None:
+                sums[group] = [per_user(name, ranking.ranks).sum() for name in names]
+        total = self._fabric.strategy.all_reduce(torch.from_numpy(sums).to(device), reduce_op="sum")
+        return dict(zip(names, (total.sum(0) / self._validation.rows).tolist(), strict=True))
+
+    def _vectors(self, encoder: ItemEncoder, tables: Tables) -> Callable[[Tensor], Tensor]:
+        """A table is read a tile at a time, so that no rank has to hold it. A tower's work is shared out."""
+        inventory, device, ranks = self._inventory, self._fabric.device, self._fabric.world_size
+
+        def from_table(items: Tensor) -> Tensor:
+            numbers = items.cpu().numpy()
+            rows = tables.read(ITEM_TABLE, torch.from_numpy(inventory.table_rows(numbers)).to(device))
+            return inventory.vectors(encoder, numbers, rows, device)
+
+        if self.tables:
+            return from_table
+        dealt = np.arange(self._fabric.global_rank, len(inventory) + -len(inventory) % ranks, ranks)
+        return partial(
+            pool_rows(inventory.vectors(encoder, dealt % len(inventory), None, device)).index_select, 0
+        )
+
+    @cached_property
+    def _number_of(self) -> np.ndarray:
+        """Each item of the dataset's number in the inventory, or -1."""
+        return numbers_in(self._item_ids, self._inventory.ids)
+
+    def _validation_rounds(self) -> Iterator[tuple[int | None, Sequences, np.ndarray, np.ndarray | int]]:
+        """Equally many on every rank, the last perhaps empty: reading a sharded table takes them all."""
+        share = (
+            (
+                group,
+                Sequences.from_arrow(table),
+                table["target"].to_numpy(),
+                request_times(table, self._validation.artifact, self._project.evaluation)[0],
+            )
+            for group, table in self._validation.scan(self._fabric.global_rank, self._fabric.world_size)
+        )
+        nothing = (None, Sequences.concatenate([]), np.zeros(0, dtype=np.int64), 0)
+        return islice(
+            chain(share, repeat(nothing)), -(-len(self._validation.groups) // self._fabric.world_size)
+        )

@@ -1,1 +1,0 @@
-"""Retrieval: the next item from a history."""

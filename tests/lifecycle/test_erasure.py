@@ -1,0 +1,215 @@
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from rec_pipeline import GraphEmbeddings, Ranker
+from rec_pipeline.cli.admin import forget_users, store_status
+from rec_pipeline.cli.options import Source
+from rec_pipeline.config.loading import load_project
+from rec_pipeline.data.events import ingest
+from rec_pipeline.data.synthetic_shop import LAST_DAY
+from rec_pipeline.data.users import UserSet
+from rec_pipeline.errors import InputError, PipelineError
+from rec_pipeline.lifecycle import retention
+from rec_pipeline.lifecycle.erasure import forget, writing_to
+from rec_pipeline.lifecycle.failure import apply_rules_after_failure
+from rec_pipeline.lifecycle.promotion import roll_back
+from rec_pipeline.lifecycle.recommendations import refresh_lists
+from rec_pipeline.storage import files
+from rec_pipeline.storage.current import current_lists
+from rec_pipeline.storage.parquet import read_parquet
+from rec_pipeline.storage.store import Store
+from rec_pipeline.storage.verification import verify
+from rec_pipeline.tasks.registry import load_champion, open_pipeline, open_pipelines
+from tests import records
+from tests.command import command, command_json, contents, sets
+from tests.lab import TINY
+from tests.nights import DATES, NIGHTLY, night
+from tests.stores import write
+from tests.traces import event_times, files_naming, kinds_naming
+
+RELEASED = Path(__file__).parents[1] / "stores" / "format-1"
+
+
+def released(name, target):
+    write.copy_folder(RELEASED / name, target)
+    return Store(str(target))
+
+
+def alone(store, *overrides):
+    return load_project(
+        overrides=[f"store={store.uri}", "compute.device=cpu", "compute.threads=1", *overrides]
+    )
+
+
+def lists_of(store):
+    with files.open_read(current_lists(store)) as file:
+        return pd.read_parquet(file)
+
+
+def sample_user(store):
+    """One whom the latest report shows."""
+    return read_parquet(store.all("evaluation")[-1], "ranks.parquet")["user_id"][0].as_py()
+
+
+def test_nothing_of_the_user_is_left_and_all_else_is(lab, anywhere):
+    store = released("retriever", anywhere)
+    user, before, times = sample_user(store), lists_of(store), event_times(anywhere)
+    log = lab.log().assign(time=lambda log: log["timestamp"] * 10**6)
+    theirs = set(log.query("user_id == @user")["time"]) - set(log.query("user_id != @user")["time"])
+    assert kinds_naming(anywhere, user) == {
+        "source",
+        "dataset",
+        "evaluation",
+        "report",
+        "recommendations",
+        "current",
+    }
+    reloader = load_champion(alone(store))
+
+    forget(open_pipeline(alone(store)), UserSet.of([user]))
+    assert not files_naming(anywhere, user) and event_times(anywhere) == times - theirs
+    assert not verify(store).problems
+    pd.testing.assert_frame_equal(lists_of(store), before.query("user_id != @user").reset_index(drop=True))
+    reloader.refresh()
+    assert not reloader.service.for_user(user, 3).personalized
+    other = before["user_id"].iloc[-1]
+    served = [item["item_id"] for item in reloader.service.for_user(other, 3).items]
+    assert served == before.query("user_id == @other")["item_id"].tolist()
+
+
+def test_a_rollback_works_and_later_runs_keep_the_user_out(lab, nights, nights_store, tmp_path):
+    """Also out of a new file's bad rows, and although the exclusion list names the user."""
+    user, project = sample_user(nights_store), lab.project(nights_store)
+    forget(open_pipeline(project), UserSet.of([user]))
+    assert roll_back(open_pipeline(project, nights_store, lab.pool)).version == nights[1].bundle.version
+    events = shutil.copytree(lab.events, tmp_path / "events")
+    good = "".join(f"{name},sku-0001,{lab.log()['timestamp'].max()}\n" for name in [user, *range(20)])
+    (events / "late.csv").write_text(f"user_id,item_id,timestamp\n{good}{user},sku-0002,1,2,3\n")
+    (tmp_path / "excluded.txt").write_text(user)
+    run = night(
+        lab, nights_store, LAST_DAY, f"data.events={events}", f"data.exclude_users={tmp_path}/excluded.txt"
+    )
+    assert run.obstacle is None and not files_naming(nights_store.uri, user)
+    assert nights_store.all("events")[-1].facts["rejected"] == 1
+
+
+def test_the_next_model_starts_from_scratch_and_the_one_after_it_warm(lab, nights_store):
+    forget(open_pipeline(lab.project(nights_store)), UserSet.of([sample_user(nights_store)]))
+    first = night(lab, nights_store, DATES[-1])
+    assert first.parent is None and first.obstacle is None
+    assert night(lab, nights_store, LAST_DAY).parent == first.checkpoint.version
+
+
+@pytest.mark.parametrize(("name", "user"), [("ranker", "u117"), ("graph", "299")])
+def test_rankers_and_graphs_forget_too(lab, tmp_path, name, user):
+    store = released(name, tmp_path / "store")
+    rows = records.impressions(3000) if name == "ranker" else records.edges()
+
+    def naming():
+        """A graph's ids are so short that they occur as other numbers, outside of Parquet."""
+        return [one for one in files_naming(store.uri, user) if name == "ranker" or one.endswith(".parquet")]
+
+    assert {one.split("/")[0] for one in naming()} >= {"source", "dataset", "checkpoint", "bundle", "current"}
+    forget(open_pipeline(alone(store)), UserSet.of([user]))
+    assert not naming() and not verify(store).problems
+    bundle = store_status(alone(store))["bundle"]
+    if name == "ranker":
+        before = Ranker.load(str(RELEASED / name / bundle.removeprefix(f"{store.uri}/"))).score(rows)
+        pd.testing.assert_frame_equal(Ranker.load(bundle).score(rows), before)
+    else:
+        vectors = GraphEmbeddings.load(bundle).vectors("user")
+        assert len(vectors) == 299 and vectors.index.notna().all()
+    roll_back(open_pipeline(alone(store), store, lab.pool))
+    assert lists_of(store).notna().all(axis=None)
+    run = records.Bench(lab, tmp_path, rows, getattr(write, name.upper())).night(store=store)
+    assert run.verdict.facts["comparison"] and not run.checkpoint.facts["lineage"]["parent"]
+    assert not naming()
+
+
+@pytest.mark.parametrize(("name", "user"), [("ranker", "u117"), ("graph", "299")])
+def test_a_new_exclusion_reaches_their_lists_without_a_new_model(lab, tmp_path, name, user):
+    store = released(name, tmp_path / "store")
+    (tmp_path / "excluded.txt").write_text(user)
+    assert (lists_of(store) == user).any(axis=None)
+    refresh_lists(open_pipeline(alone(store, f"data.exclude_users={tmp_path}/excluded.txt"), store, lab.pool))
+    assert not (lists_of(store) == user).any(axis=None)
+
+
+def test_the_command_forgets_in_every_model_and_in_later_ones(lab, tmp_path):
+    root, users = released("models", tmp_path / "store"), ["shopper-0002", write.EXCLUDED]
+    said = command("forget", *users, "--store", root.uri).stdout
+    assert "source files" in said and "weights" in said
+    assert command_json("verify", "--store", root.uri)["ok"]
+    later = lab.project(Store(f"{root.uri}/models/later"))
+    with writing_to(open_pipelines({"later": later}), "a test"):
+        ingest(Store(later.store), later.data)
+    assert not [name for user in users for name in files_naming(root.uri, user)]
+    service = load_champion(alone(Store(f"{root.uri}/models/retriever"))).service
+    assert service.for_user("shopper-0003", 3).personalized
+
+
+def test_what_cannot_be_done_is_refused(tmp_path):
+    def forget_in(store, *overrides, users=("someone",)):
+        forget_users(Source(None, None, (f"store={store}", *overrides)), users)
+
+    with pytest.raises(InputError, match="no store"):
+        forget_in(tmp_path / "typo")
+    store = released("retriever", tmp_path / "store")
+    before = contents(store.uri)
+    with pytest.raises(InputError, match="is empty"):
+        forget_in(store.uri, users=[" "])
+    with pytest.raises(InputError, match=r"impressions\.user_column"):
+        forget_in(store.uri, "model.kind=masknet")
+    assert contents(store.uri) == before
+
+    Path(store.all("dataset")[0].file("items.parquet")).write_bytes(files.read_bytes(current_lists(store)))
+    with pytest.raises(PipelineError, match="checksum"):
+        forget_in(store.uri, users=["shopper-0002"])
+    assert "interrupted" in store_status(alone(store))["problems"][0]
+
+
+def test_gc_erases_the_excluded_until_the_list_lets_them_back(lab, nights, nights_store, tmp_path):
+    user, excluding = sample_user(nights_store), f"data.exclude_users={tmp_path}/excluded.txt"
+    (tmp_path / "excluded.txt").write_text(user)
+    refresh_lists(open_pipeline(lab.project(nights_store, excluding), nights_store, lab.pool))
+    retention.collect(open_pipeline(alone(nights_store), nights_store))
+    assert not files_naming(nights_store.uri, user) and not verify(nights_store).problems
+
+    run = night(lab, nights_store, DATES[-1])
+    assert run.dataset.facts["events"] == nights[-1].dataset.facts["events"]
+    assert user in read_parquet(run.dataset, "users.parquet")["user_id"].to_pylist()
+
+
+def test_a_night_that_fails_on_a_bad_file_applies_new_rules(lab, nights_store, tmp_path):
+    user, item = lists_of(nights_store).iloc[0][["user_id", "item_id"]]
+    events = shutil.copytree(lab.events, tmp_path / "events")
+    (events / "new.csv").write_text("no,such,columns\n1,2,3\n")
+    (tmp_path / "excluded.txt").write_text(user)
+    (tmp_path / "blocked.txt").write_text(item)
+    rules = (f"data.exclude_users={tmp_path}/excluded.txt", f"recommend.block_items={tmp_path}/blocked.txt")
+    command("run", "--events", events, "--store", nights_store.uri, *sets(*TINY, *NIGHTLY, *rules), status=2)
+    ruled = lists_of(nights_store)
+    assert user not in set(ruled["user_id"]) and item not in set(ruled["item_id"])
+
+    # A bad rule file holds up no other rule, and a failed run that names none lifts none.
+    (tmp_path / "excluded.txt").write_text(f"{user}\n{(other := ruled['user_id'][0])}")
+    (tmp_path / "blocked.txt").unlink()
+    for project in (lab.project(nights_store, *rules), lab.project(nights_store)):
+        apply_rules_after_failure(open_pipelines({"": project}, lab.pool))
+        pd.testing.assert_frame_equal(
+            lists_of(nights_store), ruled[ruled["user_id"] != other].reset_index(drop=True)
+        )
+
+
+def test_an_exclusion_reaches_the_lists_even_if_no_rank_starts(lab, nights_store, tmp_path):
+    def broken(job):
+        raise PipelineError("The cluster is down.")
+
+    (tmp_path / "excluded.txt").write_text(user := sample_user(nights_store))
+    apply_rules_after_failure(
+        open_pipelines({"": lab.project(nights_store, f"data.exclude_users={tmp_path}/excluded.txt")}, broken)
+    )
+    assert user not in set(lists_of(nights_store)["user_id"])
