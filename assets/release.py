@@ -96,7 +96,7 @@ def refit(context: dg.AssetExecutionContext, store: StoreResource, champion: Art
     with explained(context):
         pipeline = store.pipeline(context)
     with explained(context, pipeline.project.compute.retries) as log:
-        evaluation = pipeline.store.open("evaluation", champion.manifest.recipe.inputs["evaluation"])
+        evaluation = pipeline.store.open("evaluation", champion.inputs["evaluation"])
         weights = catch_up(pipeline, evaluation)
         if not weights.facts.get("sane", True):
             log.warning("The catch-up failed its check. %s", weights.facts["reason"])
@@ -112,7 +112,7 @@ def bundle(
         return
     with explained(context):
         pipeline = store.pipeline(context)
-        evaluation = pipeline.store.open("evaluation", champion.manifest.recipe.inputs["evaluation"])
+        evaluation = pipeline.store.open("evaluation", champion.inputs["evaluation"])
         artifact = make_bundle(pipeline, evaluation, refit)
         obstacle = promote_passed(pipeline, champion, artifact)
     yield materialized(pipeline, artifact, artifact.facts | {"promoted": not obstacle, "obstacle": obstacle})

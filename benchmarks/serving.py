@@ -58,7 +58,7 @@ def measure(store: Store, seconds: float, overrides: list[str]) -> None:
     earlier, champion = (
         store.open("bundle", entry.bundle) for entry in PromotionLog.read(store).standing[-2:]
     )
-    users = read_parquet(store.open("dataset", champion.manifest.recipe.inputs["dataset"]), "users.parquet")
+    users = read_parquet(store.open("dataset", champion.inputs["dataset"]), "users.parquet")
     known = [
         set(read_parquet(one, "embeddings.parquet", ["item_id"])[0].to_pylist())
         for one in (earlier, champion)

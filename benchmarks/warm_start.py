@@ -52,9 +52,7 @@ def one_date(events: Path, store: Store, day: date, warm: bool) -> dict[str, Any
                 "checkpoint": checkpoint.version,
                 "verdict": verdict.version,
             }
-            promote(
-                store, Promotion(**versions, last_day=day), verdict.manifest.recipe.inputs.get("incumbent")
-            )
+            promote(store, Promotion(**versions, last_day=day), verdict.inputs.get("incumbent"))
         figures |= {"passed": verdict.facts["passed"], "start": checkpoint.facts["start"]}
     recent = evaluation.facts["baselines"]["recent_popular"]["ndcg@10"]
     show(

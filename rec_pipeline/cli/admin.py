@@ -40,7 +40,7 @@ def store_status(project: Project) -> dict[str, Any]:
     store = _existing_store(project)
     succession = PromotionLog.read(store)
     history = [entry.model_dump(mode="json", exclude={"format"}) for entry in succession.entries]
-    reports = {one.manifest.recipe.inputs.get("champion"): one.file(PAGE) for one in store.all("report")}
+    reports = {one.inputs.get("champion"): one.file(PAGE) for one in store.all("report")}
     champion = succession.champion
     return {
         "champion": history[-1] if history else None,
@@ -53,7 +53,7 @@ def store_status(project: Project) -> dict[str, Any]:
         "history": history,
         "verdicts": [
             {
-                "checkpoint": verdict.manifest.recipe.inputs["checkpoint"],
+                "checkpoint": verdict.inputs["checkpoint"],
                 "report": reports.get(verdict.version),
             }
             | {name: verdict.facts[name] for name in ("last_day", "passed", "reason")}

@@ -53,7 +53,7 @@ def recommend_for(project: Project, users: Sequence[str], k: int) -> list[dict[s
     store = Store(project.store)
     bundle = open_bundle(champion_bundle(store).uri, RETRIEVAL)
     rules = Rules.in_force(store, project)
-    dataset = store.open("dataset", bundle.manifest.recipe.inputs["dataset"])
+    dataset = store.open("dataset", bundle.inputs["dataset"])
     histories = _histories(dataset, [user for user in users if user not in rules.excluded])
     events = [(user, *event) for user, own in histories.items() for event in own]
     project, cpu, reranker = as_in_current_lists(store, project), torch.device("cpu"), None

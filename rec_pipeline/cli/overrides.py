@@ -75,7 +75,7 @@ def _model(project: Project, command: Command, version: str | None) -> Artifact 
     store = Store(project.store)
     if version:
         bundles = store.all("bundle")[::-1]
-        own = (one for one in bundles if version in (one.version, one.manifest.recipe.inputs["checkpoint"]))
+        own = (one for one in bundles if version in (one.version, one.inputs["checkpoint"]))
         return next(own, None) or (store.find("checkpoint", version) if version.isalnum() else None)
     standing = PromotionLog.read(store).standing[: -1 if command == "rollback" else None]
     return store.find("bundle", standing[-1].bundle) if standing else None
@@ -83,10 +83,10 @@ def _model(project: Project, command: Command, version: str | None) -> Artifact 
 
 def _records(store: Store, model: Artifact) -> list[dict[str, Any]]:
     """The settings that the model was made and judged with, as far as the store has them."""
-    inputs = {"checkpoint": model.version} | model.manifest.recipe.inputs
+    inputs = {"checkpoint": model.version} | model.inputs
 
     def sharing(kind: str, role: str) -> list[dict[str, Any]]:
-        return [one.settings for one in store.all(kind) if one.manifest.recipe.inputs[role] == inputs[role]]
+        return [one.settings for one in store.all(kind) if one.inputs[role] == inputs[role]]
 
     records = [
         model.settings | {"recommend": {"filter_seen": model.settings.get("filter_seen")}},

@@ -12,17 +12,13 @@ _CODE_VERSION = 1
 def make_bundle(pipeline: Pipeline, evaluation: Artifact, weights: Artifact) -> Artifact:
     """Of the evaluated checkpoint or, if `weights` is a sane catch-up of it, of that."""
     store = pipeline.store
-    inputs = {kind: evaluation.manifest.recipe.inputs[kind] for kind in ("dataset", "checkpoint")}
-    if (
-        weights.kind == "refit"
-        and weights.facts["sane"]
-        and weights.manifest.recipe.inputs["parent"] == inputs["checkpoint"]
-    ):
+    inputs = {kind: evaluation.inputs[kind] for kind in ("dataset", "checkpoint")}
+    if weights.kind == "refit" and weights.facts["sane"] and weights.inputs["parent"] == inputs["checkpoint"]:
         inputs["refit"] = weights.version
     else:
         weights = store.open("checkpoint", inputs["checkpoint"])
     task = pipeline.task_of(weights)
-    settings = task.blueprint.of(weights.settings).settings
+    settings = task.spec.of(weights.settings).settings
     recipe = Recipe(kind="bundle", code_version=_CODE_VERSION, inputs=inputs, settings=settings)
     recipe = task.bundle_recipe(recipe, pipeline.project, evaluation)
 

@@ -21,7 +21,7 @@ _CODE_VERSION = 1
 def decide(pipeline: Pipeline, evaluation: Artifact) -> Artifact:
     """Its facts include `passed`, `reason` and all `checks`. A model is promoted once its bundle exists."""
     store = pipeline.store
-    inputs = {"evaluation": evaluation.version} | evaluation.manifest.recipe.inputs
+    inputs = {"evaluation": evaluation.version} | evaluation.inputs
     checkpoint = store.open("checkpoint", inputs["checkpoint"])
     incumbent, lineage, gate = _incumbent(pipeline, checkpoint), Lineage.of(checkpoint), pipeline.project.gate
     recipe = Recipe(
@@ -58,7 +58,7 @@ def decide(pipeline: Pipeline, evaluation: Artifact) -> Artifact:
 
 
 def _unseen_by(pipeline: Pipeline, model: Artifact, dataset: Artifact) -> Unseen:
-    lineage, own = Lineage.of(model), pipeline.store.find("dataset", model.manifest.recipe.inputs["dataset"])
+    lineage, own = Lineage.of(model), pipeline.store.find("dataset", model.inputs["dataset"])
     if own and (trained := pipeline.task_of(model).trained_targets(own, dataset, "test")) is not None:
         return lambda _: ~trained
     return partial(since_mask, since=end_of(lineage.trained_through) if lineage.trained_through else None)

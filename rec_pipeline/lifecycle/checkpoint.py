@@ -76,13 +76,13 @@ def train(pipeline: Pipeline, dataset: Artifact, graphs: Graphs | None = None) -
     with store.undoing_on_bad_input():
         inputs, start = {"dataset": dataset.version}, "From scratch: warm start is off."
         inputs |= {"item_features": features.version} if features else {}
-        blueprint = pipeline.task.draw(project, dataset, features)
+        spec = pipeline.task.model_spec(project, dataset, features)
         increment = None
         if project.starts_warm:
             choice = choose_parent(
                 pipeline,
                 dataset,
-                weight_settings(pipeline, blueprint),
+                weight_settings(pipeline, spec),
             )
             start = choice.facts["reason"]
             if parent := choice.facts["parent"]:
@@ -93,7 +93,7 @@ def train(pipeline: Pipeline, dataset: Artifact, graphs: Graphs | None = None) -
             kind="checkpoint",
             code_version=CODE_VERSION,
             inputs=inputs,
-            settings=weight_settings(pipeline, blueprint),
+            settings=weight_settings(pipeline, spec),
         )
 
         def describe(_: dict[str, Any]) -> dict[str, Any]:
@@ -106,12 +106,12 @@ def train(pipeline: Pipeline, dataset: Artifact, graphs: Graphs | None = None) -
         return fit(pipeline, recipe, increment, describe)
 
 
-def weight_settings(pipeline: Pipeline, blueprint: ModelSpec) -> dict[str, Any]:
+def weight_settings(pipeline: Pipeline, spec: ModelSpec) -> dict[str, Any]:
     """The settings that shape trained weights, as resolved on this machine."""
     project = pipeline.project
     resolved = project.train.model_copy(update={"precision": resolve_precision(project)})
     return {
-        **blueprint.settings,
+        **spec.settings,
         "train": resolved.model_dump(mode="json", exclude=NOT_IN_VERSION),
         **pipeline.task.protocol(project),
     }

@@ -28,8 +28,8 @@ _CODE_VERSION = 2
 def evaluate(pipeline: Pipeline, embeddings: Artifact, other: Artifact | None = None) -> Artifact:
     """On the test set of the model's own dataset, or of an `other`, whose ids are matched anew."""
     store, project = pipeline.store, pipeline.project
-    checkpoint = store.open("checkpoint", embeddings.manifest.recipe.inputs["checkpoint"])
-    dataset = other or store.open("dataset", checkpoint.manifest.recipe.inputs["dataset"])
+    checkpoint = store.open("checkpoint", embeddings.inputs["checkpoint"])
+    dataset = other or store.open("dataset", checkpoint.inputs["dataset"])
     if str(Lineage.of(checkpoint).last_day or "") > (dataset.facts["last_day"] or "9"):
         log.warning("The checkpoint has seen later events than this test set, so its metrics may flatter it.")
     recipe = Recipe(

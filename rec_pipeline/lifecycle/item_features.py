@@ -50,6 +50,6 @@ def warn_of_leaks(features: Artifact, dataset: Artifact) -> None:
 
 def _latest_vectors(project: Project, name: str) -> Artifact:
     made = Store(project.store_of(name)).all("item_embeddings")
-    if evaluated := [one for one in made if "checkpoint" in one.manifest.recipe.inputs]:
+    if evaluated := [one for one in made if "checkpoint" in one.inputs]:
         return evaluated[-1]
     raise InputError(f"The graph {name} has no vectors yet. `rec-pipeline run --model {name}` makes them.")

@@ -39,7 +39,7 @@ class Lineage(BaseModel):
             split=dataset.settings["split"]["kind"],
             last_day=last_day,
             trained_through=through,
-            excluded_users=dataset.manifest.recipe.inputs["excluded_users"],
+            excluded_users=dataset.inputs["excluded_users"],
             full_training_day=last_day,
         )
 

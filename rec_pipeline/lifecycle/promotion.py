@@ -54,7 +54,7 @@ def promote_passed(pipeline: Pipeline, verdict: Artifact, bundle: Artifact) -> s
 def _try_promotion(pipeline: Pipeline, verdict: Artifact, bundle: Artifact, redate: Redate) -> str | None:
     """If another run has promoted a model meanwhile, the gate runs again against it."""
     while True:
-        inputs = verdict.manifest.recipe.inputs
+        inputs = verdict.inputs
         if not (
             obstacle := promote(
                 pipeline.store, _entry(bundle, verdict.version), inputs.get("incumbent"), redate
@@ -72,11 +72,7 @@ def _try_promotion(pipeline: Pipeline, verdict: Artifact, bundle: Artifact, reda
 def promote_by_hand(pipeline: Pipeline, version: str) -> Artifact:
     """A bundle, or a checkpoint's, whatever the gate said. If the checkpoint has none, it is made."""
     store = pipeline.store
-    bundles = [
-        one
-        for one in store.all("bundle")
-        if version in (one.version, one.manifest.recipe.inputs["checkpoint"])
-    ]
+    bundles = [one for one in store.all("bundle") if version in (one.version, one.inputs["checkpoint"])]
     if bundles:
         bundle = bundles[-1]
     else:
@@ -84,8 +80,8 @@ def promote_by_hand(pipeline: Pipeline, version: str) -> Artifact:
         evaluation = evaluate(pipeline, embed_items(pipeline, checkpoint))
         bundle = make_bundle(pipeline, evaluation, catch_up(pipeline, evaluation))
     _require_whole(store, bundle.version)
-    evaluated = bundle.manifest.recipe.inputs["checkpoint"]
-    verdicts = [one for one in store.all("champion") if one.manifest.recipe.inputs["checkpoint"] == evaluated]
+    evaluated = bundle.inputs["checkpoint"]
+    verdicts = [one for one in store.all("champion") if one.inputs["checkpoint"] == evaluated]
     if verdicts and not verdicts[-1].facts["passed"]:
         log.warning("The gate turned this model away: %s", verdicts[-1].facts["reason"])
     entry = _entry(bundle, verdicts[-1].version if verdicts else None).model_copy(
@@ -122,7 +118,7 @@ def find_checkpoint(store: Store, version: str) -> Artifact:
 
 
 def _entry(bundle: Artifact, verdict: str | None) -> Promotion:
-    checkpoint = bundle.manifest.recipe.inputs["checkpoint"]
+    checkpoint = bundle.inputs["checkpoint"]
     return Promotion(
         bundle=bundle.version, checkpoint=checkpoint, verdict=verdict, last_day=bundle.facts["last_day"]
     )
@@ -132,7 +128,7 @@ def _require_whole(store: Store, version: str) -> Artifact:
     if not (bundle := store.find("bundle", version)):
         raise InputError(f"The bundle {version} is no longer in the store. The champion stays.")
     for kind in ("dataset", "checkpoint"):
-        if not store.find(kind, bundle.manifest.recipe.inputs[kind]):
+        if not store.find(kind, bundle.inputs[kind]):
             raise InputError(
                 f"The {kind} of the bundle {version} is no longer in the store. The champion stays."
             )

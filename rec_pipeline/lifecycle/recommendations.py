@@ -73,7 +73,7 @@ def produce_lists(
     """On ranks, whose counts are summed. `finish` can add files and facts."""
     known = {
         "bundle": bundle.version,
-        "dataset": bundle.manifest.recipe.inputs["dataset"],
+        "dataset": bundle.inputs["dataset"],
         "rules": rules.digest,
     }
     known |= {name: version for name, version in inputs.items() if version}

@@ -23,22 +23,22 @@ from rec_pipeline.storage.artifact import Artifact, Recipe
 from rec_pipeline.storage.draft import Draft
 from rec_pipeline.storage.store import Store
 
-SURVEYED = ("ids/", "features/")
-"""Where a survey's files lie."""
+STATS_FILES = ("ids/", "features/")
+"""The folders that `FeatureStats` writes."""
 
 _CODE_VERSION = 1
 
 
 class RecordTask(Task, ABC):
     @abstractmethod
-    def survey(self, project: Project) -> FeatureStats: ...
+    def stats(self, project: Project) -> FeatureStats: ...
 
     @abstractmethod
-    def survey_settings(self, project: Project) -> dict[str, Any]:
-        """All that the survey depends on."""
+    def stats_settings(self, project: Project) -> dict[str, Any]:
+        """The settings that the feature statistics depend on."""
 
     @abstractmethod
-    def survey_after(self, parent: Artifact, dataset: Artifact) -> FeatureStats:
+    def stats_after(self, parent: Artifact, dataset: Artifact) -> FeatureStats:
         """For weights that go on from these."""
 
     def unknown_to(self, parent: Artifact) -> Callable[[pa.Table], np.ndarray]:
@@ -57,7 +57,7 @@ class RecordTask(Task, ABC):
                 "task": self.traits.name,
                 "data": {"lookback_days": project.data.lookback_days},
                 "split": project.split.model_dump(mode="json"),
-                **self.survey_settings(project),
+                **self.stats_settings(project),
             },
         )
 
@@ -66,9 +66,9 @@ class RecordTask(Task, ABC):
             excluded, columns = UserSet.of(excluded_users(project.data)), self.reader(project).user_columns
             if excluded and columns == UserColumns():
                 raise InputError("data.exclude_users needs impressions.user_column.")
-            is_excluded, survey = partial(columns.rows_of, excluded), self.survey(project)
+            is_excluded, stats = partial(columns.rows_of, excluded), self.stats(project)
             return write_records(
-                draft, events, events.cutoff(as_of), project.data, project.split, survey, is_excluded
+                draft, events, events.cutoff(as_of), project.data, project.split, stats, is_excluded
             )
 
         return store.produce(self.dataset_recipe(events, as_of, project), make)
@@ -87,9 +87,9 @@ class RecordTask(Task, ABC):
             return (rows["time"].to_numpy() >= end_of(through)) | unknown(rows)
 
         return write_record_increment(
-            draft, dataset, self.survey_after(parent, dataset), is_new, **recipe.settings
+            draft, dataset, self.stats_after(parent, dataset), is_new, **recipe.settings
         )
 
     def complete_weights(self, draft: Draft, training: Artifact, features: Artifact | None) -> None:
         for source in filter(None, (training, features)):
-            draft.copy(source, SURVEYED)
+            draft.copy(source, STATS_FILES)

@@ -18,8 +18,7 @@ def catch_up(pipeline: Pipeline, evaluation: Artifact) -> Artifact:
     """A `refit` whose facts say if it is `sane`; or the evaluated checkpoint, with nothing to catch up on."""
     project = pipeline.project
     dataset, checkpoint = (
-        pipeline.store.open(kind, evaluation.manifest.recipe.inputs[kind])
-        for kind in ("dataset", "checkpoint")
+        pipeline.store.open(kind, evaluation.inputs[kind]) for kind in ("dataset", "checkpoint")
     )
     if Lineage.of(checkpoint).split != "time" or not project.train.refit_epochs:
         return checkpoint
@@ -30,9 +29,9 @@ def catch_up(pipeline: Pipeline, evaluation: Artifact) -> Artifact:
         train["optimizer"] = train["optimizer"] | {"rate": project.train.optimizer.rate}
     if project.compute.strategy != "deepspeed" and train["optimizer"]["kind"] == "deepspeed_adam":
         train["optimizer"] = train["optimizer"] | {"kind": "adamw"}
-    blueprint, task = pipeline.task_of(checkpoint).blueprint.of(own), pipeline.task_of(checkpoint).traits
+    spec, task = pipeline.task_of(checkpoint).spec.of(own), pipeline.task_of(checkpoint).traits
     project = judged_as(project, evaluation).model_copy(
-        update={"model": blueprint.model, "train": TrainSettings.model_validate(train)}
+        update={"model": spec.model, "train": TrainSettings.model_validate(train)}
     )
     project = continued(project, project.train.refit_epochs)
     only_at_the_end = {"validate_every_epochs": project.train.epochs, "validate_every_steps": None}
@@ -40,13 +39,13 @@ def catch_up(pipeline: Pipeline, evaluation: Artifact) -> Artifact:
 
     increment = increment_recipe(project, dataset, "histories", checkpoint.version)
     inputs = {"dataset": dataset.version, "parent": checkpoint.version, "increment": increment.version}
-    if features := checkpoint.manifest.recipe.inputs.get("item_features"):
+    if features := checkpoint.inputs.get("item_features"):
         inputs["item_features"] = features
     recipe = Recipe(
         kind="refit",
         code_version=CODE_VERSION,
         inputs=inputs,
-        settings=weight_settings(pipeline.with_project(project), blueprint),
+        settings=weight_settings(pipeline.with_project(project), spec),
     )
 
     def check(facts: dict[str, Any]) -> dict[str, Any]:

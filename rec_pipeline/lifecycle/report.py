@@ -21,7 +21,7 @@ def write_report(pipeline: Pipeline, evaluation: Artifact, verdict: Artifact | N
     inputs |= {"champion": verdict.version} if verdict else {}
 
     def make(draft: Draft) -> dict[str, Any]:
-        sources = evaluation.manifest.recipe.inputs
+        sources = evaluation.inputs
         theirs = verdict.facts["incumbent_evaluation"] if verdict else None
         dataset, checkpoint = (store.open(kind, sources[kind]) for kind in ("dataset", "checkpoint"))
         subject = Subject(

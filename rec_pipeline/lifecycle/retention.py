@@ -142,7 +142,7 @@ def _in_use(pipeline: Pipeline, settings: RetentionSettings, artifacts: dict[Key
     datasets = {_inputs(artifacts, "checkpoint", version).get("dataset") for version in checkpoints}
     evaluations = set()
     for key, one in reversed(artifacts.items()):
-        inputs = one.manifest.recipe.inputs
+        inputs = one.inputs
         if one.kind == "evaluation" and inputs["checkpoint"] in checkpoints and inputs["dataset"] in datasets:
             evaluations.add(one.version)
             yield key
@@ -153,7 +153,7 @@ def _in_use(pipeline: Pipeline, settings: RetentionSettings, artifacts: dict[Key
 
 
 def _inputs(artifacts: dict[Key, Artifact], kind: str, version: str) -> dict[str, str]:
-    return artifacts[kind, version].manifest.recipe.inputs if (kind, version) in artifacts else {}
+    return artifacts[kind, version].inputs if (kind, version) in artifacts else {}
 
 
 def _with_inputs(roots: list[Key], artifacts: dict[Key, Artifact]) -> set[Key]:

@@ -67,7 +67,7 @@ class Task(Protocol):
     """All that shared code asks of a task, in the order of the asset graph."""
 
     traits: ClassVar[TaskTraits]
-    blueprint: ClassVar[type[ModelSpec]]
+    spec: ClassVar[type[ModelSpec]]
 
     def worker(self) -> TaskWorker:
         """What its ranks run. Like the next, it is imported on demand, since it needs torch."""
@@ -95,7 +95,7 @@ class Task(Protocol):
         """The `item_features`, if the model reads any."""
         return None
 
-    def draw(self, project: Project, dataset: Artifact, features: Artifact | None) -> ModelSpec: ...
+    def model_spec(self, project: Project, dataset: Artifact, features: Artifact | None) -> ModelSpec: ...
 
     def tables(self, project: Project, dataset: Artifact | None, named: Collection[str]) -> list[TableSpec]:
         """For `plan`. A size that needs the missing dataset is 0. The user has `named` these tables."""
@@ -138,7 +138,7 @@ class Task(Protocol):
         """The HTML page."""
 
     def bundle_recipe(self, recipe: Recipe, project: Project, evaluation: Artifact) -> Recipe:
-        """Adds what a bundle holds besides the weights and their blueprint."""
+        """Adds what a bundle holds besides the weights and their spec."""
 
     def write_bundle(self, pipeline: Pipeline, draft: Draft, recipe: Recipe, weights: Artifact) -> Facts: ...
 

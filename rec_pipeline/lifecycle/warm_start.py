@@ -38,7 +38,7 @@ def _is_void(store: Store, parent: str | None, dataset: Artifact) -> bool:
     if not parent or any(one.version == parent for one in passed_checkpoints(store)):
         return False
     wanted = {"dataset": dataset.version, "parent": parent}.items()
-    return not any(wanted <= one.manifest.recipe.inputs.items() for one in store.all("checkpoint"))
+    return not any(wanted <= one.inputs.items() for one in store.all("checkpoint"))
 
 
 def passed_checkpoints(store: Store) -> Iterator[Artifact]:
@@ -47,7 +47,7 @@ def passed_checkpoints(store: Store) -> Iterator[Artifact]:
     A rollback sets a model aside, and so does promoting another over it by hand or because it was misdated.
     """
     log = PromotionLog.read(store)
-    last_verdicts = {one.manifest.recipe.inputs["checkpoint"]: one for one in store.all("champion")}
+    last_verdicts = {one.inputs["checkpoint"]: one for one in store.all("champion")}
     passed = [
         (verdict.facts["last_day"] or "", verdict.manifest.created, version)
         for version, verdict in last_verdicts.items()
@@ -66,8 +66,8 @@ def passed_checkpoints(store: Store) -> Iterator[Artifact]:
 
 def shape(pipeline: Pipeline, settings: Mapping[str, Any]) -> dict[str, Any]:
     """Of a checkpoint's settings, those that its child must share."""
-    blueprint = pipeline.tasks[task_of(settings).name].blueprint.of(settings)
-    return blueprint.shape | {"tables": settings["train"]["table_optimizer"]["kind"]}
+    spec = pipeline.tasks[task_of(settings).name].spec.of(settings)
+    return spec.shape | {"tables": settings["train"]["table_optimizer"]["kind"]}
 
 
 def _search(pipeline: Pipeline, dataset: Artifact, settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -102,7 +102,7 @@ def _search(pipeline: Pipeline, dataset: Artifact, settings: Mapping[str, Any]) 
 
 def _stale_knowledge(pipeline: Pipeline, parent: Artifact, dataset: Artifact) -> str | None:
     """What the parent has learned that a child on this dataset must not inherit, if anything."""
-    if not (theirs := pipeline.store.find("dataset", parent.manifest.recipe.inputs["dataset"])):
+    if not (theirs := pipeline.store.find("dataset", parent.inputs["dataset"])):
         return f"the dataset of {parent.version} is gone, so what it learned from cannot be checked"
     if count := count_withdrawn(
         *pipeline.task.hashed_events(theirs, dataset), pipeline.project.data.memory_limit

@@ -33,8 +33,8 @@ def dates_to_train(pipeline: Pipeline, events: Events, today: date) -> dict[date
     """Of the latest complete days, those that no run has finished, with their datasets. Oldest first."""
     store, project = pipeline.store, pipeline.project
     days = list(islice(_active_days(events, project, today), project.automation.watch_days))[::-1]
-    verdicts = {one.manifest.recipe.inputs["dataset"]: one.facts["passed"] for one in store.all("champion")}
-    listed = {one.manifest.recipe.inputs["dataset"] for one in store.all("recommendations")}
+    verdicts = {one.inputs["dataset"]: one.facts["passed"] for one in store.all("champion")}
+    listed = {one.inputs["dataset"] for one in store.all("recommendations")}
 
     def finished(dataset: str) -> bool:
         """Turned away, or taken as far as its lists, which `gc` may have removed with it since."""

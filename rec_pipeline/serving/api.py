@@ -59,7 +59,7 @@ def create_app(reloader: ModelReloader[Any], settings: ServeSettings) -> FastAPI
         service = reloader.service
         return Version(
             version=service.artifact.version,
-            checkpoint=service.artifact.manifest.recipe.inputs["checkpoint"],
+            checkpoint=service.artifact.inputs["checkpoint"],
             last_day=service.artifact.facts["last_day"],
             items=service.artifact.facts["items"],
             search=settings.search.kind,

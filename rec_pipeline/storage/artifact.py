@@ -93,6 +93,10 @@ class Artifact:
         return self.manifest.version
 
     @property
+    def inputs(self) -> dict[str, str]:
+        return self.manifest.recipe.inputs
+
+    @property
     def facts(self) -> dict[str, Any]:
         return self.manifest.facts
 

@@ -54,7 +54,7 @@ def publish(store: Store, lists: Artifact) -> None:
     """
     candidates = [lists]
     while champion := current_champion(store):
-        own = [one for one in candidates if one.manifest.recipe.inputs["bundle"] == champion.bundle]
+        own = [one for one in candidates if one.inputs["bundle"] == champion.bundle]
         if not own or published(store).get("version") == own[-1].version:
             return
         _copy(own[-1], current_lists(store))
@@ -64,7 +64,7 @@ def publish(store: Store, lists: Artifact) -> None:
 
 
 def _copy(lists: Artifact, uri: str) -> None:
-    about = {"format": str(FORMAT), "version": lists.version, **lists.manifest.recipe.inputs}
+    about = {"format": str(FORMAT), "version": lists.version, **lists.inputs}
     parts = (pq.ParquetFile(pa.BufferReader(lists.read(name))) for name in lists.names("part-"))
     with files.scratch_folder() as folder:
         writer = None

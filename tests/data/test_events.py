@@ -29,7 +29,7 @@ def run(tmp_path):
 
 def converted(events):
     sources = [artifact for artifact in events.store.published if artifact.kind == "source"]
-    return sorted(Path(source.manifest.recipe.inputs["uri"]).name for source in sources)
+    return sorted(Path(source.inputs["uri"]).name for source in sources)
 
 
 def test_events_are_rebuilt_from_their_artifact_in_a_moved_store(tmp_path, run):
@@ -153,4 +153,4 @@ def test_a_failing_bucket_is_no_bad_input_and_finished_files_are_kept(
         run(f"{bucket}/log")
     assert failure.value.exit_status == 1
     (kept,) = Store(str(tmp_path / "store")).all("source")
-    assert kept.manifest.recipe.inputs["uri"].endswith("a.csv")
+    assert kept.inputs["uri"].endswith("a.csv")

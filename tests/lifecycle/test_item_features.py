@@ -165,8 +165,6 @@ def test_a_changed_catalogue_still_starts_warm_and_gc_keeps_what_is_in_use(
         runs.append(night(lab, store, day, *own))
     assert runs[1].parent == runs[0].checkpoint.version and runs[1].bundle.facts["items"] == 62
     collect(open_pipeline(RetentionSettings(keep_days=0, rollbacks=0), store))
-    assert [one.version for one in store.all("item_features")] == [
-        runs[1].checkpoint.manifest.recipe.inputs["item_features"]
-    ]
+    assert [one.version for one in store.all("item_features")] == [runs[1].checkpoint.inputs["item_features"]]
     Path(store.all("item_features")[0].file("texts.parquet")).write_bytes(b"")
     assert "texts.parquet" in verify(store).problems[0]

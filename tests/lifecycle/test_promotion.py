@@ -21,7 +21,7 @@ from tests.nights import DATES, UNTRAINED, judged, night, released, trained
 def test_the_champion_is_scored_on_the_candidates_users_with_its_evaluated_weights(nights):
     run = nights[-1]
     theirs = run.store.open("evaluation", run.verdict.facts["incumbent_evaluation"])
-    assert theirs.manifest.recipe.inputs["checkpoint"] == nights[1].checkpoint.version
+    assert theirs.inputs["checkpoint"] == nights[1].checkpoint.version
     targets = [read_parquet(one, "ranks.parquet", ["user_id", "item_id"]) for one in (run.evaluation, theirs)]
     assert targets[0] == targets[1]
     assert run.verdict.facts["comparison"]["champion"] == pytest.approx(theirs.facts["metrics"]["ndcg@10"])
@@ -61,7 +61,7 @@ def test_a_rerun_of_any_date_makes_nothing(lab, nights_store):
 
 def test_an_older_date_faces_the_champion_of_its_time_and_replaces_none(lab, nights, nights_store, webhook):
     run = night(lab, nights_store, DATES[0] + timedelta(days=3), f"automation.webhook={webhook.url}")
-    assert run.verdict.manifest.recipe.inputs["incumbent"] == nights[0].checkpoint.version
+    assert run.verdict.inputs["incumbent"] == nights[0].checkpoint.version
     assert "later events" in run.obstacle and not webhook.received
     assert (
         current_champion(nights_store).bundle
@@ -89,7 +89,7 @@ def test_a_champion_with_a_stray_date_gives_way(lab, nights, nights_store, tmp_p
         assert current_champion(store).bundle == nights[-1].bundle.version
 
     following = night(lab, nights_store, LAST_DAY, "train.refit_epochs=0")
-    assert following.verdict.manifest.recipe.inputs["incumbent"] == misdated.checkpoint.version
+    assert following.verdict.inputs["incumbent"] == misdated.checkpoint.version
     assert current_champion(nights_store).last_day == LAST_DAY
     assert next(passed_checkpoints(nights_store)).version == following.checkpoint.version
 
@@ -99,7 +99,7 @@ def test_a_model_is_judged_again_if_another_run_promotes_first(lab, nights_store
     quick = night(lab, nights_store, LAST_DAY - timedelta(days=1))
     assert released(lab, slow).obstacle is None
     verdict = nights_store.open("champion", current_champion(nights_store).verdict)
-    assert verdict.manifest.recipe.inputs["incumbent"] == quick.checkpoint.version
+    assert verdict.inputs["incumbent"] == quick.checkpoint.version
 
 
 def test_a_rollback_lasts_and_goes_further_back_each_time(lab, nights, nights_store, webhook):

@@ -81,9 +81,7 @@ def test_a_new_item_learns(lab, nights_store, tmp_path):
 
 def test_it_trains_on_the_users_with_new_events_and_as_many_others_as_set(lab, nights_store):
     run = trained(lab, nights_store, LAST_DAY, ONE_STEP, "train.warm.replay=0.25")
-    increment = Shards(
-        nights_store.open("increment", run.checkpoint.manifest.recipe.inputs["increment"]), "train"
-    )
+    increment = Shards(nights_store.open("increment", run.checkpoint.inputs["increment"]), "train")
     users = np.concatenate([Sequences.from_arrow(table).users for _, table in increment.scan()])
     chosen = set(read_parquet(run.dataset, "users.parquet")["user_id"].take(users).to_pylist())
     log = lab.log()

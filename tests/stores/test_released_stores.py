@@ -75,7 +75,7 @@ def test_its_stopped_night_resumes_and_can_be_undone(lab, released):
     champion = store_status(alone(store))["champion"]
     run = night(lab, store, DATES[2], *write.UNFINISHED)
     assert run.checkpoint.facts["resumed_from_step"]
-    assert run.parent == run.verdict.manifest.recipe.inputs["incumbent"] == champion["checkpoint"]
+    assert run.parent == run.verdict.inputs["incumbent"] == champion["checkpoint"]
     assert roll_back(open_pipeline(run.project, store, lab.pool)).version == champion["bundle"]
 
 
@@ -106,7 +106,7 @@ def test_a_later_night_starts_from_the_champion_and_both_can_be_undone(lab, rele
     bench = records.Bench(lab, tmp_path, pd.concat([rows, next_day]), settings)
     first, second = store_status(alone(store))["history"]
     run = bench.night(store=store, day=date.fromisoformat(write.RECORD_DAYS[1]) + timedelta(days=2))
-    inputs = run.checkpoint.manifest.recipe.inputs | run.verdict.manifest.recipe.inputs
+    inputs = run.checkpoint.inputs | run.verdict.inputs
     assert inputs["parent"] == inputs["incumbent"] == second["checkpoint"]
     for entry in (second, first):
         assert roll_back(open_pipeline(alone(store), store, lab.pool)).version == entry["bundle"]

@@ -64,7 +64,7 @@ def write_records(
     as_of: date,
     data: DataSettings,
     split: Split,
-    survey: FeatureStats,
+    stats: FeatureStats,
     is_excluded: Callable[[pa.Table], np.ndarray],
 ) -> dict[str, Any]:
     total, divider = count_until(events, as_of), _Divider(events, as_of, data, split)
@@ -76,8 +76,8 @@ def write_records(
             rows = pa.table(batch).drop_columns("part")
             parts[is_excluded(rows)] = -1
             counts += np.bincount(parts[parts >= 0], minlength=len(PARTS))
-            survey.add(own := rows.filter(parts == 0))
-            train.add(own.filter(trains := survey.trains(own, random)))
+            stats.add(own := rows.filter(parts == 0))
+            train.add(own.filter(trains := stats.trains(own, random)))
             others.add(own.filter(~trains))
             for part in np.unique(parts[parts > 0]).tolist():
                 pq.write_table(rows.filter(parts == part), scratch / f"{PARTS[part]}-{number:09d}.spool")
@@ -96,7 +96,7 @@ def write_records(
     return (
         facts
         | {"last_day": windows and as_date(windows.end - 1), "windows": windows and windows.facts()}
-        | survey.write(draft)
+        | stats.write(draft)
     )
 
 

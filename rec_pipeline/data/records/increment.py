@@ -21,22 +21,22 @@ _FEWEST_ROWS = 1024
 def write_record_increment(
     draft: Draft,
     dataset: Artifact,
-    survey: FeatureStats,
+    stats: FeatureStats,
     is_new: Callable[[pa.Table], np.ndarray],
     part: Literal["train", "histories"],
     replay: float,
     seed: int,
 ) -> dict[str, Any]:
-    """Writes `train/` and the survey as a dataset has them. `histories` takes in the held-out days."""
+    """Writes `train/` and the feature statistics as in a dataset. `histories` takes in the held-out days."""
     held_out = PARTS[1:] if part == "histories" else ()
 
     def trainable() -> Iterator[pa.Table]:
         random = np.random.default_rng(seed)
         yield from (rows for _, rows in Shards(dataset, "train").scan())
-        yield from (rows.filter(survey.trains(rows, random)) for rows in scan_whole(dataset, held_out))
+        yield from (rows.filter(stats.trains(rows, random)) for rows in scan_whole(dataset, held_out))
 
     for rows in scan_whole(dataset, ["train", *held_out]):
-        survey.add(without_dictionaries(rows))
+        stats.add(without_dictionaries(rows))
     chosen = np.concatenate([is_new(rows) for rows in trainable()])
     new, others = int(chosen.sum()), np.flatnonzero(~chosen)
     replayed = min(max(round(replay * new), _FEWEST_ROWS - new), len(others))
@@ -47,5 +47,5 @@ def write_record_increment(
             writer.add(without_dictionaries(rows.filter(chosen[done : done + len(rows)])))
             done += len(rows)
         writer.finish()
-    survey.write(draft)
+    stats.write(draft)
     return {"new_rows": new, "replayed_rows": replayed}

@@ -29,10 +29,8 @@ class _Draw:
 class Collate:
     """The negatives depend on the seed and the position alone, so any ranks make the same batch."""
 
-    def __init__(
-        self, blueprint: GraphSpec, code: EdgeCode, train: TrainSettings, rank: int, ranks: int
-    ) -> None:
-        self._settings, self._tables, self._code = blueprint.model, list(blueprint.tables.values()), code
+    def __init__(self, spec: GraphSpec, code: EdgeCode, train: TrainSettings, rank: int, ranks: int) -> None:
+        self._settings, self._tables, self._code = spec.model, list(spec.tables.values()), code
         self._train, self._rank, self._ranks = train, rank, ranks
         self._firsts = np.cumsum([0, *map(len, code.nodes)])
         self._nodes = int(self._firsts[-1])

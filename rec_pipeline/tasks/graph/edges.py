@@ -81,11 +81,11 @@ class EdgeStats(FeatureStats):
 class EdgeCode:
     """Numbers each node within its type, as the tables' rows are."""
 
-    def __init__(self, blueprint: GraphSpec, surveyed: Artifact) -> None:
+    def __init__(self, spec: GraphSpec, with_stats: Artifact) -> None:
         """From a dataset, an increment or a checkpoint."""
-        self._relations, self.types = blueprint.relations, np.array(blueprint.types)
+        self._relations, self.types = spec.relations, np.array(spec.types)
         """`[relations, 2]`: the number of the node type at each end."""
-        tables = [read_parquet(surveyed, ids_name(table)) for table in blueprint.tables.values()]
+        tables = [read_parquet(with_stats, ids_name(table)) for table in spec.tables.values()]
         self.nodes = [Vocabulary(table["node_id"]) for table in tables]
         self.degrees = [table["edges"].to_numpy() for table in tables]
 

@@ -69,10 +69,10 @@ class Bound:
 
 
 class GraphModel(nn.Module):
-    def __init__(self, blueprint: GraphSpec) -> None:
+    def __init__(self, spec: GraphSpec) -> None:
         super().__init__()
-        self.settings, self._tables = blueprint.model, list(blueprint.tables.values())
-        self._relations = len(blueprint.relations)
+        self.settings, self._tables = spec.model, list(spec.tables.values())
+        self._relations = len(spec.relations)
         self._operators = {
             "source": OPERATORS[self.settings.operator],
             "destination": OPERATORS[self.settings.destination_operator],
@@ -83,8 +83,8 @@ class GraphModel(nn.Module):
             self.register_parameter(end, None if weights is None else nn.Parameter(weights))
 
     @classmethod
-    def restored(cls, blueprint: GraphSpec, weights: Mapping[str, Tensor], device: torch.device) -> Self:
-        return restore(lambda: cls(blueprint), weights, device)
+    def restored(cls, spec: GraphSpec, weights: Mapping[str, Tensor], device: torch.device) -> Self:
+        return restore(lambda: cls(spec), weights, device)
 
     def operators(self, side: int) -> tuple[Bound, Bound]:
         """For the given node, and for the one that is asked for."""

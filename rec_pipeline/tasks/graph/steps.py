@@ -48,7 +48,7 @@ _RESAMPLES = 1000
 
 
 class GraphTask(RecordTask):
-    traits, blueprint = GRAPH, GraphSpec
+    traits, spec = GRAPH, GraphSpec
 
     def worker(self) -> TaskWorker:
         from rec_pipeline.tasks.graph import worker
@@ -69,13 +69,13 @@ class GraphTask(RecordTask):
     def check_inputs(self, project: Project) -> None:
         """A graph reads no other file."""
 
-    def survey(self, project: Project) -> EdgeStats:
+    def stats(self, project: Project) -> EdgeStats:
         return EdgeStats()
 
-    def survey_settings(self, project: Project) -> dict[str, Any]:
+    def stats_settings(self, project: Project) -> dict[str, Any]:
         return {}
 
-    def survey_after(self, parent: Artifact, dataset: Artifact) -> EdgeStats:
+    def stats_after(self, parent: Artifact, dataset: Artifact) -> EdgeStats:
         return EdgeStats(GraphSpec.of(parent.settings).relations)
 
     def unknown_to(self, parent: Artifact) -> Callable[[pa.Table], np.ndarray]:
@@ -89,7 +89,7 @@ class GraphTask(RecordTask):
             f"among {sum(facts['nodes'].values()):,} nodes"
         )
 
-    def draw(self, project: Project, dataset: Artifact, features: Artifact | None) -> GraphSpec:
+    def model_spec(self, project: Project, dataset: Artifact, features: Artifact | None) -> GraphSpec:
         _require_types(project, list(dataset.facts["nodes"]))
         return GraphSpec.model_validate({"model": project.model, "relations": dataset.facts["relations"]})
 
@@ -101,17 +101,17 @@ class GraphTask(RecordTask):
 
     def embed(self, pipeline: Pipeline, recipe: Recipe, weights: Artifact) -> Artifact:
         """`node_type`, `node_id` and `vector`, in the order of the types and their tables' rows."""
-        blueprint, lineage = GraphSpec.of(weights.settings), weights.facts.get("lineage", {})
-        vector = pa.list_(pa.float32(), blueprint.model.width)
+        spec, lineage = GraphSpec.of(weights.settings), weights.facts.get("lineage", {})
+        vector = pa.list_(pa.float32(), spec.model.width)
         schema = pa.schema({"node_type": pa.string(), "node_id": pa.string(), "vector": vector})
 
         def make(draft: Draft) -> Facts:
-            nodes = dict.fromkeys(blueprint.tables, 0)
+            nodes = dict.fromkeys(spec.tables, 0)
             with (
                 draft.writing(EMBEDDINGS) as path,
                 pq.ParquetWriter(path, schema, use_dictionary=["node_type"], compression="none") as writer,
             ):
-                for kind, table in blueprint.tables.items():
+                for kind, table in spec.tables.items():
                     for rows in trained_rows(weights, table):
                         writer.write_table(
                             pa.table(
@@ -124,8 +124,8 @@ class GraphTask(RecordTask):
             return {
                 "items": sum(nodes.values()),
                 "nodes": nodes,
-                "width": blueprint.model.width,
-                "space": fingerprint(line, blueprint.shape, weights.settings["train"]["seed"]),
+                "width": spec.model.width,
+                "space": fingerprint(line, spec.shape, weights.settings["train"]["seed"]),
                 "trained_through": lineage.get("trained_through"),
             }
 

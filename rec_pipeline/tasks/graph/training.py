@@ -31,28 +31,24 @@ class GraphTraining(RecordTraining):
     def __init__(
         self,
         project: Project,
-        blueprint: GraphSpec,
+        spec: GraphSpec,
         training: Artifact,
         validation: Shards,
         fabric: Fabric,
     ) -> None:
         super().__init__(project, training, validation, fabric)
-        self._blueprint, self._code = blueprint, EdgeCode(blueprint, training)
-        self.tables = node_tables(
-            blueprint.model, dict(zip(blueprint.tables, map(len, self._code.nodes), strict=True))
-        )
+        self._spec, self._code = spec, EdgeCode(spec, training)
+        self.tables = node_tables(spec.model, dict(zip(spec.tables, map(len, self._code.nodes), strict=True)))
 
     def model(self) -> GraphModel:
-        return GraphModel(self._blueprint)
+        return GraphModel(self._spec)
 
     def blocks(self, model: nn.Module) -> list[nn.Module]:
         return []
 
     def steps(self, start: int) -> Generator[Step, None, None]:
         fabric = self._fabric
-        collate = Collate(
-            self._blueprint, self._code, self._project.train, fabric.global_rank, fabric.world_size
-        )
+        collate = Collate(self._spec, self._code, self._project.train, fabric.global_rank, fabric.world_size)
         return self._stream(start, self._code.encode, collate)
 
     def diagnose(self, outputs: list[LossInputs]) -> dict[str, float]:
@@ -61,7 +57,7 @@ class GraphTraining(RecordTraining):
 
     def validate(self, weights: Mapping[str, Tensor], tables: Tables) -> dict[str, float]:
         device, (edges, true) = self._fabric.device, self._held_out
-        model = GraphModel.restored(self._blueprint, weights, device)
+        model = GraphModel.restored(self._spec, weights, device)
         linker = Linker(
             model, self._code, lambda kind, rows: tables.read(self.tables[kind].name, rows), device
         )

@@ -47,10 +47,10 @@ def tester(
     job: Job, device: torch.device, test: Shards, groups: Sequence[RowGroup]
 ) -> Callable[[pa.Table], pa.Table]:
     checkpoint = job.input("checkpoint")
-    blueprint = GraphSpec.of(checkpoint.settings)
+    spec = GraphSpec.of(checkpoint.settings)
     code, model = (
-        EdgeCode(blueprint, checkpoint),
-        GraphModel.restored(blueprint, load(checkpoint.read(DENSE)), device),
+        EdgeCode(spec, checkpoint),
+        GraphModel.restored(spec, load(checkpoint.read(DENSE)), device),
     )
     tables = [
         torch.tensor(vectors, device=device)

@@ -49,14 +49,14 @@ class Inputs(Batch):
 
 
 class FeatureCode:
-    def __init__(self, blueprint: RankerSpec, surveyed: Artifact, with_vectors: Artifact | None) -> None:
+    def __init__(self, spec: RankerSpec, with_stats: Artifact, with_vectors: Artifact | None) -> None:
         """From a dataset and its `item_features`, or from a checkpoint or a bundle as both."""
-        self._blueprint, self._declared, self._sparse = blueprint, blueprint.impressions, blueprint.sparse
-        statistics = Statistics.model_validate_json(surveyed.read(STATISTICS))
+        self._spec, self._declared, self._sparse = spec, spec.impressions, spec.sparse
+        statistics = Statistics.model_validate_json(with_stats.read(STATISTICS))
         self._means, deviations = np.array([statistics.means, statistics.deviations], np.float32)
         self._scales = (deviations >= _LEAST_DEVIATION) / np.maximum(deviations, _LEAST_DEVIATION)
         self._vocabularies = {
-            table: Vocabulary(read_parquet(surveyed, ids_name(table), ["id"])["id"])
+            table: Vocabulary(read_parquet(with_stats, ids_name(table), ["id"])["id"])
             for table in {feature.table for feature in self._sparse if not feature.declared.buckets}
         }
         self._weighted = any(feature.declared.multi for feature in self._sparse)
@@ -71,7 +71,7 @@ class FeatureCode:
 
     @property
     def tables(self) -> list[TableSpec]:
-        return self._blueprint.tables(lambda table: len(self._vocabularies[table]))
+        return self._spec.tables(lambda table: len(self._vocabularies[table]))
 
     @property
     def vocabularies(self) -> list[tuple[str, Vocabulary]]:
@@ -124,7 +124,7 @@ class FeatureCode:
         )
 
     def ragged(self, rows: Rows) -> Sequence[Ragged]:
-        """Each categorical feature's bags, in the blueprint's order."""
+        """Each categorical feature's bags, in the spec's order."""
         singles, offsets, ones = iter(rows["ids"].T), np.arange(len(rows) + 1), np.ones(len(rows), np.float32)
         return [
             rows.lists.get(feature.name) or Ragged(offsets, next(singles), ones) for feature in self._sparse

@@ -29,11 +29,11 @@ class Impressions(Batch):
 
 
 class RankerModel(nn.Module):
-    def __init__(self, blueprint: RankerSpec) -> None:
+    def __init__(self, spec: RankerSpec) -> None:
         super().__init__()
-        declared, self._corrections = blueprint.impressions, blueprint.corrections
-        settings: Any = blueprint.model
-        vectors = [vector.size or blueprint.vector_sizes[name] for name, vector in declared.vectors.items()]
+        declared, self._corrections = spec.impressions, spec.corrections
+        settings: Any = spec.model
+        vectors = [vector.size or spec.vector_sizes[name] for name, vector in declared.vectors.items()]
         self._sizes = Sizes(len(declared.dense), len(declared.categorical), settings.width, vectors)
         self.norms = nn.ModuleList(nn.LayerNorm(size) for size in vectors)
         self.trunk = TRUNKS[settings.kind](settings, self._sizes)
@@ -43,8 +43,8 @@ class RankerModel(nn.Module):
         )
 
     @classmethod
-    def restored(cls, blueprint: RankerSpec, weights: Mapping[str, Tensor], device: torch.device) -> Self:
-        return restore(lambda: cls(blueprint), weights, device)
+    def restored(cls, spec: RankerSpec, weights: Mapping[str, Tensor], device: torch.device) -> Self:
+        return restore(lambda: cls(spec), weights, device)
 
     def logits(self, inputs: Inputs, pooled: Tensor | None) -> Tensor:
         """fp32 `[n, labels]`, as training sees them."""

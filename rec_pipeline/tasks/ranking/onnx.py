@@ -19,7 +19,7 @@ _CHECKED_ROWS = 64
 class _Network(nn.Module):
     def __init__(self, scoring: Scoring, names: list[str]) -> None:
         super().__init__()
-        self._names, self._blueprint = names, scoring.scorer.blueprint
+        self._names, self._spec = names, scoring.scorer.spec
         self._weights = [label.score_weight for label in scoring.declared.labels.values()]
         self.model = scoring.scorer.model
         self.tables = nn.ModuleDict(
@@ -28,7 +28,7 @@ class _Network(nn.Module):
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
         given, pooled = dict(zip(self._names, inputs, strict=True)), []
-        for feature in self._blueprint.sparse:
+        for feature in self._spec.sparse:
             rows = self.tables[feature.table](given[f"ids/{feature.name}"])
             pooled.append(
                 (rows * given[f"weights/{feature.name}"].unsqueeze(2)).sum(1)
@@ -36,7 +36,7 @@ class _Network(nn.Module):
                 else rows
             )
         dense = given["dense"] if "dense" in given else torch.zeros(inputs[0].shape[0], 0)
-        vectors = [given[f"vectors/{name}"] for name in self._blueprint.impressions.vectors]
+        vectors = [given[f"vectors/{name}"] for name in self._spec.impressions.vectors]
         probabilities = self.model.probabilities(
             Inputs(dense, vectors), torch.stack(pooled, 1) if pooled else None
         )
@@ -50,7 +50,7 @@ def export_ranker(weights: Artifact, declared: ImpressionSettings, dataset: Arti
     traced, checked = (onnx_inputs(scoring.scorer, rows) for rows in (fields[-2:], fields))
     bags = {
         f"{kind}/{one.name}"
-        for one in scoring.scorer.blueprint.sparse
+        for one in scoring.scorer.spec.sparse
         if one.declared.multi
         for kind in ("ids", "weights")
     }

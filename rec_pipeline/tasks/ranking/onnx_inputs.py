@@ -8,10 +8,10 @@ from rec_pipeline.tasks.ranking.scorer import Scorer
 
 def onnx_inputs(scorer: Scorer, fields: pa.Table) -> dict[str, np.ndarray]:
     """`dense`, `ids/FEATURE`, `weights/FEATURE` and `vectors/FEATURE`. A bag is padded with weights of 0."""
-    rows, blueprint = scorer.code.encode(fields), scorer.blueprint
+    rows, spec = scorer.code.encode(fields), scorer.spec
     inputs = scorer.code.inputs(rows)
-    named = {"dense": inputs.dense.numpy()} if blueprint.impressions.dense else {}
-    for feature, bags in zip(blueprint.sparse, scorer.code.ragged(rows), strict=True):
+    named = {"dense": inputs.dense.numpy()} if spec.impressions.dense else {}
+    for feature, bags in zip(spec.sparse, scorer.code.ragged(rows), strict=True):
         if not feature.declared.multi:
             named[f"ids/{feature.name}"] = bags.ids.astype(np.int64)
             continue
@@ -20,5 +20,5 @@ def onnx_inputs(scorer: Scorer, fields: pa.Table) -> dict[str, np.ndarray]:
         ids, weights = np.zeros(filled.shape, np.int64), np.zeros(filled.shape, np.float32)
         ids[filled], weights[filled] = bags.ids, bags.weights
         named |= {f"ids/{feature.name}": ids, f"weights/{feature.name}": weights}
-    vectors = zip(blueprint.impressions.vectors, inputs.vectors, strict=True)
+    vectors = zip(spec.impressions.vectors, inputs.vectors, strict=True)
     return named | {f"vectors/{name}": own.numpy() for name, own in vectors}

@@ -19,10 +19,10 @@ _CHUNK_ROWS = {"cpu": 2048, "cuda": 65_536}
 class Scorer:
     def __init__(self, weights: Artifact, device: torch.device) -> None:
         """From a checkpoint or a bundle."""
-        self.blueprint, self._device = RankerSpec.of(weights.settings), device
-        self.labels = list(self.blueprint.impressions.labels)
-        self.code = FeatureCode(self.blueprint, weights, weights)
-        self.model = RankerModel.restored(self.blueprint, load(weights.read(DENSE)), device)
+        self.spec, self._device = RankerSpec.of(weights.settings), device
+        self.labels = list(self.spec.impressions.labels)
+        self.code = FeatureCode(self.spec, weights, weights)
+        self.model = RankerModel.restored(self.spec, load(weights.read(DENSE)), device)
         self._pool = LocalPool(specs, device, "sgd") if (specs := self.code.tables) else None
         self.tables: dict[str, torch.Tensor] = {}
         for name, pieces in self._pool.weights().items() if self._pool else ():

@@ -27,7 +27,7 @@ class Scoring:
     ) -> None:
         """From a bundle, or from a checkpoint with the `declared` way of scoring."""
         self.artifact, self.scorer = artifact, Scorer(artifact, device)
-        self.declared = declared or self.scorer.blueprint.impressions
+        self.declared = declared or self.scorer.spec.impressions
         self._weights = np.array([label.score_weight for label in self.declared.labels.values()], np.float32)
 
     def fields(self, columns: Mapping[str, pa.Array]) -> dict[str, pa.Array]:

@@ -16,7 +16,7 @@ from rec_pipeline.errors import InputError
 from rec_pipeline.evaluation.gate import Check, Comparison, Unseen
 from rec_pipeline.launch.rank.worker import TaskWorker
 from rec_pipeline.lifecycle.item_features import CODE_VERSION, graph_facts, node_vectors
-from rec_pipeline.lifecycle.record_task import SURVEYED, RecordTask
+from rec_pipeline.lifecycle.record_task import STATS_FILES, RecordTask
 from rec_pipeline.lifecycle.task import Facts, Graphs, Pipeline, Tested
 from rec_pipeline.reporting.subject import Subject
 from rec_pipeline.serving.reloading import TaskServer
@@ -46,7 +46,7 @@ _NOT_IN_DATASET: Any = FOR_SCORING | {"labels": {"__all__": {"score_weight", "po
 
 
 class RankingTask(RecordTask):
-    traits, blueprint = RANKING, RankerSpec
+    traits, spec = RANKING, RankerSpec
 
     def worker(self) -> TaskWorker:
         from rec_pipeline.tasks.ranking import worker
@@ -67,13 +67,13 @@ class RankingTask(RecordTask):
     def check_inputs(self, project: Project) -> None:
         find_candidates(project)
 
-    def survey(self, project: Project) -> ImpressionStats:
+    def stats(self, project: Project) -> ImpressionStats:
         return ImpressionStats(project.impressions)
 
-    def survey_settings(self, project: Project) -> dict[str, Any]:
+    def stats_settings(self, project: Project) -> dict[str, Any]:
         return {"impressions": project.impressions.model_dump(mode="json", exclude=_NOT_IN_DATASET)}
 
-    def survey_after(self, parent: Artifact, dataset: Artifact) -> ImpressionStats:
+    def stats_after(self, parent: Artifact, dataset: Artifact) -> ImpressionStats:
         return ImpressionStats(ImpressionSettings.model_validate(dataset.settings["impressions"]))
 
     def describe(self, dataset: Artifact) -> str:
@@ -112,19 +112,19 @@ class RankingTask(RecordTask):
 
         return pipeline.store.produce(recipe, make)
 
-    def draw(self, project: Project, dataset: Artifact | None, features: Artifact | None) -> RankerSpec:
+    def model_spec(self, project: Project, dataset: Artifact | None, features: Artifact | None) -> RankerSpec:
         declared = project.impressions.model_dump(exclude=FOR_SCORING)
         vectors = {key: features.facts[key] for key in ("vector_sizes", "vector_spaces")} if features else {}
         return RankerSpec.model_validate({"model": project.model, "impressions": declared, **vectors})
 
     def tables(self, project: Project, dataset: Artifact | None, named: Collection[str]) -> list[TableSpec]:
-        blueprint = self.draw(project, dataset, None)
+        spec = self.model_spec(project, dataset, None)
 
         def vocabulary_size(table: str) -> int:
             name = ids_name(table)
             return len(read_parquet(dataset, name, ["id"])) if dataset and dataset.names(name) else 0
 
-        return blueprint.tables(vocabulary_size)
+        return spec.tables(vocabulary_size)
 
     def embed(self, pipeline: Pipeline, recipe: Recipe, weights: Artifact) -> Artifact:
         """A ranker has no vector for an item apart from the user, so this is empty."""
@@ -164,7 +164,7 @@ class RankingTask(RecordTask):
     def write_bundle(self, pipeline: Pipeline, draft: Draft, recipe: Recipe, weights: Artifact) -> Facts:
         from rec_pipeline.tasks.ranking.onnx import export_ranker  # Brings torch with it.
 
-        draft.copy(weights, (DENSE, f"{WEIGHTS}/", *SURVEYED))
+        draft.copy(weights, (DENSE, f"{WEIGHTS}/", *STATS_FILES))
         declared = RankerSpec.of(recipe.settings).impressions
         dataset = pipeline.store.open("dataset", recipe.inputs["dataset"])
         with files.scratch_folder(near=draft.uri) as folder:

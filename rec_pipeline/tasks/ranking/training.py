@@ -30,19 +30,19 @@ class RankerTraining(RecordTraining):
     def __init__(
         self,
         project: Project,
-        blueprint: RankerSpec,
+        spec: RankerSpec,
         training: Artifact,
         validation: Shards,
         features: Artifact | None,
         fabric: Fabric,
     ) -> None:
         super().__init__(project, training, validation, fabric)
-        self._blueprint, self._code = blueprint, FeatureCode(blueprint, training, features)
-        self._labels = list(blueprint.impressions.labels)
+        self._spec, self._code = spec, FeatureCode(spec, training, features)
+        self._labels = list(spec.impressions.labels)
         self.tables = self._code.tables
 
     def model(self) -> RankerModel:
-        return RankerModel(self._blueprint)
+        return RankerModel(self._spec)
 
     def blocks(self, model: nn.Module) -> list[nn.Module]:
         assert isinstance(model, RankerModel)
@@ -64,7 +64,7 @@ class RankerTraining(RecordTraining):
     def validate(self, weights: Mapping[str, Tensor], tables: Tables) -> dict[str, float]:
         """Every row's probabilities are gathered, so the metrics are exact on any number of ranks."""
         fabric, groups, mine = self._fabric, self._validation.groups, {}
-        model, size = RankerModel.restored(self._blueprint, weights, fabric.device), groups[0].rows
+        model, size = RankerModel.restored(self._spec, weights, fabric.device), groups[0].rows
         # Sharded tables need all ranks to ask equally often, and for equally many rows.
         share = self._validation.scan(fabric.global_rank, fabric.world_size)
         filler = repeat((None, self._validation.read(groups[-1])))
@@ -84,7 +84,7 @@ class RankerTraining(RecordTraining):
         return metrics
 
     def _encode(self, fields: pa.Table) -> Rows:
-        declared, rows = self._blueprint.impressions, self._code.encode(fields)
+        declared, rows = self._spec.impressions, self._code.encode(fields)
         labels = labels_of(fields, self._labels)
         # A row with any positive is always kept, so its negatives count only as often as the others are.
         negatives = np.where(labels.any(1, keepdims=True), declared.negative_rate, 1)

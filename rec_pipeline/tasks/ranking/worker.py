@@ -34,9 +34,9 @@ PROGRAMS: Mapping[str, Program] = {}
 def trainable(job: Job, training: Artifact, validation: Shards, fabric: "Fabric") -> "Trainable":
     from rec_pipeline.tasks.ranking.training import RankerTraining  # Only training pays for importing Fabric.
 
-    blueprint = RankerSpec.of(job.recipe.settings)
-    features = job.input("item_features") if blueprint.vector_sizes else None
-    return RankerTraining(job.project, blueprint, training, validation, features, fabric)
+    spec = RankerSpec.of(job.recipe.settings)
+    features = job.input("item_features") if spec.vector_sizes else None
+    return RankerTraining(job.project, spec, training, validation, features, fabric)
 
 
 def tester(

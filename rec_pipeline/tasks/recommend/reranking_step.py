@@ -28,7 +28,7 @@ def evaluate_reranked(
 
     `checkpoint` is the ranker's, and lies in that model's store.
     """
-    inputs, rerank = evaluation.manifest.recipe.inputs, pipeline.project.recommend.rerank
+    inputs, rerank = evaluation.inputs, pipeline.project.recommend.rerank
     assert rerank
     dataset = pipeline.store.open("dataset", inputs["dataset"])
     through = Lineage.of(checkpoint).trained_through

@@ -37,7 +37,7 @@ def load(store: Store, bundle: Artifact, project: Project) -> Service:
     project, reranker = as_in_current_lists(store, project), None
     if project.recommend.rerank and (ranker := reranking_bundle(project)):
         reranker = Reranker(ranker, project.recommend.rerank.candidates, torch.device("cpu"))
-    dataset = store.open("dataset", bundle.manifest.recipe.inputs["dataset"])
+    dataset = store.open("dataset", bundle.inputs["dataset"])
     return Service(bundle, dataset, Rules.in_force(store, project), project.serve, reranker)
 
 

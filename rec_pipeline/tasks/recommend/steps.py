@@ -52,7 +52,7 @@ QUERY_ENCODER = "query_encoder.onnx"
 
 
 class RecommendTask(Task):
-    traits, blueprint = RETRIEVAL, NetworkSpec
+    traits, spec = RETRIEVAL, NetworkSpec
 
     def worker(self) -> TaskWorker:
         from rec_pipeline.tasks.recommend import worker
@@ -84,8 +84,8 @@ class RecommendTask(Task):
     def features(self, pipeline: Pipeline, graphs: Graphs) -> Artifact | None:
         return catalogue_features(pipeline, graphs) if _model(pipeline.project).reads_features else None
 
-    def draw(self, project: Project, dataset: Artifact, features: Artifact | None) -> NetworkSpec:
-        return NetworkSpec.draw(_model(project), features)
+    def model_spec(self, project: Project, dataset: Artifact, features: Artifact | None) -> NetworkSpec:
+        return NetworkSpec.from_settings(_model(project), features)
 
     def protocol(self, project: Project) -> dict[str, Any]:
         timed = {"request_time": project.evaluation.request_time} if _model(project).reads_times else {}

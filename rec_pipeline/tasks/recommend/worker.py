@@ -50,9 +50,9 @@ def trainable(job: Job, training: Artifact, validation: Shards, fabric: "Fabric"
         NetworkTraining,  # Only training pays for importing Fabric.
     )
 
-    blueprint = NetworkSpec.of(job.recipe.settings)
-    features = ItemFeatures(job.input("item_features")) if blueprint.features else None
-    return NetworkTraining(job.project, blueprint, training, validation, features, fabric)
+    spec = NetworkSpec.of(job.recipe.settings)
+    features = ItemFeatures(job.input("item_features")) if spec.features else None
+    return NetworkTraining(job.project, spec, training, validation, features, fabric)
 
 
 def tester(

@@ -41,14 +41,17 @@ class Bench:
             if project.model.reads_features
             else None
         )
-        blueprint, items = NetworkSpec.draw(project.model, features), read_parquet(dataset, "items.parquet")
+        spec, items = (
+            NetworkSpec.from_settings(project.model, features),
+            read_parquet(dataset, "items.parquet"),
+        )
         self.features = features and ItemFeatures(features)
         described = (self.features, self.features.rows_of(items["item_id"])) if features else ()
         negatives = Negatives(project.model.loss, items["train_events"].to_numpy())
-        self.collate = Collate(blueprint, project.train, negatives, 0, 1, *described)
+        self.collate = Collate(spec, project.train, negatives, 0, 1, *described)
         self.histories = Sequences.from_arrow(next(Shards(dataset, "train").scan())[1]).slice(0, 30)
         torch.manual_seed(0)
-        self.model = RetrievalModel(blueprint).eval()
+        self.model = RetrievalModel(spec).eval()
         self.table = torch.randn(len(items), project.model.width, requires_grad=True)
         with torch.no_grad():
             for parameter in self.model.parameters():
@@ -133,7 +136,7 @@ class Contract:
         # A key's bias adds the same to all of a query's scores, so only rounding gives it a gradient.
         idle = [name for name, one in trainable.items() if not one.grad.any() and "key.bias" not in name]
         assert trainable and not idle
-        assert (bench.table.grad is not None) == bench.collate.blueprint.has_table
+        assert (bench.table.grad is not None) == bench.collate.spec.has_table
 
     def test_no_position_sees_the_future(self, bench):
         history = bench.histories.take([bench.histories.lengths.argmax()]).first(10)

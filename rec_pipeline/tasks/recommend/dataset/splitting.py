@@ -46,7 +46,7 @@ class Division:
 
 
 class Splitter:
-    """Surveys the whole log once, and can then split any chunk of it."""
+    """Scans the whole log once, and can then split any chunk of it."""
 
     def __init__(self, spool: Spool, split: Split, windows: Windows | None) -> None:
         self._split = split

@@ -117,11 +117,7 @@ def _encoding(project: Project) -> Encoding:
 def _remembered(store: Store, encoding: Encoding, work: str) -> Iterator[pa.Table]:
     """What an interrupted attempt left, then the latest artifacts of the same encoder."""
     yield from _chunks(work)
-    alike = [
-        one
-        for one in store.all("item_features")
-        if one.manifest.recipe.inputs.get("encoder") == encoding.digest
-    ]
+    alike = [one for one in store.all("item_features") if one.inputs.get("encoder") == encoding.digest]
     for earlier in alike[::-1][:_EARLIER_ARTIFACTS]:
         with suppress(PipelineError):  # What is damaged, or has just been collected, is encoded again.
             yield read_parquet(earlier, TEXTS)

@@ -43,7 +43,7 @@ class _GlobalBatch:
 class Collate:
     """Windows and negatives depend on the seed and the position alone, so any ranks make the same batch."""
 
-    blueprint: NetworkSpec
+    spec: NetworkSpec
     train: TrainSettings
     negatives: Negatives
     rank: int
@@ -58,7 +58,7 @@ class Collate:
         bounds = np.arange(self.ranks * passes + 1) * batch.packing.rows // (self.ranks * passes)
         shares = list(map(slice, bounds[:-1], bounds[1:]))
         mine, targets = shares[self.rank * passes : (self.rank + 1) * passes], int((batch.targets >= 0).sum())
-        if self.blueprint.has_table:
+        if self.spec.has_table:
             ids = batch.items(mine)
             items = self._describe(ids, self._with_row(ids, random)) if self.features else None
             parts = [self._part(batch, rows, ids, items, pooled=False) for rows in mine]
@@ -73,13 +73,13 @@ class Collate:
         return Step({}, parts, targets)
 
     def _windows(self, histories: Sequences, random: np.random.Generator) -> Sequences:
-        size = self.blueprint.model.length + 1
+        size = self.spec.model.length + 1
         if self.train.window == "random":
             histories = histories.first(random.integers(size, np.maximum(histories.lengths, size) + 1))
         return histories.last(size)
 
     def _global_batch(self, windows: Sequences, random: np.random.Generator) -> _GlobalBatch:
-        model, lengths = self.blueprint.model, windows.lengths - 1
+        model, lengths = self.spec.model, windows.lengths - 1
         inputs, targets = windows.first(lengths), windows.last(lengths)
         candidates, log_q = self.negatives.draw(targets.items, random)
         # A row for every pass of every rank, if only of padding: no network has to take an empty input.
@@ -96,14 +96,14 @@ class Collate:
 
     def _with_row(self, ids: np.ndarray, random: np.random.Generator) -> np.ndarray:
         """Drawn by a hash, so that all ranks agree on an item whichever others they have."""
-        encoder = getattr(self.blueprint.model, "items", None)
+        encoder = getattr(self.spec.model, "items", None)
         assert isinstance(encoder, IdsAndFeatures)
         factor, offset = random.integers(2**64, size=2, dtype=np.uint64)
         return (ids.astype(np.uint64) * factor + offset) / 2.0**64 >= encoder.id_dropout
 
     def _describe(self, ids: np.ndarray, with_row: np.ndarray) -> Descriptions:
         assert self.features and self.feature_rows is not None
-        return describe(self.blueprint, self.features, self.feature_rows[ids], with_row)
+        return describe(self.spec, self.features, self.feature_rows[ids], with_row)
 
     def _part(
         self, batch: _GlobalBatch, rows: slice, ids: np.ndarray, items: Descriptions | None, pooled: bool

@@ -25,12 +25,12 @@ _PART_ITEMS = 4096
 def embed_items(job: Job, rank: Rank) -> Answer:
     [kind] = job.recipe.inputs
     weights, device = job.input(kind), torch.device(rank.device)
-    blueprint, ids = NetworkSpec.of(weights.settings), read_parquet(weights, ids_name(ITEM_TABLE))
-    features = Store(job.project.store).open("item_features", weights.manifest.recipe.inputs["item_features"])
-    inventory = Inventory(blueprint, ids["item_id"], ids["trained"].to_numpy(), ItemFeatures(features))
-    encoder = ItemEncoder.restored(blueprint, load(weights.read(DENSE)), device)
+    spec, ids = NetworkSpec.of(weights.settings), read_parquet(weights, ids_name(ITEM_TABLE))
+    features = Store(job.project.store).open("item_features", weights.inputs["item_features"])
+    inventory = Inventory(spec, ids["item_id"], ids["trained"].to_numpy(), ItemFeatures(features))
+    encoder = ItemEncoder.restored(spec, load(weights.read(DENSE)), device)
     mine = np.array_split(np.arange(len(inventory)), rank.placement.ranks)[rank.number]
-    rows = _table_rows(weights, inventory.table_rows(mine)) if blueprint.has_table and len(mine) else None
+    rows = _table_rows(weights, inventory.table_rows(mine)) if spec.has_table and len(mine) else None
     for start in range(0, len(mine), _PART_ITEMS):
         part = slice(start, start + _PART_ITEMS)
         own = None if rows is None else torch.from_numpy(rows[part]).to(device)

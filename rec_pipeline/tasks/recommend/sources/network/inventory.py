@@ -17,13 +17,13 @@ class Inventory:
 
     def __init__(
         self,
-        blueprint: NetworkSpec,
+        spec: NetworkSpec,
         item_ids: pa.ChunkedArray,
         trained: np.ndarray,
         features: ItemFeatures | None,
     ) -> None:
         """`item_ids` and `trained` (bool) have an entry for each table row, also where there is no table."""
-        self._blueprint, self._features = blueprint, features
+        self._spec, self._features = spec, features
         self.trained = np.flatnonzero(trained)
         """The table rows of the first items."""
         self.ids = item_ids.filter(trained)
@@ -53,11 +53,9 @@ class Inventory:
         if not self._features:
             return encoder(rows, None)
         size = _CHUNK_TEXTS[device.type] if encoder.tower else max(len(numbers), 1)
-        vectors = [torch.empty(0, self._blueprint.model.width, device=device)]
+        vectors = [torch.empty(0, self._spec.model.width, device=device)]
         for chunk in (slice(start, start + size) for start in range(0, len(numbers), size)):
             own = numbers[chunk]
-            items = describe(
-                self._blueprint, self._features, self._feature_rows[own], own < len(self.trained)
-            )
+            items = describe(self._spec, self._features, self._feature_rows[own], own < len(self.trained))
             vectors.append(encoder(None if rows is None else rows[chunk], items.to(device)))
         return torch.cat(vectors)

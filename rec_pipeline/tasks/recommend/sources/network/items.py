@@ -36,13 +36,13 @@ class Descriptions(Batch):
 
 
 def describe(
-    blueprint: NetworkSpec, features: ItemFeatures, rows: np.ndarray, with_row: np.ndarray
+    spec: NetworkSpec, features: ItemFeatures, rows: np.ndarray, with_row: np.ndarray
 ) -> Descriptions:
     """`rows` are those of the features."""
     categories, counts = features.lists("categories", rows)
     arrays = (with_row, features.dense[rows], categories, counts.cumsum() - counts)
-    if blueprint.item_tower and isinstance(blueprint.model, HLLMSettings):
-        texts, places = lay_out(features, np.concatenate([rows, features.sample]), blueprint.model.item_tower)
+    if spec.item_tower and isinstance(spec.model, HLLMSettings):
+        texts, places = lay_out(features, np.concatenate([rows, features.sample]), spec.model.item_tower)
     else:
         texts, places = [], None
     with_table_row, dense, buckets, starts = map(torch.from_numpy, arrays)
@@ -52,32 +52,32 @@ def describe(
 class ItemEncoder(nn.Module):
     """It serves both the items of a history and the candidates."""
 
-    def __init__(self, blueprint: NetworkSpec, pretrained: bool) -> None:
+    def __init__(self, spec: NetworkSpec, pretrained: bool) -> None:
         super().__init__()
-        settings, layout = blueprint.model, blueprint.features
+        settings, layout = spec.model, spec.features
         self._unit = isinstance(settings.similarity, Cosine)
         self.dense = self.categories = self.tower = None
         if layout and layout.dense_size:
             self.dense = nn.Linear(layout.dense_size, settings.width, bias=False)
-            if not blueprint.has_table:
+            if not spec.has_table:
                 start_in_half(self.dense.weight, 0)
         if layout and layout.category_buckets:
             self.categories = nn.EmbeddingBag(layout.category_buckets, settings.width, mode="sum")
             nn.init.normal_(self.categories.weight, std=0.02)
-        if blueprint.item_tower and isinstance(settings, HLLMSettings):
+        if spec.item_tower and isinstance(settings, HLLMSettings):
             from rec_pipeline.tasks.recommend.sources.network.hllm import ItemTower
 
-            self.tower = ItemTower(settings, blueprint.item_tower, pretrained)
+            self.tower = ItemTower(settings, spec.item_tower, pretrained)
 
     @classmethod
-    def restored(cls, blueprint: NetworkSpec, weights: Mapping[str, Tensor], device: torch.device) -> Self:
+    def restored(cls, spec: NetworkSpec, weights: Mapping[str, Tensor], device: torch.device) -> Self:
         """From a whole model's weights."""
         own = {
             name.removeprefix("items."): values
             for name, values in weights.items()
             if name.startswith("items.")
         }
-        return restore(lambda: cls(blueprint, pretrained=False), own, device)
+        return restore(lambda: cls(spec, pretrained=False), own, device)
 
     def forward(self, rows: Tensor | None, items: Descriptions | None) -> Tensor:
         """fp32 `[n, width]`, from table rows of that shape, from features, or from both."""

@@ -24,17 +24,17 @@ from rec_pipeline.training.pooling import pool_rows
 _FIRST_SCALE, _LARGEST_SCALE = 1 / 0.07, 100
 
 
-def _user_tower(blueprint: Any, pretrained: bool) -> nn.Module:
+def _user_tower(spec: Any, pretrained: bool) -> nn.Module:
     from rec_pipeline.tasks.recommend.sources.network.hllm import (
         UserTower,  # Importing transformers takes seconds.
     )
 
-    return UserTower(blueprint.model, blueprint.user_tower, pretrained)
+    return UserTower(spec.model, spec.user_tower, pretrained)
 
 
 ENCODERS: dict[str, Callable[[Any, bool], nn.Module]] = {
-    "sasrec": lambda blueprint, _: SASRec(blueprint.model),
-    "hstu": lambda blueprint, _: HSTU(blueprint.model),
+    "sasrec": lambda spec, _: SASRec(spec.model),
+    "hstu": lambda spec, _: HSTU(spec.model),
     "hllm": _user_tower,
 }
 """By `model.kind`. An encoder has `blocks`, and is called as `SASRec` is."""
@@ -65,17 +65,17 @@ class NextItems(Batch):
 class QueryModel(nn.Module):
     """The part that serving needs, once the items' vectors have been computed."""
 
-    def __init__(self, blueprint: NetworkSpec, pretrained: bool = True) -> None:
+    def __init__(self, spec: NetworkSpec, pretrained: bool = True) -> None:
         super().__init__()
-        self.settings = blueprint.model
-        self.encoder = ENCODERS[self.settings.kind](blueprint, pretrained)
+        self.settings = spec.model
+        self.encoder = ENCODERS[self.settings.kind](spec, pretrained)
         if self.settings.learns_scale:
             self.log_scale = nn.Parameter(torch.tensor([math.log(_FIRST_SCALE)]))
 
     @classmethod
-    def restored(cls, blueprint: NetworkSpec, weights: Mapping[str, Tensor], device: torch.device) -> Self:
+    def restored(cls, spec: NetworkSpec, weights: Mapping[str, Tensor], device: torch.device) -> Self:
         """For scoring. It shares the weights' memory, and needs no backbone's files."""
-        return restore(lambda: cls(blueprint, pretrained=False), weights, device)
+        return restore(lambda: cls(spec, pretrained=False), weights, device)
 
     def queries(self, items: Tensor, packed: Packed, only: Tensor | None = None) -> Tensor:
         """An item's score is the dot product of its vector and the query."""
@@ -88,9 +88,9 @@ class QueryModel(nn.Module):
 
 
 class RetrievalModel(QueryModel):
-    def __init__(self, blueprint: NetworkSpec, pretrained: bool = True) -> None:
-        super().__init__(blueprint, pretrained)
-        self.items = ItemEncoder(blueprint, pretrained)
+    def __init__(self, spec: NetworkSpec, pretrained: bool = True) -> None:
+        super().__init__(spec, pretrained)
+        self.items = ItemEncoder(spec, pretrained)
 
     @property
     def blocks(self) -> list[nn.Module]:

@@ -28,9 +28,9 @@ class _QueryEncoder(nn.Module):
         return self.model.queries(history.flatten(0, 1), packed).view_as(history)[:, -1]
 
 
-def export_query_encoder(blueprint: NetworkSpec, dense: bytes, path: Path) -> float:
+def export_query_encoder(spec: NetworkSpec, dense: bytes, path: Path) -> float:
     """From safetensors. Gives the file's largest error on other inputs than it was traced with."""
-    model = QueryModel.restored(blueprint, load(dense), torch.device("cpu"))
+    model = QueryModel.restored(spec, load(dense), torch.device("cpu"))
     encoder, settings, random = _QueryEncoder(model).eval(), model.settings, torch.Generator().manual_seed(0)
 
     def example(users: int) -> dict[str, Tensor]:

@@ -45,13 +45,13 @@ class NetworkSpec(ModelSpec):
     user_tower: Backbone | None = None
 
     @classmethod
-    def draw(cls, model: RetrieverSettings, features: Artifact | None) -> Self:
-        blueprint = cls(model=model)
+    def from_settings(cls, model: RetrieverSettings, features: Artifact | None) -> Self:
+        spec = cls(model=model)
         if features:
             columns = dict(features.settings)
-            encoding, inputs = columns.pop("encoding"), features.manifest.recipe.inputs
+            encoding, inputs = columns.pop("encoding"), features.inputs
             space = [inputs["space"]] if "space" in inputs else []  # Of a graph's vectors.
-            blueprint.features = FeatureLayout(
+            spec.features = FeatureLayout(
                 dense_size=features.facts["dense_size"],
                 category_buckets=columns["category_buckets"]
                 if columns["categories"] or columns["words"]
@@ -59,10 +59,10 @@ class NetworkSpec(ModelSpec):
                 meaning=fingerprint(columns, inputs.get("encoder"), *space),
             )
             if encoding and encoding["output"] == "tokens":
-                blueprint.item_tower = Backbone.model_validate(encoding["backbone"])
+                spec.item_tower = Backbone.model_validate(encoding["backbone"])
         if isinstance(model, HLLMSettings):
-            blueprint.user_tower = find_tower(model.user_tower, "model.user_tower")
-        return blueprint
+            spec.user_tower = find_tower(model.user_tower, "model.user_tower")
+        return spec
 
     @property
     def shape(self) -> dict[str, Any]:
@@ -84,5 +84,5 @@ def find_tower(tower: Tower, section: str) -> Backbone:
     return backbone
 
 
-def item_tables(blueprint: NetworkSpec, rows: int) -> list[TableSpec]:
-    return [TableSpec(ITEM_TABLE, rows, blueprint.model.width, deviation=0.02)] if blueprint.has_table else []
+def item_tables(spec: NetworkSpec, rows: int) -> list[TableSpec]:
+    return [TableSpec(ITEM_TABLE, rows, spec.model.width, deviation=0.02)] if spec.has_table else []

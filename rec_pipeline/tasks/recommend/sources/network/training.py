@@ -44,23 +44,23 @@ class NetworkTraining:
     def __init__(
         self,
         project: Project,
-        blueprint: NetworkSpec,
+        spec: NetworkSpec,
         training: Artifact,
         validation: Shards,
         features: ItemFeatures | None,
         fabric: Fabric,
     ) -> None:
         """`training` is a dataset, or an increment of the one that `validation` is a part of."""
-        self._project, self._blueprint, self._features, self._fabric = project, blueprint, features, fabric
+        self._project, self._spec, self._features, self._fabric = project, spec, features, fabric
         self._train, self._validation = Shards(training, "train"), validation
         items = read_parquet(training, "items.parquet", ["item_id", "train_events"])
         self._item_ids, self._counts = items["item_id"], items["train_events"].to_numpy()
-        self._inventory = Inventory(blueprint, self._item_ids, self._counts > 0, features)
-        self.tables = item_tables(blueprint, len(self._counts))
+        self._inventory = Inventory(spec, self._item_ids, self._counts > 0, features)
+        self.tables = item_tables(spec, len(self._counts))
         self.steps_per_epoch = -(-self._train.rows // project.train.batch_size)
 
     def model(self) -> RetrievalModel:
-        return RetrievalModel(self._blueprint)
+        return RetrievalModel(self._spec)
 
     def row_ids(self, table: str) -> pa.ChunkedArray:
         return self._item_ids
@@ -72,9 +72,9 @@ class NetworkTraining:
     def steps(self, start: int) -> Generator[Step, None, None]:
         train, fabric, features = self._project.train, self._fabric, self._features
         collate = Collate(
-            self._blueprint,
+            self._spec,
             train,
-            Negatives(self._blueprint.model.loss, self._counts),
+            Negatives(self._spec.model.loss, self._counts),
             fabric.global_rank,
             fabric.world_size,
             features,
@@ -92,7 +92,7 @@ class NetworkTraining:
 
     def validate(self, weights: Mapping[str, Tensor], tables: Tables) -> dict[str, float]:
         device = self._fabric.device
-        model = RetrievalModel.restored(self._blueprint, weights, device)
+        model = RetrievalModel.restored(self._spec, weights, device)
         retriever = Retriever(model, self._vectors(model.items, tables), len(self._inventory), device)
         policy = Policy(self._item_ids.combine_chunks(), NetworkSource(retriever, self._number_of))
         rules = ItemRules(self._project.recommend.filter_seen)
