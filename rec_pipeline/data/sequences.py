@@ -1,7 +1,7 @@
 """The events of several users, in flat arrays without padding."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
 
 import numpy as np
@@ -9,6 +9,9 @@ import pyarrow as pa
 
 DAY = 86_400_000_000
 """One day in the unit of event times, which is microseconds."""
+_COLUMN_PREFIX = "event_"
+"""Tells `Sequences.columns` apart from the other columns of a shard."""
+_Index = np.ndarray | slice
 
 
 def day_number(day: date) -> int:
@@ -45,36 +48,43 @@ class Sequences:
     """Item indices: int32, `[events]`."""
     times: np.ndarray
     """Microseconds since the epoch, or zeros for a log without times: int64, `[events]`."""
+    columns: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """Further numbers of each event, by name: each `[events]`. Every operation carries them along."""
 
     @classmethod
     def from_arrow(cls, table: pa.Table) -> "Sequences":
-        """Reads the columns `user`, `items` and `times` of a shard."""
-        items, times = table["items"].combine_chunks(), table["times"].combine_chunks()
-        columns = (table["user"].combine_chunks(), items.value_lengths(), items.flatten(), times.flatten())
-        users, lengths, *events = map(np.from_dlpack, columns)  # Arrow's to_numpy would import pandas.
-        return cls(users, _offsets(lengths), *events)
+        """Reads the columns `user`, `items`, `times` and `event_*` of a shard."""
+
+        def flat(name: str) -> np.ndarray:  # Arrow's to_numpy would import pandas.
+            return np.from_dlpack(table[name].combine_chunks().flatten())
+
+        users = np.from_dlpack(table["user"].combine_chunks())
+        lengths = np.from_dlpack(table["items"].combine_chunks().value_lengths())
+        names = [name for name in table.column_names if name.startswith(_COLUMN_PREFIX)]
+        columns = {name.removeprefix(_COLUMN_PREFIX): flat(name) for name in names}
+        return cls(users, _offsets(lengths), flat("items"), flat("times"), columns)
 
     @classmethod
     def concatenate(cls, parts: Sequence["Sequences"]) -> "Sequences":
+        """The rows of all parts, with the `columns` that every part has."""
         if len(parts) == 1:
             return parts[0]
         parts = parts or [_EMPTY]
+        names = [name for name in parts[0].columns if all(name in part.columns for part in parts)]
         return cls(
             np.concatenate([part.users for part in parts]),
             _offsets(np.concatenate([part.lengths for part in parts])),
             np.concatenate([part.items for part in parts]),
             np.concatenate([part.times for part in parts]),
+            {name: np.concatenate([part.columns[name] for part in parts]) for name in names},
         )
 
     def to_arrow(self) -> pa.Table:
         offsets = pa.array(self.offsets, pa.int32())
-        return pa.table(
-            {
-                "user": self.users,
-                "items": pa.ListArray.from_arrays(offsets, self.items),
-                "times": pa.ListArray.from_arrays(offsets, self.times),
-            }
-        )
+        events = {"items": self.items, "times": self.times}
+        events |= {_COLUMN_PREFIX + name: column for name, column in self.columns.items()}
+        lists = {name: pa.ListArray.from_arrays(offsets, column) for name, column in events.items()}
+        return pa.table({"user": self.users, **lists})
 
     def __len__(self) -> int:
         return len(self.users)
@@ -87,10 +97,7 @@ class Sequences:
     def slice(self, start: int, stop: int) -> "Sequences":
         """The rows `start:stop`, without a copy of their events. `stop` may lie past the end."""
         offsets = self.offsets[min(start, len(self)) : stop + 1]
-        first, end = offsets[0], offsets[-1]
-        return Sequences(
-            self.users[start:stop], offsets - first, self.items[first:end], self.times[first:end]
-        )
+        return self._select(self.users[start:stop], offsets - offsets[0], np.s_[offsets[0] : offsets[-1]])
 
     def take(self, indices: np.ndarray | Sequence[int]) -> "Sequences":
         """The rows with these numbers, in this order."""
@@ -109,7 +116,7 @@ class Sequences:
     def where(self, keep: np.ndarray) -> "Sequences":
         """The events marked in `keep` (bool, `[events]`). Every row stays, even if it is left empty."""
         kept = np.flatnonzero(keep)
-        return Sequences(self.users, kept.searchsorted(self.offsets), self.items[kept], self.times[kept])
+        return self._select(self.users, kept.searchsorted(self.offsets), kept)
 
     def renumber(self, numbers: np.ndarray) -> "Sequences":
         """The same events, with `numbers[item]` for each item."""
@@ -118,9 +125,7 @@ class Sequences:
     def occupied(self) -> "Sequences":
         """The rows that have events, without a copy of those."""
         rows = np.flatnonzero(self.lengths)
-        return Sequences(
-            self.users[rows], np.append(self.offsets[rows], len(self.items)), self.items, self.times
-        )
+        return replace(self, users=self.users[rows], offsets=np.append(self.offsets[rows], len(self.items)))
 
     def count(self, marked: np.ndarray) -> np.ndarray:
         """How many events of each row are `marked` (bool, `[events]`): int64, `[rows]`."""
@@ -130,7 +135,11 @@ class Sequences:
         offsets = _offsets(lengths)
         events = np.repeat(starts - offsets[:-1], lengths)
         events += np.arange(len(events))
-        return Sequences(users, offsets, self.items.take(events), self.times.take(events))
+        return self._select(users, offsets, events)
+
+    def _select(self, users: np.ndarray, offsets: np.ndarray, events: _Index) -> "Sequences":
+        columns = {name: column[events] for name, column in self.columns.items()}
+        return Sequences(users, offsets, self.items[events], self.times[events], columns)
 
 
 def _offsets(lengths: np.ndarray) -> np.ndarray:

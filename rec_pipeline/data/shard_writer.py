@@ -2,7 +2,7 @@
 
 import zlib
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -28,12 +28,6 @@ def held_out_group_rows(rows: int) -> int:
 
 class ShardWriter:
     """Cuts rows into row groups and files. The bytes do not depend on the portions that rows come in."""
-
-    _options: ClassVar[dict[str, Any]] = {
-        "use_dictionary": False,
-        "column_encoding": "DELTA_BINARY_PACKED",
-        "write_statistics": False,
-    }
 
     def __init__(self, draft: Draft, part: str, scratch: Path, group_rows: int | None = None) -> None:
         self._draft = draft
@@ -69,6 +63,19 @@ class ShardWriter:
             group.events for group in self._index.groups
         )
 
+    def _options(self, schema: pa.Schema) -> dict[str, Any]:
+        """Integers are delta-encoded, which Parquet does not offer for other types."""
+        leaves = dict(
+            (f"{one.name}.list.element", one.type.value_type)
+            if pa.types.is_list(one.type)
+            else (one.name, one.type)
+            for one in schema
+        )
+        encodings = {
+            path: "DELTA_BINARY_PACKED" for path, kind in leaves.items() if pa.types.is_integer(kind)
+        }
+        return {"use_dictionary": False, "column_encoding": encodings}
+
     def _events(self, table: pa.Table) -> np.ndarray:
         return pc.list_value_length(table["items"]).to_numpy()
 
@@ -79,7 +86,8 @@ class ShardWriter:
 
     def _write_file(self) -> None:
         name = f"{self._part}/{len(self._index.footers):05}.parquet"
-        with pq.ParquetWriter(self._path, self._groups[0].schema, **self._options) as writer:
+        schema = self._groups[0].schema
+        with pq.ParquetWriter(self._path, schema, write_statistics=False, **self._options(schema)) as writer:
             for table in self._groups:
                 writer.write_table(table, row_group_size=len(table))
         content, metadata = memoryview(self._path.read_bytes()), pq.read_metadata(self._path)
@@ -109,10 +117,11 @@ class ShardWriter:
 class RecordWriter(ShardWriter):
     """For impressions and edges. Text is stored as dictionaries, so a reader looks each value up once."""
 
-    _options: ClassVar[dict[str, Any]] = {"write_statistics": False}
-
     def __init__(self, draft: Draft, part: str, scratch: Path, group_rows: int | None = None) -> None:
         super().__init__(draft, part, scratch, group_rows or GROUP_RECORDS)
+
+    def _options(self, schema: pa.Schema) -> dict[str, Any]:
+        return {}
 
     def _events(self, table: pa.Table) -> np.ndarray:
         return np.ones(len(table), np.int64)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -13,6 +15,9 @@ def as_table(rows):
             "user": pa.array([user for user, _ in rows], pa.int32()),
             "items": pa.array([items for _, items in rows], pa.list_(pa.int32())),
             "times": pa.array([[10 * item for item in items] for _, items in rows], pa.list_(pa.int64())),
+            "event_values": pa.array(
+                [[item / 2 for item in items] for _, items in rows], pa.list_(pa.float32())
+            ),
         }
     )
 
@@ -34,6 +39,14 @@ def test_the_arrays_are_flat(rows):
     assert rows.offsets.tolist() == [0, 3, 3, 4, 6]
     assert rows.lengths.tolist() == [3, 0, 1, 2]
     assert rows.times.tolist() == [10, 20, 30, 40, 50, 60]
+    assert list(rows.columns) == ["values"]
+    assert rows.columns["values"].tolist() == [0.5, 1, 1.5, 2, 2.5, 3]
+
+
+def test_renumbering_keeps_the_columns(rows):
+    renumbered = rows.renumber(np.arange(7)[::-1])
+    assert renumbered.items.tolist() == [5, 4, 3, 2, 1, 0]
+    assert renumbered.columns["values"].tolist() == [0.5, 1, 1.5, 2, 2.5, 3]
 
 
 def test_a_table_can_be_sliced_chunked_or_empty():
@@ -67,4 +80,5 @@ def test_a_mask_keeps_rows_that_it_empties(rows):
 
 def test_concatenate(rows):
     assert holds(Sequences.concatenate([rows.slice(2, 4), rows.take([]), rows]), ROWS[2:] + ROWS)
-    assert holds(Sequences.concatenate([]), [])
+    assert Sequences.concatenate([]).to_arrow().equals(as_table([]).drop_columns("event_values"))
+    assert not Sequences.concatenate([rows, replace(rows, columns={})]).columns

@@ -17,6 +17,7 @@ from rec_pipeline.storage import files
 
 _CHUNK_EVENTS = 1 << 19
 _DOWNLOADS = 8
+_OWN_COLUMNS = ("user_id", "item_id", "time", "position")
 
 
 class Encoder:
@@ -24,6 +25,10 @@ class Encoder:
 
     def __init__(self, database: duckdb.DuckDBPyConnection) -> None:
         self._database = database
+        events = database.view("events")
+        types = zip(events.columns, map(str, events.types), strict=True)
+        self._extras = {name: kind for name, kind in sorted(types) if name not in _OWN_COLUMNS}
+        """The SQL types of the events' further columns, which become `Sequences.columns`."""
 
     def index(self, side: Literal["user", "item"]) -> int:
         """Numbers the ids by first appearance in time, then in the source. Returns how many there are."""
@@ -55,7 +60,7 @@ class Encoder:
         The hash is a multiplication by an odd number modulo 2³², which no two indices share.
         """
         query = f"""
-            SELECT user_index, item_index, time
+            SELECT {", ".join(["user_index", "item_index", "time", *map(self._filled, self._extras)])}
             FROM events JOIN users USING (user_id) JOIN items USING (item_id)
             WHERE {"true" if since is None else f"time >= {since}"}
             ORDER BY (user_index::BIGINT * 2654435761 & 4294967295)::UINTEGER, time, position
@@ -64,6 +69,12 @@ class Encoder:
             yield from _whole_users(self._database.sql(query).to_arrow_reader(_CHUNK_EVENTS))
         except (OSError, pa.ArrowException) as error:  # Arrow's reader passes on only the text of a failure.
             raise explain(error) from None
+
+    def _filled(self, name: str) -> str:
+        """SQL for an extra column without nulls: a missing float is NaN, and a missing integer 0."""
+        kind = self._extras[name]
+        missing = "'NaN'" if kind in ("FLOAT", "DOUBLE") else "0"
+        return f'coalesce("{name}", {missing}::{kind}) AS "{name}"'
 
 
 @contextmanager
@@ -93,26 +104,25 @@ def _declare_events(
         conditions.append("NOT EXISTS (FROM excluded WHERE id = user_id)")
     database.execute(f"""
         CREATE VIEW events AS
-        SELECT user_id, item_id, time, (file_index::BIGINT << 40) + file_row_number AS position
-        FROM read_parquet(getvariable('paths'), hive_partitioning = false)
+        SELECT *, (file_index::BIGINT << 40) + file_row_number AS position
+        FROM read_parquet(getvariable('paths'), hive_partitioning = false, union_by_name = true)
         WHERE {" AND ".join(conditions)}
     """)
 
 
 def _whole_users(batches: Iterable[pa.RecordBatch]) -> Iterator[Sequences]:
     """Groups sorted events by user. A batch's last user waits for the next, where it may go on."""
-    waiting: list[np.ndarray] = []
+    waiting: list[pa.RecordBatch] = []
     for batch in filter(len, batches):
-        columns = [column.to_numpy() for column in batch.columns]
-        if waiting:
-            columns = [np.concatenate(pair) for pair in zip(waiting, columns, strict=True)]
-        rows = _grouped(*columns)
-        waiting = [column[rows.offsets[-2] :] for column in columns]
+        batch = pa.concat_batches([*waiting, batch])
+        rows = _grouped(batch)
+        waiting = [batch[rows.offsets[-2] :]]
         yield rows.slice(0, len(rows) - 1)
-    if waiting:
-        yield _grouped(*waiting)
+    yield from map(_grouped, waiting)
 
 
-def _grouped(users: np.ndarray, items: np.ndarray, times: np.ndarray) -> Sequences:
+def _grouped(batch: pa.RecordBatch) -> Sequences:
+    columns = {name: batch[name].to_numpy() for name in batch.column_names}
+    users, items, times = map(columns.pop, ("user_index", "item_index", "time"))
     offsets = np.concatenate([[0], np.flatnonzero(users[1:] != users[:-1]) + 1, [len(users)]])
-    return Sequences(users[offsets[:-1]], offsets, items, times)
+    return Sequences(users[offsets[:-1]], offsets, items, times, columns)

@@ -13,13 +13,17 @@ Value = TypeVar("Value")
 
 
 class Spool:
-    """Chunks of whole users, of which only a few at a time are in memory. No chunk and no row is empty."""
+    """Chunks of whole users, of which only a few at a time are in memory. No chunk and no row is empty.
+
+    All chunks have the same `columns`.
+    """
 
     def __init__(self, folder: Path, item_rows: int) -> None:
         self.item_rows = item_rows
         self.events = 0
         self._folder = folder
         self._chunks = 0
+        self._column_names: list[str] = []
 
     def __len__(self) -> int:
         return self._chunks
@@ -35,8 +39,9 @@ class Spool:
         if not len(rows.items):
             return
         rows = rows.occupied()
+        self._column_names = list(rows.columns)
         with self._path(self._chunks).open("wb") as file:
-            for array in (rows.users, rows.offsets, rows.items, rows.times):
+            for array in (rows.users, rows.offsets, rows.items, rows.times, *rows.columns.values()):
                 np.save(file, array)
         self._chunks += 1
         self.events += len(rows.items)
@@ -49,7 +54,9 @@ class Spool:
 
     def _read(self, number: int) -> Sequences:
         with self._path(number).open("rb") as file:
-            return Sequences(np.load(file), np.load(file), np.load(file), np.load(file))
+            users, offsets, items, times = (np.load(file) for _ in range(4))
+            columns = {name: np.load(file) for name in self._column_names}
+        return Sequences(users, offsets, items, times, columns)
 
     def _path(self, number: int) -> Path:
         return self._folder / f"chunk-{number}"

@@ -1,13 +1,19 @@
 from datetime import date
 
+import numpy as np
 import pandas as pd
 import pytest
 
 from rec_pipeline import progress
 from rec_pipeline.config.split import LeaveOneOutSplit, TimeSplit
 from rec_pipeline.data import database, shard_writer
+from rec_pipeline.data.sequences import Sequences
+from rec_pipeline.data.shards import Shards
 from rec_pipeline.errors import InputError, PipelineError
+from rec_pipeline.storage.artifact import Recipe
+from rec_pipeline.storage.store import Store
 from rec_pipeline.tasks.recommend.dataset import encoding
+from rec_pipeline.tasks.recommend.dataset.spool import Spool
 from tests.data.datasets import DAY, START, build, histories, ids, log_of, random_log, words
 
 JANUARY_20 = date(2024, 1, 20)
@@ -189,6 +195,38 @@ def test_a_damaged_or_missing_part_is_named(tmp_path, content):
         encoding.open_encoder([str(path)], None, [], 2**30, tmp_path) as encoder,
     ):
         encoder.extent()
+
+
+def test_any_further_column_of_the_stored_events_reaches_the_shards(tmp_path, monkeypatch):
+    monkeypatch.setattr(encoding, "_CHUNK_EVENTS", 100)
+    log = random_log().rename(columns={"timestamp": "time"})
+    log = log.assign(weight=np.float32(log.index / 2), line=log.index)
+    paths = [str(tmp_path / name) for name in ("old.parquet", "new.parquet")]
+    log[:1000].drop(columns="weight").to_parquet(paths[0], index=False)
+    log[1000:].to_parquet(paths[1], index=False)
+    with encoding.open_encoder(paths, None, [], 2**30, tmp_path) as encoder:
+        encoder.index("user")
+        spool, items = Spool(tmp_path, encoder.index("item")), encoder.ids("item")
+        for rows in encoder.sequences(None):
+            spool.append(rows)
+
+    def write(draft):
+        writer = shard_writer.ShardWriter(draft, "histories", tmp_path)
+        for rows in spool:
+            writer.add(rows.to_arrow())
+        writer.finish()
+        return {}
+
+    dataset = Store(str(tmp_path / "store")).produce(Recipe(kind="dataset", code_version=0), write)
+    rows = Sequences.concatenate(
+        [Sequences.from_arrow(one) for _, one in Shards(dataset, "histories").scan()]
+    )
+    lines = rows.columns["line"]
+    assert sorted(lines) == list(log.index)
+    assert items.take(rows.items).to_pylist() == log.item_id[lines].tolist()
+    np.testing.assert_array_equal(
+        rows.columns["weight"], np.float32(np.where(lines < 1000, np.nan, lines / 2)), strict=True
+    )
 
 
 def test_too_little_memory_names_the_setting(tmp_path):
