@@ -18,7 +18,7 @@ WORKDIR /source
 COPY pyproject.toml constraints.txt ./
 RUN case "$STACK" in cpu | gpu) ;; *) echo "STACK must be cpu or gpu" >&2 && exit 1 ;; esac \
     && if [ -n "$TORCH_INDEX" ]; then pip install --no-deps --index-url "$TORCH_INDEX" torch; fi \
-    && mkdir rec_pipeline assets resources && touch README.md \
+    && mkdir -p rec_pipeline assets/rec_pipeline_assets resources/rec_pipeline_resources && touch README.md \
     && pip install ".[$STACK,kubernetes,postgres,mlflow,wandb]" \
     && pip install --no-deps torchrec dagster-postgres
 

@@ -1,4 +1,4 @@
 load_from:
   - python_module:
-      module_name: assets.definitions
+      module_name: rec_pipeline_assets.definitions
       location_name: rec-pipeline

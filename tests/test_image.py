@@ -31,4 +31,9 @@ def test_what_it_copies_makes_a_whole_wheel(tmp_path):
     subprocess.run([sys.executable, "-m", "hatchling", "build", "--target=wheel"], cwd=tmp_path, check=True)
     [wheel] = (tmp_path / "dist").iterdir()
     names = set(zipfile.ZipFile(wheel).namelist())
-    assert {"rec_pipeline/launch/cluster/batch.sh", "resources/dagster.yaml", "assets/graph.py"} <= names
+    assert {
+        "rec_pipeline/launch/cluster/batch.sh",
+        "rec_pipeline_resources/dagster.yaml",
+        "rec_pipeline_assets/workspace.yaml",
+    } <= names
+    assert all(name.startswith("rec_pipeline") for name in names)

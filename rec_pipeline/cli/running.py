@@ -159,4 +159,4 @@ def open_ui(source: Source, port: int) -> None:
 
 def _dagster() -> ModuleType:
     os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
-    return import_module("assets.commands")
+    return import_module("rec_pipeline_assets.commands")

@@ -15,9 +15,9 @@ import pytest
 import requests
 import yaml
 
-from assets.automation import INGEST_JOB
 from rec_pipeline.errors import InputError
-from resources.instance import POSTGRES_VARIABLE, open_instance
+from rec_pipeline_assets.automation import INGEST_JOB
+from rec_pipeline_resources.instance import POSTGRES_VARIABLE, open_instance
 from tests.cluster.control_plane import DEPLOYMENT
 from tests.cluster.hosts import free_port, running
 from tests.command import BIN, serving, sets, wait_for

@@ -17,7 +17,7 @@ from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.parquet import read_parquet
 from rec_pipeline.storage.store import Store
 from rec_pipeline.tasks.registry import open_pipeline
-from resources.instance import open_instance
+from rec_pipeline_resources.instance import open_instance
 from tests.cluster.training import LONG, Training, until
 from tests.command import command_json, sets
 from tests.lab import TINY

@@ -12,7 +12,7 @@ import pytest
 from rec_pipeline.data.sequences import end_of
 from rec_pipeline.data.synthetic_shop import FIRST_DAY, LAST_DAY
 from rec_pipeline.storage.champion import current_champion
-from resources.instance import open_instance
+from rec_pipeline_resources.instance import open_instance
 from tests.command import BIN, serving, sets, wait_for
 from tests.lab import TINY
 from tests.nights import NIGHTLY, night

@@ -9,7 +9,7 @@ import psutil
 from playwright.sync_api import expect
 
 from rec_pipeline.storage.artifact import Artifact
-from resources.instance import dagster_home, open_instance
+from rec_pipeline_resources.instance import dagster_home, open_instance
 from tests import readme
 from tests.command import BIN, serving, wait_for
 
@@ -50,7 +50,7 @@ def test_dagster_asset_materialize(finished):
     before = len(runs(finished))
     selection = ["--select", "checkpoint,item_embeddings", "--partition", finished.result["as_of"]]
     subprocess.run(
-        [BIN / "dagster", "asset", "materialize", "-m", "assets.definitions", *selection],
+        [BIN / "dagster", "asset", "materialize", "-m", "rec_pipeline_assets.definitions", *selection],
         cwd=finished.folder,
         env=os.environ | {"DAGSTER_HOME": str(dagster_home(str(finished.store)))},
         check=True,

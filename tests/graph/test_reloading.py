@@ -8,7 +8,7 @@ import yaml
 
 from rec_pipeline.cli.options import Source
 from rec_pipeline.cli.running import open_ui
-from resources.project import ProjectResource
+from rec_pipeline_resources.project import ProjectResource
 
 
 @pytest.fixture

@@ -150,4 +150,4 @@ def test_serving_imports_neither_dagster_nor_torchrec_and_definitions_import_no_
     use = f"import pandas, rec_pipeline; rec_pipeline.Recommender.load({finished.result['bundle']!r})"
     serving = loaded(f"{use}.recommend({events})")
     assert "torch" in serving and not serving & {"dagster", "torchrec", "fbgemm_gpu", "lightning_fabric"}
-    assert "torch" not in loaded("import assets.definitions, rec_pipeline.cli.running")
+    assert "torch" not in loaded("import rec_pipeline_assets.definitions, rec_pipeline.cli.running")

@@ -3,9 +3,9 @@ from datetime import UTC, datetime
 import dagster as dg
 import pandas as pd
 
-from assets.automation import JOB
-from assets.graph import build_definitions
-from resources.project import ProjectResource
+from rec_pipeline_assets.automation import JOB
+from rec_pipeline_assets.graph import build_definitions
+from rec_pipeline_resources.project import ProjectResource
 from tests.data.datasets import DAY, START, random_log
 
 

@@ -11,7 +11,6 @@ import pandas as pd
 import pytest
 from fastapi.testclient import TestClient
 
-from assets.graph import build_definitions
 from rec_pipeline import Recommender
 from rec_pipeline.cli.admin import promote_version
 from rec_pipeline.cli.options import Source
@@ -20,7 +19,8 @@ from rec_pipeline.serving.api import create_app
 from rec_pipeline.storage.parquet import read_parquet
 from rec_pipeline.storage.store import Store
 from rec_pipeline.tasks.registry import load_champion
-from resources.project import ProjectResource
+from rec_pipeline_assets.graph import build_definitions
+from rec_pipeline_resources.project import ProjectResource
 from tests.command import command, command_json, sets
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "shop"

@@ -1,9 +1,11 @@
 """What a release stored must open, whole, in every later one."""
 
+import os
 import shutil
 from datetime import date, timedelta
 from pathlib import Path
 
+import dagster as dg
 import numpy as np
 import pandas as pd
 import pytest
@@ -17,7 +19,7 @@ from rec_pipeline.storage.artifact import FORMAT
 from rec_pipeline.storage.store import Store
 from rec_pipeline.storage.verification import verify
 from rec_pipeline.tasks.registry import load_champion, open_pipeline
-from resources.instance import open_instance
+from rec_pipeline_resources.instance import open_instance
 from tests import records
 from tests.command import command_json, sets
 from tests.lab import TINY
@@ -123,12 +125,24 @@ def test_several_models_serve_re_ranked_lists_under_their_rules(released):
     assert write.BLOCKED not in {item["item_id"] for item in service.for_user("new", 100).items}
 
 
-def test_dagsters_home_keeps_its_runs_and_takes_more(lab, released, monkeypatch):
+def test_dagster_itself_opens_a_home_in_a_checkout(released):
+    with dg.DagsterInstance.from_config(released("dagster-home").uri) as instance:
+        assert instance.run_launcher.supports_check_run_worker_health
+
+
+def test_a_home_keeps_its_runs_and_takes_more_beside_a_users_packages(lab, released, monkeypatch, tmp_path):
+    for usual_name in ("assets", "resources"):
+        (tmp_path / "theirs" / usual_name).mkdir(parents=True)
+        (tmp_path / "theirs" / usual_name / "__init__.py").write_text("raise ImportError('not ours')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "theirs"), prepend=os.pathsep)
     store = released("retriever")
     monkeypatch.setenv("DAGSTER_HOME", released("dagster-home").uri)
+    settings = Path(os.environ["DAGSTER_HOME"], "dagster.yaml")
+    before = settings.read_text()
     places = ("--events", lab.events, "--items", lab.items, "--store", store.uri)
     result = command_json("run", "--as-of", DATES[1], *places, *sets(*TINY, *NIGHTLY, write.SHORT_LISTS))
     assert result["checkpoint"]["reused"] and result["promoted"]
+    assert settings.read_text() == before.replace(" resources.liveness", " rec_pipeline_resources.liveness")
     with open_instance(store.uri) as instance:
         assert [run.is_success for run in instance.get_runs()] == [True, False, True, True]
         assert instance.run_launcher.supports_check_run_worker_health

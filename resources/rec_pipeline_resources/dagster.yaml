@@ -12,7 +12,7 @@ concurrency:
 
 # A run whose process has died is marked as failed, which frees its place in the pool.
 run_launcher:
-  module: resources.liveness
+  module: rec_pipeline_resources.liveness
   class: WatchedRunLauncher
 run_monitoring:
   enabled: true

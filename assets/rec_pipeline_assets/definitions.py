@@ -1,6 +1,6 @@
 """The code location that `workspace.yaml` names. Loading it imports no torch."""
 
-from assets.graph import build_definitions
-from resources.project import ProjectResource
+from rec_pipeline_assets.graph import build_definitions
+from rec_pipeline_resources.project import ProjectResource
 
 defs = build_definitions(ProjectResource.from_environment())

@@ -7,9 +7,9 @@ from typing import Any
 
 import dagster as dg
 
-from assets.step import apply_rules
 from rec_pipeline.storage.artifact import Artifact
-from resources.project import asset_key
+from rec_pipeline_assets.step import apply_rules
+from rec_pipeline_resources.project import asset_key
 
 
 @dataclass(frozen=True)

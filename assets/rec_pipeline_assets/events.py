@@ -5,13 +5,13 @@ from datetime import date
 
 import dagster as dg
 
-from assets.step import explained, materialized
-from assets.template import model_asset
 from rec_pipeline.data.checks import Finding, check_events
 from rec_pipeline.data.events import SchemaError
 from rec_pipeline.errors import InputError
 from rec_pipeline.lifecycle.dataset import read_events
-from resources.store import StoreResource
+from rec_pipeline_assets.step import explained, materialized
+from rec_pipeline_assets.template import model_asset
+from rec_pipeline_resources.store import StoreResource
 
 _CHECKS = {
     "schema": "Every file has the columns that the model reads.",

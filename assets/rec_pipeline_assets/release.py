@@ -4,9 +4,6 @@ from collections.abc import Iterator
 
 import dagster as dg
 
-from assets.metadata import evaluation_metadata, refit_metadata, reranking_metadata, verdict_metadata
-from assets.step import POOL, explained, materialized
-from assets.template import model_asset
 from rec_pipeline.lifecycle.alerts import alert
 from rec_pipeline.lifecycle.bundle import make_bundle
 from rec_pipeline.lifecycle.champion import decide
@@ -19,8 +16,16 @@ from rec_pipeline.lifecycle.retention import record_retention
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.current import current_lists, publish
 from rec_pipeline.tasks.recommend.reranking_step import evaluate_reranked
-from resources.project import model_of
-from resources.store import StoreResource
+from rec_pipeline_assets.metadata import (
+    evaluation_metadata,
+    refit_metadata,
+    reranking_metadata,
+    verdict_metadata,
+)
+from rec_pipeline_assets.step import POOL, explained, materialized
+from rec_pipeline_assets.template import model_asset
+from rec_pipeline_resources.project import model_of
+from rec_pipeline_resources.store import StoreResource
 
 
 @model_asset("model", kinds={"pytorch"}, pool=POOL)

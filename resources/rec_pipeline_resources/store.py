@@ -12,9 +12,9 @@ from rec_pipeline.lifecycle.erasure import writing_to
 from rec_pipeline.lifecycle.task import Pipeline
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.tasks.registry import open_pipeline, open_pipelines
-from resources.launcher import LauncherResource
-from resources.liveness import alive
-from resources.project import ProjectResource, asset_key
+from rec_pipeline_resources.launcher import LauncherResource
+from rec_pipeline_resources.liveness import alive
+from rec_pipeline_resources.project import ProjectResource, asset_key
 
 _RECENT_MATERIALIZATIONS = 50
 

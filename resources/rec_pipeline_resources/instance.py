@@ -3,6 +3,7 @@
 import fcntl
 import os
 import re
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import yaml
 from rec_pipeline.errors import InputError, PipelineError
 from rec_pipeline.storage.artifact import fingerprint
 from rec_pipeline.storage.files import normalize
+from rec_pipeline_resources import liveness
 
 POSTGRES_VARIABLE = "REC_PIPELINE_POSTGRES_URL"
 
@@ -39,6 +41,7 @@ def open_instance(store: str) -> dg.DagsterInstance:
         with (home / ".rec-pipeline.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)  # Two first runs would both create the tables.
             _prepare_settings(home / "dagster.yaml")
+            _upgrade_settings(home / "dagster.yaml")
             instance = dg.DagsterInstance.local_temp(str(home), overrides={"compute_logs": no_capture})
             instance.get_runs(limit=1)
             return instance
@@ -61,6 +64,15 @@ def _prepare_settings(path: Path) -> None:
         raise InputError(f"{POSTGRES_VARIABLE} is set, but {path} does not use it. Remove that file.")
     elif not url and POSTGRES_VARIABLE in path.read_text():
         raise InputError(f"{path} keeps Dagster's history in PostgreSQL. Set {POSTGRES_VARIABLE}.")
+
+
+def _upgrade_settings(path: Path) -> None:
+    """Renames the run launcher's module in settings that 0.1.0 wrote, and changes nothing else."""
+    text = path.read_text()
+    upgraded = re.sub(r"(?<![\w.])resources\.liveness\b", liveness.__name__, text)
+    if upgraded != text:
+        with suppress(OSError):  # A read-only file will do for a run in this process: it needs no launcher.
+            path.write_text(upgraded)
 
 
 def _require_postgres(url: str) -> None:

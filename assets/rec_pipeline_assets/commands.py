@@ -6,22 +6,24 @@ import uuid
 import warnings
 from collections.abc import Mapping, Sequence
 from datetime import date
+from pathlib import Path
 from typing import Any, NoReturn
 
 import dagster as dg
 
-from assets.automation import COMMAND_TAG, JOB
-from assets.graph import build_definitions
 from rec_pipeline.config.loading import load_project
 from rec_pipeline.errors import PipelineError, StoppedError
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.store import Store
-from resources.instance import dagster_home, open_instance
-from resources.project import ProjectResource, model_of
+from rec_pipeline_assets.automation import COMMAND_TAG, JOB
+from rec_pipeline_assets.graph import build_definitions
+from rec_pipeline_resources.instance import dagster_home, open_instance
+from rec_pipeline_resources.project import ProjectResource, model_of
 
 Assets = dict[str, dict[str, Any]]
 """By name, each asset's metadata and its `artifact`."""
 
+_WORKSPACE = Path(__file__).with_name("workspace.yaml")
 _TAGS = {COMMAND_TAG: "true", "dagster/max_retries": "0"}
 """The daemon cannot start a run of the command line again."""
 
@@ -108,6 +110,6 @@ def serve_ui(
     project = ProjectResource(file=file, preset=preset, overrides=list(overrides))
     environment = os.environ | project.to_environment() | {"DAGSTER_HOME": str(dagster_home(store))}
     environment.setdefault("PYTHONWARNINGS", "ignore:Function `dev_command`,ignore:Parameter `data_version`")
-    command = [sys.executable, "-P", "-m", "dagster", "dev", "--module-name", "assets.definitions"]
+    command = [sys.executable, "-P", "-m", "dagster", "dev", "--workspace", str(_WORKSPACE)]
     command += ["--host", "127.0.0.1", "--port", str(port), "--log-level", "warning"]
     os.execve(sys.executable, command, environment)

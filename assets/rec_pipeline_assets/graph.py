@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 import dagster as dg
 
-from assets.automation import INGEST_JOB, JOB, retraining_schedule, sensors
-from assets.events import events
-from assets.release import bundle, champion, evaluation, recommendations, refit, reranking
-from assets.training import checkpoint, dataset, item_embeddings, item_features
 from rec_pipeline.config.project import Project
 from rec_pipeline.lifecycle.dates import first_date
-from resources.launcher import LauncherResource
-from resources.project import ProjectResource, asset_key
-from resources.store import ArtifactReferences, StoreResource
+from rec_pipeline_assets.automation import INGEST_JOB, JOB, retraining_schedule, sensors
+from rec_pipeline_assets.events import events
+from rec_pipeline_assets.release import bundle, champion, evaluation, recommendations, refit, reranking
+from rec_pipeline_assets.training import checkpoint, dataset, item_embeddings, item_features
+from rec_pipeline_resources.launcher import LauncherResource
+from rec_pipeline_resources.project import ProjectResource, asset_key
+from rec_pipeline_resources.store import ArtifactReferences, StoreResource
 
 
 def build_definitions(project: ProjectResource) -> dg.Definitions:

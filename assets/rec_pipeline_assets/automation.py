@@ -14,7 +14,7 @@ from rec_pipeline.lifecycle.watching import work_to_do
 from rec_pipeline.storage.champion import current_champion
 from rec_pipeline.storage.store import Store
 from rec_pipeline.tasks.registry import open_pipelines
-from resources.project import ProjectResource
+from rec_pipeline_resources.project import ProjectResource
 
 JOB, INGEST_JOB = "pipeline", "ingest"
 COMMAND_TAG = "rec-pipeline/command"

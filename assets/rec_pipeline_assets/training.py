@@ -5,9 +5,6 @@ from datetime import date
 import dagster as dg
 from pydantic import Field
 
-from assets.metadata import checkpoint_metadata
-from assets.step import POOL, explained, materialized
-from assets.template import model_asset
 from rec_pipeline.config.project import Project
 from rec_pipeline.data.events import Events
 from rec_pipeline.lifecycle.checkpoint import train
@@ -15,7 +12,10 @@ from rec_pipeline.lifecycle.dataset import make_dataset
 from rec_pipeline.lifecycle.item_embeddings import embed_items
 from rec_pipeline.lifecycle.item_features import compute_features
 from rec_pipeline.storage.artifact import Artifact
-from resources.store import StoreResource
+from rec_pipeline_assets.metadata import checkpoint_metadata
+from rec_pipeline_assets.step import POOL, explained, materialized
+from rec_pipeline_assets.template import model_asset
+from rec_pipeline_resources.store import StoreResource
 
 
 class TrainingConfig(dg.Config):
