@@ -1,0 +1,64 @@
+"""The Python that the docs show, run on the released stores. `graph/test_readme.py` runs the README's."""
+
+import pandas as pd
+
+from rec_pipeline.serving.opening import champion_bundle
+from rec_pipeline.storage.artifact import FORMAT
+from rec_pipeline.storage.parquet import read_parquet
+from rec_pipeline.storage.store import Store
+from tests import readme, records
+
+EVENTS = pd.DataFrame({"user_id": "alice", "item_id": ["sku-0002", "sku-0003"], "timestamp": [1, 2]})
+
+
+def store(name):
+    return Store(str(readme.ROOT / "tests" / "stores" / f"format-{FORMAT}" / name))
+
+
+def bundle_uri(name):
+    return champion_bundle(store(name)).uri
+
+
+def run(page, **names):
+    """Runs the page's Python with these variables, and returns the variables that it leaves."""
+    for code in readme.blocks("python", f"docs/{page}.md"):
+        exec(code, names)
+    return names
+
+
+def test_every_page_with_python_has_a_test():
+    pages = [page for page in readme.ROOT.glob("docs/*.md") if readme.blocks("python", page)]
+    assert {f"test_{page.stem.replace('-', '_')}" for page in pages} <= globals().keys()
+
+
+def test_dataset():
+    dataset = store("retriever").all("dataset")[-1]
+    left = run("dataset", dataset_uri=dataset.uri)
+    assert left["position"].epoch == 9
+    assert len(left["batch"].users) == (left["Shards"](dataset, "train").rows - 1) % 128 + 1
+    assert 0 <= left["batch"].items.max() < len(read_parquet(dataset, "items.parquet"))
+
+
+def test_serving():
+    rules = {"allowed_ids": ["sku-0004", "sku-0005"], "blocked_ids": ["sku-0005"]}
+    left = run("serving", bundle_uri=bundle_uri("retriever"), events=EVENTS, **rules)
+    assert left["model"].recommend(EVENTS, k=10)["rank"].tolist() == list(range(1, 11))
+    assert left["limited"].recommend(EVENTS, k=10)["item_id"].tolist() == ["sku-0004"]
+
+
+def test_ranking():
+    left = run("ranking", bundle_uri=bundle_uri("ranker"), frame=records.impressions(20))
+    assert set(left["scores"]) == {"p_click", "p_buy", "score"}
+    assert len(left["scores"]) == len(left["onnx_inputs"]["dense"]) == 20
+
+
+def test_graphs():
+    left = run("graphs", bundle_uri=bundle_uri("graph"), item_ids=["001"])
+    assert len(left["neighbours"]) == 5
+    assert set(left["neighbours"]["neighbour_id"]) < set(left["vectors"].index)
+
+
+def test_several_models():
+    retriever, ranker = bundle_uri("models/models/retriever"), bundle_uri("models/models/ranker")
+    left = run("several-models", bundle_uri=retriever, ranker_uri=ranker, events=EVENTS)
+    assert len(left["lists"]) == 10 and left["lists"]["score"].is_monotonic_decreasing
