@@ -39,16 +39,16 @@ def events(
             yield _result(Finding("schema", passed=False, blocking=True, message=str(error), figures={}))
             raise
         findings = check_events(ingested, pipeline.project.data, scheduled=_scheduled_date(context))
-        facts = ingested.artifact.facts
+        facts = ingested.summary
         failed = [finding for finding in findings if not finding.passed]
-        for warning in [*facts["warnings"], *(finding.message for finding in failed if not finding.blocking)]:
+        for warning in [*facts.warnings, *(finding.message for finding in failed if not finding.blocking)]:
             log.warning(warning)
         if blocking := [finding.message for finding in failed if finding.blocking]:
             yield from map(_result, findings)
             raise InputError("\n".join(blocking))
     shown = ("events", "rejected", "filtered", "repeated", "files", "first", "last")
-    rejects = {"rejects": "\n".join(ingested.rejects()[:20])} if facts["rejected"] else {}
-    yield materialized(pipeline, ingested.artifact, {name: facts[name] for name in shown} | rejects)
+    rejects = {"rejects": "\n".join(ingested.rejects()[:20])} if facts.rejected else {}
+    yield materialized(pipeline, ingested.artifact, facts.as_json(*shown) | rejects)
     yield from map(_result, findings)
 
 

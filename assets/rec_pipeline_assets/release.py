@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import dagster as dg
 
+from rec_pipeline.evaluation.gate import VerdictFacts
 from rec_pipeline.lifecycle.alerts import alert
 from rec_pipeline.lifecycle.bundle import make_bundle
 from rec_pipeline.lifecycle.champion import decide
@@ -16,6 +17,7 @@ from rec_pipeline.lifecycle.retention import record_retention
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.current import current_lists, publish
 from rec_pipeline.tasks.recommend.reranking_step import evaluate_reranked
+from rec_pipeline.training.facts import RefitFacts
 from rec_pipeline_assets.metadata import (
     evaluation_metadata,
     refit_metadata,
@@ -69,24 +71,21 @@ def champion(
         pipeline = store.pipeline(context)
         record_retention(pipeline.store, pipeline.project)
         verdict = decide(pipeline, evaluation)
-        report, facts = (
-            write_report(pipeline, evaluation, verdict).file(PAGE),
-            verdict.facts,
-        )
-        for check in facts["checks"]:
-            if not check["passed"] and not check["blocking"]:
-                log.warning(check["message"])
-        if not facts["passed"] and verdict in pipeline.store.published:
+        report, facts = write_report(pipeline, evaluation, verdict).file(PAGE), VerdictFacts.of(verdict)
+        for check in facts.checks:
+            if not check.passed and not check.blocking:
+                log.warning(check.message)
+        if not facts.passed and verdict in pipeline.store.published:
             model = f"The model {model_of(context.asset_key)}".strip()
-            text = f"{model} for {context.partition_key} was turned away. {facts['reason']}"
+            text = f"{model} for {context.partition_key} was turned away. {facts.reason}"
             alert(pipeline.project, "model_rejected", text, as_of=context.partition_key, report=report)
-        if not facts["passed"]:
+        if not facts.passed:
             refresh_lists(pipeline)
     metadata = verdict_metadata(verdict, report)
     yield materialized(pipeline, verdict, metadata)
     yield dg.AssetCheckResult(
-        passed=facts["passed"],
-        description=facts["reason"],
+        passed=facts.passed,
+        description=facts.reason,
         severity=dg.AssetCheckSeverity.WARN,
         metadata=metadata,
     )
@@ -95,16 +94,16 @@ def champion(
 @model_asset("serving", kinds={"pytorch"}, pool=POOL, output_required=False)
 def refit(context: dg.AssetExecutionContext, store: StoreResource, champion: Artifact) -> Iterator[dg.Output]:
     """The weights to serve, if the model passed. With the `time` split they catch up on the held-out days."""
-    if not champion.facts["passed"]:
-        context.log.warning(f"What is being served stays. {champion.facts['reason']}")
+    if not (verdict := VerdictFacts.of(champion)).passed:
+        context.log.warning(f"What is being served stays. {verdict.reason}")
         return
     with explained(context):
         pipeline = store.pipeline(context)
     with explained(context, pipeline.project.compute.retries) as log:
         evaluation = pipeline.store.open("evaluation", champion.inputs["evaluation"])
         weights = catch_up(pipeline, evaluation)
-        if not weights.facts.get("sane", True):
-            log.warning("The catch-up failed its check. %s", weights.facts["reason"])
+        if weights.kind == "refit" and not (caught_up := RefitFacts.of(weights)).sane:
+            log.warning("The catch-up failed its check. %s", caught_up.reason)
     yield materialized(pipeline, weights, refit_metadata(weights))
 
 
@@ -113,7 +112,7 @@ def bundle(
     context: dg.AssetExecutionContext, store: StoreResource, champion: Artifact, refit: Artifact
 ) -> Iterator[dg.Output]:
     """All that serving needs. It becomes the champion, unless that has seen later events."""
-    if not champion.facts["passed"]:
+    if not VerdictFacts.of(champion).passed:
         return
     with explained(context):
         pipeline = store.pipeline(context)

@@ -11,6 +11,7 @@ from rec_pipeline.config.named import MODELS
 from rec_pipeline.config.project import Project
 from rec_pipeline.data.users import UserSet
 from rec_pipeline.errors import InputError
+from rec_pipeline.evaluation.gate import VerdictFacts
 from rec_pipeline.lifecycle.alerts import staleness
 from rec_pipeline.lifecycle.dates import today
 from rec_pipeline.lifecycle.erasure import forget, user_columns
@@ -56,7 +57,7 @@ def store_status(project: Project) -> dict[str, Any]:
                 "checkpoint": verdict.inputs["checkpoint"],
                 "report": reports.get(verdict.version),
             }
-            | {name: verdict.facts[name] for name in ("last_day", "passed", "reason")}
+            | VerdictFacts.of(verdict).as_json("last_day", "passed", "reason")
             for verdict in store.all("champion")[-_VERDICTS_SHOWN:]
         ],
     }

@@ -37,6 +37,7 @@ from rec_pipeline.storage.store import Store
 from rec_pipeline.tables.stored import export_table
 from rec_pipeline.tasks.ranking.candidates import Candidates
 from rec_pipeline.tasks.registry import open_pipeline
+from rec_pipeline.training.facts import CheckpointFacts
 
 _RECENT_SHOWN = 3
 
@@ -105,7 +106,7 @@ def evaluate_checkpoint(project: Project, version: str, wanted: date | None) -> 
         evaluation = evaluate(pipeline, embed_items(pipeline, checkpoint), dataset)
         report = write_report(pipeline, evaluation).file(PAGE)
     described = {"version": checkpoint.version, "uri": checkpoint.uri, "reused": True}
-    described["weights_sha256"] = checkpoint.facts["weights_sha256"]
+    described["weights_sha256"] = CheckpointFacts.of(checkpoint).weights_sha256
     return {"as_of": wanted, "checkpoint": described, "report": report} | evaluation_summary(evaluation)
 
 

@@ -20,6 +20,7 @@ from rec_pipeline.lifecycle.alerts import alert
 from rec_pipeline.lifecycle.checkpoint import check_setup, check_store
 from rec_pipeline.lifecycle.dataset import read_events
 from rec_pipeline.lifecycle.dates import choose_as_of, first_date, today
+from rec_pipeline.lifecycle.facts import FeatureFacts
 from rec_pipeline.lifecycle.failure import apply_rules_after_failure
 from rec_pipeline.lifecycle.task import Pipeline
 from rec_pipeline.storage.store import Store
@@ -98,7 +99,9 @@ def _undoing_on_bad_input(models: Mapping[str, Project]) -> Iterator[dict[str, P
     except InputError:
         made = [artifact for pipeline in pipelines.values() for artifact in pipeline.store.published]
         if not any(
-            one.kind in ("checkpoint", "refit", "bundle") or one.facts.get("texts_encoded") for one in made
+            one.kind in ("checkpoint", "refit", "bundle")
+            or (one.kind == "item_features" and FeatureFacts.of(one).texts_encoded)
+            for one in made
         ):
             for pipeline in pipelines.values():
                 pipeline.store.withdraw_published()

@@ -2,16 +2,21 @@
 
 from typing import Any
 
+from rec_pipeline.data.events import EventsFacts
+from rec_pipeline.data.facts import DatasetFacts
+from rec_pipeline.evaluation.facts import EvaluationFacts
+from rec_pipeline.evaluation.gate import VerdictFacts
 from rec_pipeline.lifecycle.task import Pipeline
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.champion import current_champion
 from rec_pipeline.storage.current import current_lists, published
+from rec_pipeline.training.facts import CheckpointFacts
 
 
 def evaluation_summary(evaluation: Artifact) -> dict[str, Any]:
     names = ("metrics", "baselines", "intervals", "slices", "request_time", "metrics_by_request_time")
-    shown = {name: evaluation.facts.get(name) for name in names}
-    return shown | {"test_users": evaluation.facts["users"], "unit": evaluation.facts["unit"]}
+    facts = EvaluationFacts.of(evaluation)
+    return dict.fromkeys(names) | facts.as_json(*names) | {"test_users": facts.targets, "unit": facts.unit}
 
 
 def run_summary(pipeline: Pipeline, assets: dict[str, dict[str, Any]]) -> dict[str, Any]:
@@ -21,9 +26,11 @@ def run_summary(pipeline: Pipeline, assets: dict[str, dict[str, Any]]) -> dict[s
     reused, bundle = assets["checkpoint"]["reused"], assets.get("bundle", {})
     promoted = bundle.get("promoted", False)
     reason = " ".join(filter(None, [assets["champion"]["reason"], bundle.get("obstacle")]))
+    trained, verdict = CheckpointFacts.of(checkpoint), VerdictFacts.of(artifacts["champion"])
     return {
-        "dataset": {name: dataset.facts[name] for name in ("events", "users", "items")}
-        | {"rejected": artifacts["events"].facts["rejected"], "version": dataset.version, "uri": dataset.uri}
+        "dataset": DatasetFacts.of(dataset).as_json("events", "users", "items")
+        | EventsFacts.of(artifacts["events"]).as_json("rejected")
+        | {"version": dataset.version, "uri": dataset.uri}
         | {"description": pipeline.task_of(checkpoint).describe(dataset)},
         "item_features": artifacts["item_features"].facts | {"reused": assets["item_features"]["reused"]},
         "item_embeddings": artifacts["item_embeddings"].facts,
@@ -31,17 +38,17 @@ def run_summary(pipeline: Pipeline, assets: dict[str, dict[str, Any]]) -> dict[s
             "version": checkpoint.version,
             "uri": checkpoint.uri,
             "reused": reused,
-            "parent": checkpoint.facts["lineage"]["parent"],
-            "resumed_from_step": None if reused else checkpoint.facts["resumed_from_step"],
-            **{name: checkpoint.facts[name] for name in ("steps", "tables", "weights_sha256")},
+            "parent": trained.lineage.parent,
+            "resumed_from_step": None if reused else trained.resumed_from_step,
+            **trained.as_json("steps", "tables", "weights_sha256"),
         },
-        "train": checkpoint.facts["train"],
+        "train": trained.train.model_dump(),
         **evaluation_summary(artifacts["evaluation"]),
         "metric": artifacts["champion"].settings["metric"],
-        "score": artifacts["champion"].facts["scores"]["model"],
+        "score": verdict.scores["model"],
         "reranked": artifacts["reranking"].facts if "reranking" in artifacts else None,
         "report": assets["champion"]["report"],
-        "checks": artifacts["champion"].facts["checks"],
+        **verdict.as_json("checks"),
         "promoted": promoted,
         "reason": reason,
         "bundle": store.location("bundle", champion.bundle) if champion else None,

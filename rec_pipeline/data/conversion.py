@@ -74,7 +74,7 @@ class _Job:
         self.done = 0
         """How many of the file's bytes are converted."""
 
-    def make(self, draft: Draft) -> dict[str, Any]:
+    def make(self, draft: Draft) -> Summary:
         source = self._reader.open(self.file.uri)
         if self._erased:
             source = _WithoutUsers(source, self._erased, self._reader)
@@ -89,7 +89,7 @@ class _Job:
                 writing = background.submit(output.append, batch)
                 self.done = int(batch.share_read * self.file.size)
             writing.result()
-        return source.summary.model_dump(mode="json")
+        return source.summary
 
 
 class _WithoutUsers:

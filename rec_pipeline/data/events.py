@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pydantic import BaseModel
 
 from rec_pipeline.config.data import DataSettings
 from rec_pipeline.data.active_days import last_active_day
@@ -35,6 +35,20 @@ _CODE_VERSION = 2
 _BATCH_ROWS = 1 << 17
 
 
+class EventsPart(BaseModel):
+    path: str
+    """Relative to the store."""
+    first_day: date | None
+    repeats: Repeats = {}
+
+
+class EventsFacts(Summary):
+    parts: list[EventsPart]
+    reject_tables: list[str]
+    days_without_repeats: list[str] = []
+    """The keys of the days that `find_repeats` need not compare again."""
+
+
 @dataclass(frozen=True)
 class Events:
     """All but `local_part` comes from the artifact's manifest; no event is read."""
@@ -43,8 +57,8 @@ class Events:
     artifact: Artifact
 
     @cached_property
-    def summary(self) -> Summary:
-        return Summary.model_validate(self.artifact.facts)
+    def summary(self) -> EventsFacts:
+        return EventsFacts.of(self.artifact)
 
     @cached_property
     def erasures(self) -> ErasureLog:
@@ -98,9 +112,9 @@ class Events:
         Read them through `local_part`.
         """
         return [
-            files.join(self.store.uri, part["path"])
-            for part in self.artifact.facts["parts"]
-            if not self.timed or date.fromisoformat(part["first_day"]) <= as_of
+            files.join(self.store.uri, part.path)
+            for part in self.summary.parts
+            if not self.timed or (part.first_day and part.first_day <= as_of)
         ]
 
     @contextmanager
@@ -118,12 +132,11 @@ class Events:
 
     @cached_property
     def _repeats(self) -> dict[str, Repeats]:
-        parts = self.artifact.facts["parts"]
-        return {files.join(self.store.uri, part["path"]): part.get("repeats", {}) for part in parts}
+        return {files.join(self.store.uri, part.path): part.repeats for part in self.summary.parts}
 
     def rejects(self) -> list[str]:
         """Parquet files with the columns `file`, `line`, `reason` and `text`."""
-        return [files.join(self.store.uri, path) for path in self.artifact.facts["reject_tables"]]
+        return [files.join(self.store.uri, path) for path in self.summary.reject_tables]
 
 
 def events_recipe(listing: Listing, reader: Reader, erasures: ErasureLog) -> Recipe:
@@ -162,14 +175,14 @@ def ingest(store: Store, data: DataSettings, reader: Reader | None = None) -> Ev
     return Events(store, store.produce(recipe, lambda draft: facts))
 
 
-def _describe(store: Store, sources: list[Artifact], listing: Listing, data: DataSettings) -> dict[str, Any]:
+def _describe(store: Store, sources: list[Artifact], listing: Listing, data: DataSettings) -> EventsFacts:
     by_version = {source.version: source for source in sources}
-    summaries = {source.version: Summary.model_validate(source.facts) for source in sources}
+    summaries = {source.version: Summary.of(source) for source in sources}
     repeats, clean = find_repeats(
         summaries,
         lambda version: _batches(by_version[version].file(EVENTS_FILE)),
         lambda: {
-            key for last in store.all("events")[-1:] for key in last.facts.get("days_without_repeats", ())
+            key for last in store.all("events")[-1:] for key in EventsFacts.of(last).days_without_repeats
         },
     )
     total = summarize_log(list(summaries.values()), listing, data)
@@ -179,19 +192,20 @@ def _describe(store: Store, sources: list[Artifact], listing: Listing, data: Dat
         """Relative, so that a store can be moved."""
         return source.file(name).removeprefix(store.uri).lstrip("/")
 
-    return total.model_dump(mode="json") | {
-        "parts": [
-            {
-                "path": path(source, EVENTS_FILE),
-                "first_day": summary.first and summary.first.date(),
-                "repeats": repeats[source.version],
-            }
+    return EventsFacts(
+        **dict(total),
+        parts=[
+            EventsPart(
+                path=path(source, EVENTS_FILE),
+                first_day=summary.first and summary.first.date(),
+                repeats=repeats[source.version],
+            )
             for source, summary in pairs
             if summary.events
         ],
-        "reject_tables": [path(source, REJECTS_FILE) for source, summary in pairs if summary.rejected],
-        "days_without_repeats": clean,
-    }
+        reject_tables=[path(source, REJECTS_FILE) for source, summary in pairs if summary.rejected],
+        days_without_repeats=clean,
+    )
 
 
 def _batches(uri: str) -> Iterator[pa.RecordBatch]:
@@ -201,12 +215,12 @@ def _batches(uri: str) -> Iterator[pa.RecordBatch]:
 
 def count_until(events: Events, as_of: date) -> int:
     """How many events the date sees. Refuses one that sees none."""
-    if not events.artifact.facts["events"]:
+    if not events.summary.events:
         raise InputError(
             "Every row of the log was rejected or filtered out. `rec-pipeline inspect` shows why."
         )
     if not events.timed:
-        return events.artifact.facts["events"]
+        return events.summary.events
     if total := sum(count for day, count in events.daily_counts().items() if day <= as_of):
         return total
     raise InputError(

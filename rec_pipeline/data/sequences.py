@@ -28,9 +28,9 @@ def end_of(day: date) -> int:
     return (day_number(day) + 1) * DAY
 
 
-def as_of_time(last_day: str | None) -> int:
+def as_of_time(last_day: date | None) -> int:
     """When the lists of a dataset with that last day are asked for; 0 for a log without times."""
-    return end_of(date.fromisoformat(last_day)) if last_day else 0
+    return end_of(last_day) if last_day else 0
 
 
 @dataclass(frozen=True, eq=False)

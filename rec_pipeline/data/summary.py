@@ -17,6 +17,7 @@ from rec_pipeline.data.hashing import hash_rows
 from rec_pipeline.data.reading.table import Table, flags
 from rec_pipeline.data.sequences import as_date
 from rec_pipeline.data.users import UserSet
+from rec_pipeline.storage.facts import Facts
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _EXAMPLES = 5
@@ -35,8 +36,8 @@ class BadRow(BaseModel):
         return f"{self.file}, line {self.line}: {self.reason}" + (f" ({self.text!r})" if self.text else "")
 
 
-class Summary(BaseModel):
-    """Stored as the facts of a "source" or "events" artifact."""
+class Summary(Facts):
+    """The facts of a `source`. Those of `events` extend them."""
 
     files: int = 1
     events: int = 0

@@ -6,6 +6,7 @@ import numpy as np
 
 from rec_pipeline.config.split import TimeSplit
 from rec_pipeline.data.active_days import first_active_day
+from rec_pipeline.data.facts import DateRange, HeldOutDays
 from rec_pipeline.data.sequences import as_date
 from rec_pipeline.errors import InputError
 
@@ -21,12 +22,11 @@ class Windows:
     test: int
     end: int
 
-    def facts(self) -> dict[str, dict[str, object]]:
-        spans = {"validation": (self.validation, self.test), "test": (self.test, self.end)}
-        return {
-            name: {"first_day": as_date(start), "last_day": as_date(end - 1), "days": end - start}
-            for name, (start, end) in spans.items()
-        }
+    def dates(self) -> HeldOutDays:
+        def span(start: int, end: int) -> DateRange:
+            return DateRange(first_day=as_date(start), last_day=as_date(end - 1), days=end - start)
+
+        return HeldOutDays(validation=span(self.validation, self.test), test=span(self.test, self.end))
 
 
 def windows_of_rows(counts: dict[int, int], split: TimeSplit) -> Windows:

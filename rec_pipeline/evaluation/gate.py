@@ -1,13 +1,16 @@
 """Whether an evaluated model may be served."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from datetime import date
 
 import numpy as np
 import pyarrow as pa
+from pydantic import Field
 
 from rec_pipeline.config.operations import GateSettings
+from rec_pipeline.evaluation.facts import RankEvaluationFacts
+from rec_pipeline.storage.facts import Facts
 
 _RESAMPLES = 10_000
 
@@ -24,11 +27,10 @@ class Check:
     message: str
 
 
-@dataclass(frozen=True)
-class Comparison:
+class Comparison(Facts):
     """Of a model and the champion, on the same users, impressions or edges."""
 
-    users: int
+    targets: int = Field(alias="users")
     model: float
     champion: float
     difference: tuple[float, float]
@@ -37,12 +39,34 @@ class Comparison:
     """The share of the resamples in which the model is."""
 
     @classmethod
-    def of(cls, users: int, scores: np.ndarray, draws: np.ndarray, settings: GateSettings) -> "Comparison":
+    def from_draws(
+        cls, targets: int, scores: np.ndarray, draws: np.ndarray, settings: GateSettings
+    ) -> "Comparison":
         """From the two scores, and those of each resample as `[resamples, 2]`."""
         model, champion = draws.T
         low, high = np.quantile(model - champion, [0.025, 0.975]).tolist()
         within = float((model >= champion - settings.tolerance * np.abs(champion) - 1e-12).mean())
-        return cls(users, float(scores[0]), float(scores[1]), (low, high), within)
+        return cls(
+            targets=targets,
+            model=scores[0],
+            champion=scores[1],
+            difference=(low, high),
+            within_tolerance=within,
+        )
+
+
+class VerdictFacts(Facts):
+    """Of a `champion` artifact."""
+
+    passed: bool
+    reason: str
+    checks: list[Check]
+    last_day: date | None
+    scores: dict[str, float]
+    """The gate's metric, of the `model` and each baseline."""
+    comparison: Comparison | None
+    incumbent_evaluation: str | None
+    """The version of the champion's evaluation on the same dataset."""
 
 
 def since_mask(times: pa.ChunkedArray, since: int | None) -> np.ndarray:
@@ -59,7 +83,7 @@ def compare_scores(
     pairs, counts = np.unique(scores, axis=0, return_counts=True)
     random = np.random.default_rng(0)
     draws = (random.multinomial(size, counts / size, 100) for _ in range(resamples // 100))
-    return Comparison.of(
+    return Comparison.from_draws(
         size, scores.mean(0), np.concatenate([draw @ pairs for draw in draws]) / size, settings
     )
 
@@ -75,13 +99,13 @@ def check_baseline(name: str, ours: float, theirs: float, settings: GateSettings
     return Check(name, bool(ours > theirs), name in settings.must_beat, message)
 
 
-def check_chance(summary: Mapping[str, Any]) -> Check:
-    ndcg, ceiling = summary["metrics"]["ndcg@10"], summary["chance"]["ceiling"]
+def check_chance(facts: RankEvaluationFacts) -> Check:
+    ndcg, ceiling = facts.metrics["ndcg@10"], facts.chance["ceiling"]
     return Check(
         "chance",
         ndcg > ceiling,
         True,
-        f"NDCG@10 is {ndcg:.4f} on {summary['users']:,} test {summary.get('unit', 'users')}, which is "
+        f"NDCG@10 is {ndcg:.4f} on {facts.targets:,} test {facts.unit}, which is "
         f"{'better' if ndcg > ceiling else 'no better'} than chance: random lists reach up to {ceiling:.4f}.",
     )
 
@@ -89,17 +113,17 @@ def check_chance(summary: Mapping[str, Any]) -> Check:
 def check_against_champion(
     comparison: Comparison | None, settings: GateSettings, unit: str = "users"
 ) -> Check:
-    if not comparison or comparison.users < settings.min_users:
-        users = comparison.users if comparison else 0
-        return _too_few(f"{users:,} test {unit} have a target that the champion was not trained on", settings)
+    if not comparison or comparison.targets < settings.min_users:
+        count = comparison.targets if comparison else 0
+        return _too_few(f"{count:,} test {unit} have a target that the champion was not trained on", settings)
     passed = comparison.within_tolerance >= settings.confidence
     return Check(
         "champion",
         passed,
         True,
         f"{settings.metric} is {comparison.model:.4f} against the champion's {comparison.champion:.4f} on "
-        f"{comparison.users:,} {unit}. It is within {settings.tolerance * 100:g}% of the champion, or ahead, "
-        f"in {'' if passed else 'only '}{comparison.within_tolerance:.1%} of the resamples; "
+        f"{comparison.targets:,} {unit}. It is within {settings.tolerance * 100:g}% of the champion, "
+        f"or ahead, in {'' if passed else 'only '}{comparison.within_tolerance:.1%} of the resamples; "
         f"{settings.confidence * 100:g}% are needed.",
     )
 

@@ -1,25 +1,24 @@
 """The `champion` step: the gate's verdict on an evaluated model."""
 
-from dataclasses import asdict
 from functools import partial
-from typing import Any
 
 from rec_pipeline.data.sequences import end_of
-from rec_pipeline.evaluation.gate import Unseen, check_against_champion, check_count, since_mask
+from rec_pipeline.evaluation.facts import EvaluationFacts
+from rec_pipeline.evaluation.gate import Unseen, VerdictFacts, check_against_champion, check_count, since_mask
 from rec_pipeline.lifecycle.dates import redating
 from rec_pipeline.lifecycle.evaluation import evaluate, judged_as
 from rec_pipeline.lifecycle.item_embeddings import embed_items
-from rec_pipeline.lifecycle.lineage import Lineage
 from rec_pipeline.lifecycle.task import Pipeline
 from rec_pipeline.storage.artifact import Artifact, Recipe
 from rec_pipeline.storage.champion import PromotionLog
 from rec_pipeline.storage.draft import Draft
+from rec_pipeline.training.facts import Lineage
 
 _CODE_VERSION = 1
 
 
 def decide(pipeline: Pipeline, evaluation: Artifact) -> Artifact:
-    """Its facts include `passed`, `reason` and all `checks`. A model is promoted once its bundle exists."""
+    """The artifact has only `VerdictFacts`. A model is promoted once its bundle exists."""
     store = pipeline.store
     inputs = {"evaluation": evaluation.version} | evaluation.inputs
     checkpoint = store.open("checkpoint", inputs["checkpoint"])
@@ -31,8 +30,8 @@ def decide(pipeline: Pipeline, evaluation: Artifact) -> Artifact:
         settings=gate.model_dump(mode="json"),
     )
 
-    def make(draft: Draft) -> dict[str, Any]:
-        task, count = pipeline.task_of(checkpoint), evaluation.facts["users"]
+    def make(draft: Draft) -> VerdictFacts:
+        task, count = pipeline.task_of(checkpoint), EvaluationFacts.of(evaluation).targets
         checks = [*check_count(count, task.traits.unit, gate), *task.checks(evaluation, gate)]
         theirs = comparison = None
         if incumbent and count >= gate.min_users:
@@ -44,15 +43,15 @@ def decide(pipeline: Pipeline, evaluation: Artifact) -> Artifact:
             comparison = task.compare(evaluation, theirs, _unseen_by(pipeline, incumbent, dataset), gate)
             checks.insert(0, check_against_champion(comparison, gate, task.traits.unit))
         failed = [check for check in checks if check.blocking and not check.passed]
-        return {
-            "passed": not failed,
-            "reason": " ".join(check.message for check in failed or checks[:1]),
-            "checks": list(map(asdict, checks)),
-            "last_day": lineage.last_day,
-            "scores": task.scores(evaluation, gate.metric),
-            "comparison": comparison,
-            "incumbent_evaluation": theirs and theirs.version,
-        }
+        return VerdictFacts(
+            passed=not failed,
+            reason=" ".join(check.message for check in failed or checks[:1]),
+            checks=checks,
+            last_day=lineage.last_day,
+            scores=task.scores(evaluation, gate.metric),
+            comparison=comparison,
+            incumbent_evaluation=theirs and theirs.version,
+        )
 
     return store.produce(recipe, make)
 

@@ -15,7 +15,6 @@ from rec_pipeline.launch.cluster.launching import check_launcher
 from rec_pipeline.launch.job import Answer
 from rec_pipeline.lifecycle.distributed import produce_on_ranks
 from rec_pipeline.lifecycle.item_features import features_read, warn_of_leaks
-from rec_pipeline.lifecycle.lineage import Lineage
 from rec_pipeline.lifecycle.task import Graphs, Pipeline
 from rec_pipeline.lifecycle.warm_start import build_increment, choose_parent, continued, increment_recipe
 from rec_pipeline.storage.artifact import Artifact, Recipe
@@ -23,6 +22,7 @@ from rec_pipeline.storage.champion import current_champion
 from rec_pipeline.storage.draft import Draft
 from rec_pipeline.storage.store import Store
 from rec_pipeline.tables.stored import weights_sha256
+from rec_pipeline.training.facts import CheckpointFacts, Lineage, WeightsFacts
 from rec_pipeline.training.spec import ModelSpec
 
 CODE_VERSION = 1
@@ -79,13 +79,9 @@ def train(pipeline: Pipeline, dataset: Artifact, graphs: Graphs | None = None) -
         spec = pipeline.task.model_spec(project, dataset, features)
         increment = None
         if project.starts_warm:
-            choice = choose_parent(
-                pipeline,
-                dataset,
-                weight_settings(pipeline, spec),
-            )
-            start = choice.facts["reason"]
-            if parent := choice.facts["parent"]:
+            choice = choose_parent(pipeline, dataset, weight_settings(pipeline, spec))
+            start = choice.reason
+            if parent := choice.parent:
                 increment = increment_recipe(project, dataset, "train", parent)
                 inputs |= {"parent": parent, "increment": increment.version}
                 pipeline = pipeline.with_project(continued(project, project.train.warm.epochs))
@@ -96,12 +92,12 @@ def train(pipeline: Pipeline, dataset: Artifact, graphs: Graphs | None = None) -
             settings=weight_settings(pipeline, spec),
         )
 
-        def describe(_: dict[str, Any]) -> dict[str, Any]:
+        def describe(trained: WeightsFacts) -> CheckpointFacts:
             lineage = Lineage.from_scratch(dataset)
             if parent := inputs.get("parent"):
                 lineage.parent = parent
                 lineage.full_training_day = Lineage.of(store.open("checkpoint", parent)).full_training_day
-            return {"lineage": lineage, "start": start}
+            return CheckpointFacts(**dict(trained), lineage=lineage, start=start)
 
         return fit(pipeline, recipe, increment, describe)
 
@@ -121,7 +117,7 @@ def fit(
     pipeline: Pipeline,
     recipe: Recipe,
     increment: Recipe | None,
-    describe: Callable[[dict[str, Any]], dict[str, Any]],
+    describe: Callable[[WeightsFacts], WeightsFacts],
 ) -> Artifact:
     """Trains on the increment, or else the recipe's dataset. `describe` adds to the ranks' facts."""
     store = pipeline.store
@@ -131,10 +127,14 @@ def fit(
         build_increment(pipeline, increment) if increment else store.open("dataset", recipe.inputs["dataset"])
     )
 
-    def finish(draft: Draft, answers: list[Answer]) -> dict[str, Any]:
+    def finish(draft: Draft, answers: list[Answer]) -> WeightsFacts:
         features = store.find("item_features", recipe.inputs.get("item_features", "none"))
         pipeline.task.complete_weights(draft, data, features)
-        facts = answers[0].facts | {"weights_sha256": weights_sha256(draft)}
-        return facts | describe(facts) | {"increment": data.facts if increment else None}
+        trained = WeightsFacts(
+            **answers[0].facts,
+            weights_sha256=weights_sha256(draft),
+            increment=data.facts if increment else None,
+        )
+        return describe(trained)
 
     return produce_on_ranks(pipeline, recipe, finish)

@@ -1,8 +1,7 @@
 """Producing an artifact on ranks."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
 from rec_pipeline.config.placement import place
 from rec_pipeline.errors import PipelineError
@@ -11,18 +10,19 @@ from rec_pipeline.lifecycle.task import Pipeline
 from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import Artifact, Recipe
 from rec_pipeline.storage.draft import Draft
+from rec_pipeline.storage.facts import Facts
 
 
 def produce_on_ranks(
     pipeline: Pipeline,
     recipe: Recipe,
-    finish: Callable[[Draft, list[Answer]], Mapping[str, Any]],
+    finish: Callable[[Draft, list[Answer]], Facts],
 ) -> Artifact:
     """Launches nothing if the artifact exists. `finish` completes the ranks' work and gives the facts."""
 
     store = pipeline.store
 
-    def make(draft: Draft) -> Mapping[str, Any]:
+    def make(draft: Draft) -> Facts:
         answers = pipeline.launch(
             Job(
                 recipe=recipe,

@@ -2,21 +2,23 @@
 
 import json
 import logging
-from typing import Any
+from datetime import date
 
 import pyarrow as pa
 
 from rec_pipeline.config.project import Project
+from rec_pipeline.data.facts import DatasetFacts
 from rec_pipeline.data.shards import Shards
+from rec_pipeline.evaluation.facts import EvaluationFacts
 from rec_pipeline.launch.job import Answer, group_result, work_folder
 from rec_pipeline.lifecycle.distributed import produce_on_ranks
-from rec_pipeline.lifecycle.lineage import Lineage
 from rec_pipeline.lifecycle.task import Pipeline, Tested
 from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import FORMAT, Artifact, Recipe
 from rec_pipeline.storage.draft import Draft
 from rec_pipeline.storage.parquet import from_bytes
 from rec_pipeline.storage.store import Store
+from rec_pipeline.training.facts import Lineage
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +32,8 @@ def evaluate(pipeline: Pipeline, embeddings: Artifact, other: Artifact | None = 
     store, project = pipeline.store, pipeline.project
     checkpoint = store.open("checkpoint", embeddings.inputs["checkpoint"])
     dataset = other or store.open("dataset", checkpoint.inputs["dataset"])
-    if str(Lineage.of(checkpoint).last_day or "") > (dataset.facts["last_day"] or "9"):
+    tested_on = DatasetFacts.of(dataset)
+    if (Lineage.of(checkpoint).last_day or date.min) > (tested_on.last_day or date.max):
         log.warning("The checkpoint has seen later events than this test set, so its metrics may flatter it.")
     recipe = Recipe(
         kind="evaluation",
@@ -43,13 +46,14 @@ def evaluate(pipeline: Pipeline, embeddings: Artifact, other: Artifact | None = 
         settings=project.evaluation.model_dump(mode="json") | {"filter_seen": project.recommend.filter_seen},
     )
 
-    def finish(draft: Draft, answers: list[Answer]) -> dict[str, Any]:
+    def finish(draft: Draft, answers: list[Answer]) -> EvaluationFacts:
         results, task = gather_results(store, recipe, dataset), pipeline.task_of(checkpoint)
-        summary: dict[str, Any] = {"users": len(results), "unit": task.traits.unit, "request_time": None}
-        summary |= task.summarize(draft, results, Tested(dataset, checkpoint, embeddings), project)
-        report = {"format": FORMAT, **recipe.inputs, **recipe.settings, "windows": dataset.facts["windows"]}
-        draft.write(FIGURES, json.dumps(report | summary, indent=1).encode())
-        return summary | {"peak_memory_bytes": [answer.facts["peak_memory_bytes"] for answer in answers]}
+        facts = task.summarize(draft, results, Tested(dataset, checkpoint, embeddings), project)
+        figures = {"format": FORMAT, **recipe.inputs, **recipe.settings} | tested_on.as_json("windows")
+        figures |= facts.model_dump(mode="json", exclude={"peak_memory_bytes"})
+        draft.write(FIGURES, json.dumps(figures, indent=1).encode())
+        facts.peak_memory_bytes = [answer.facts["peak_memory_bytes"] for answer in answers]
+        return facts
 
     return produce_on_ranks(pipeline, recipe, finish)
 

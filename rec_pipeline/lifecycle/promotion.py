@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from datetime import UTC, datetime
 
 from rec_pipeline.errors import InputError
+from rec_pipeline.evaluation.gate import VerdictFacts
 from rec_pipeline.lifecycle.alerts import alert
 from rec_pipeline.lifecycle.bundle import make_bundle
 from rec_pipeline.lifecycle.champion import decide
@@ -14,6 +15,7 @@ from rec_pipeline.lifecycle.item_embeddings import embed_items
 from rec_pipeline.lifecycle.recommendations import lists_for_switch, recommend_all
 from rec_pipeline.lifecycle.refit import catch_up
 from rec_pipeline.lifecycle.task import Pipeline
+from rec_pipeline.serving.facts import BundleFacts
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.champion import (
     Promotion,
@@ -38,16 +40,10 @@ def promote_passed(pipeline: Pipeline, verdict: Artifact, bundle: Artifact) -> s
     with publishing(pipeline.store, recommend_all(pipeline, bundle)):
         obstacle = _try_promotion(pipeline, verdict, bundle, redate)
     if obstacle:
-        champion, day = current_champion(pipeline.store), _entry(bundle, None).last_day
+        champion, day = current_champion(pipeline.store), BundleFacts.of(bundle).last_day
         if not (champion and champion.is_later_than(day, redate)):
             text = f"The model{f' for {day}' if day else ''} passed the gate but was not promoted. {obstacle}"
-            alert(
-                pipeline.project,
-                "promotion_blocked",
-                text,
-                as_of=bundle.facts["last_day"],
-                bundle=bundle.version,
-            )
+            alert(pipeline.project, "promotion_blocked", text, as_of=day and str(day), bundle=bundle.version)
     return obstacle
 
 
@@ -64,8 +60,8 @@ def _try_promotion(pipeline: Pipeline, verdict: Artifact, bundle: Artifact, reda
         again = decide(pipeline, pipeline.store.open("evaluation", inputs["evaluation"]))
         if again.version == verdict.version:
             return obstacle
-        if not again.facts["passed"]:
-            return f"The champion has changed since. {again.facts['reason']}"
+        if not (facts := VerdictFacts.of(again)).passed:
+            return f"The champion has changed since. {facts.reason}"
         verdict = again
 
 
@@ -82,8 +78,8 @@ def promote_by_hand(pipeline: Pipeline, version: str) -> Artifact:
     _require_whole(store, bundle.version)
     evaluated = bundle.inputs["checkpoint"]
     verdicts = [one for one in store.all("champion") if one.inputs["checkpoint"] == evaluated]
-    if verdicts and not verdicts[-1].facts["passed"]:
-        log.warning("The gate turned this model away: %s", verdicts[-1].facts["reason"])
+    if verdicts and not (latest := VerdictFacts.of(verdicts[-1])).passed:
+        log.warning("The gate turned this model away: %s", latest.reason)
     entry = _entry(bundle, verdicts[-1].version if verdicts else None).model_copy(
         update={"action": "promote"}
     )
@@ -120,7 +116,10 @@ def find_checkpoint(store: Store, version: str) -> Artifact:
 def _entry(bundle: Artifact, verdict: str | None) -> Promotion:
     checkpoint = bundle.inputs["checkpoint"]
     return Promotion(
-        bundle=bundle.version, checkpoint=checkpoint, verdict=verdict, last_day=bundle.facts["last_day"]
+        bundle=bundle.version,
+        checkpoint=checkpoint,
+        verdict=verdict,
+        last_day=BundleFacts.of(bundle).last_day,
     )
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from rec_pipeline.launch.job import Answer, Job
 from rec_pipeline.lifecycle.distributed import produce_on_ranks
+from rec_pipeline.lifecycle.facts import RecommendationFacts
 from rec_pipeline.lifecycle.task import Pipeline
 from rec_pipeline.serving.rules import RULES_FILE, Rules, as_in_current_lists
 from rec_pipeline.storage import files
@@ -84,11 +85,11 @@ def produce_lists(
         files.create(files.join(job.work, RULES_FILE), content)  # The source files could change meanwhile.
         return pipeline.launch(job)
 
-    def complete(draft: Draft, answers: list[Answer]) -> dict[str, Any]:
+    def complete(draft: Draft, answers: list[Answer]) -> RecommendationFacts:
         draft.write(RULES_FILE, content)
         total: Counter[str] = Counter()
         for answer in answers:
             total.update(answer.facts)
-        return dict(total) | finish(draft)
+        return RecommendationFacts(**total, **finish(draft))
 
     return produce_on_ranks(replace(pipeline, launch=launch_with_rules), recipe, complete)

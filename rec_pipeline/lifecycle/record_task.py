@@ -18,9 +18,10 @@ from rec_pipeline.data.records.increment import write_record_increment
 from rec_pipeline.data.sequences import end_of
 from rec_pipeline.data.users import UserColumns, UserSet
 from rec_pipeline.errors import InputError
-from rec_pipeline.lifecycle.task import Facts, Task
+from rec_pipeline.lifecycle.task import Task
 from rec_pipeline.storage.artifact import Artifact, Recipe
 from rec_pipeline.storage.draft import Draft
+from rec_pipeline.storage.facts import Facts
 from rec_pipeline.storage.store import Store
 
 STATS_FILES = ("ids/", "features/")

@@ -1,14 +1,13 @@
 """The `refit` step: a model that passed the gate catches up on the days that were held out from it."""
 
-from typing import Any
-
 from rec_pipeline.config.train import TrainSettings
+from rec_pipeline.evaluation.facts import EvaluationFacts
 from rec_pipeline.lifecycle.checkpoint import CODE_VERSION, fit, weight_settings
 from rec_pipeline.lifecycle.evaluation import judged_as
-from rec_pipeline.lifecycle.lineage import Lineage
 from rec_pipeline.lifecycle.task import Pipeline
 from rec_pipeline.lifecycle.warm_start import continued, increment_recipe
 from rec_pipeline.storage.artifact import Artifact, Recipe
+from rec_pipeline.training.facts import Lineage, RefitFacts, WeightsFacts
 
 _LARGEST_FALL = 0.1
 """Having trained on the test targets, a model should beat its test score. It broke if it loses this share."""
@@ -48,14 +47,12 @@ def catch_up(pipeline: Pipeline, evaluation: Artifact) -> Artifact:
         settings=weight_settings(pipeline.with_project(project), spec),
     )
 
-    def check(facts: dict[str, Any]) -> dict[str, Any]:
-        before, after = evaluation.facts["metrics"][task.metric], facts["best"]["metrics"][task.metric]
+    def check(trained: WeightsFacts) -> RefitFacts:
+        before, after = EvaluationFacts.of(evaluation).metrics[task.metric], trained.best.metrics[task.metric]
         sane = after >= before - _LARGEST_FALL * abs(before)
         scores = f"On the test {task.unit}, which it has now trained on, {task.metric.upper()} went "
         scores += f"from {before:.4f} to {after:.4f}."
-        return {
-            "sane": sane,
-            "reason": scores + ("" if sane else " So the evaluated weights are served instead."),
-        }
+        reason = scores + ("" if sane else " So the evaluated weights are served instead.")
+        return RefitFacts(**dict(trained), sane=sane, reason=reason)
 
     return fit(pipeline.with_project(project), recipe, increment, check)

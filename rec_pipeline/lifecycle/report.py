@@ -1,12 +1,14 @@
 """The report on an evaluation, with the gate's verdict if there is one."""
 
-from typing import Any
+from datetime import date
 
 from rec_pipeline.data.catalogue import catalogue_digest, read_titles
+from rec_pipeline.evaluation.gate import VerdictFacts
 from rec_pipeline.lifecycle.task import Pipeline
 from rec_pipeline.reporting.subject import Subject
 from rec_pipeline.storage.artifact import Artifact, Recipe
 from rec_pipeline.storage.draft import Draft
+from rec_pipeline.storage.facts import Facts
 from rec_pipeline.storage.store import Store
 
 PAGE = "report.html"
@@ -20,9 +22,9 @@ def write_report(pipeline: Pipeline, evaluation: Artifact, verdict: Artifact | N
     inputs = {"evaluation": evaluation.version, "catalogue": catalogue_digest(pipeline.project.data)}
     inputs |= {"champion": verdict.version} if verdict else {}
 
-    def make(draft: Draft) -> dict[str, Any]:
-        sources = evaluation.inputs
-        theirs = verdict.facts["incumbent_evaluation"] if verdict else None
+    def make(draft: Draft) -> Facts:
+        sources, gate = evaluation.inputs, VerdictFacts.of(verdict) if verdict else None
+        theirs = gate.incumbent_evaluation if gate else None
         dataset, checkpoint = (store.open(kind, sources[kind]) for kind in ("dataset", "checkpoint"))
         subject = Subject(
             dataset=dataset,
@@ -32,15 +34,15 @@ def write_report(pipeline: Pipeline, evaluation: Artifact, verdict: Artifact | N
             titles=read_titles(pipeline.project.data),
             verdict=verdict,
             champion_evaluation=store.find("evaluation", theirs) if theirs else None,
-            earlier_verdicts=_earlier(store, verdict.facts["last_day"]) if verdict else [],
+            earlier_verdicts=_earlier(store, gate.last_day) if gate else [],
         )
         draft.write(PAGE, pipeline.task_of(checkpoint).report(subject).encode())
-        return {}
+        return Facts()
 
     return store.produce(Recipe(kind="report", code_version=_CODE_VERSION, inputs=inputs), make)
 
 
-def _earlier(store: Store, last_day: str | None) -> list[Artifact]:
+def _earlier(store: Store, last_day: date | None) -> list[Artifact]:
     """The latest verdict of each earlier date."""
-    latest = {one.facts["last_day"]: one for one in store.all("champion") if one.facts["last_day"]}
+    latest = {day: one for one in store.all("champion") if (day := VerdictFacts.of(one).last_day)}
     return [latest[day] for day in sorted(latest) if last_day and day < last_day]

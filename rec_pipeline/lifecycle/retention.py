@@ -9,7 +9,6 @@ from datetime import UTC, datetime, timedelta
 from rec_pipeline.config.operations import RetentionSettings
 from rec_pipeline.config.project import Project
 from rec_pipeline.lifecycle.erasure import erase
-from rec_pipeline.lifecycle.lineage import Lineage
 from rec_pipeline.lifecycle.task import Pipeline
 from rec_pipeline.lifecycle.warm_start import passed_checkpoints, shape
 from rec_pipeline.serving.rules import Rules
@@ -20,6 +19,7 @@ from rec_pipeline.storage.current import published
 from rec_pipeline.storage.layout import KINDS, version_folder
 from rec_pipeline.storage.lease import leased
 from rec_pipeline.storage.store import Store
+from rec_pipeline.training.facts import Lineage
 
 log = logging.getLogger(__name__)
 

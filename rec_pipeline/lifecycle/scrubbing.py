@@ -80,19 +80,18 @@ class Scrubber:
                     self._write_table(artifact.file(name), name, path)
             else:
                 draft.write(name, self._text(artifact, name) if name in affected else artifact.read(name))
-        facts = self._facts(artifact)
         if artifact.kind == "source" and EVENTS_FILE in affected:
-            summary, kept = Summary.model_validate(facts), Summary()
+            summary, kept = Summary.of(artifact).redacted(self.users), Summary()
             for rows in _batches(files.join(draft.uri, EVENTS_FILE)):
                 kept.add_events(rows, timed=bool(summary.first))
-            return summary.with_events_of(kept).model_dump(mode="json")
-        return facts
+            return summary.with_events_of(kept).as_json()
+        return self._facts(artifact)
 
     def _facts(self, artifact: Artifact) -> dict[str, Any]:
         if artifact.kind not in ("source", "events"):
             return artifact.facts
-        redacted = Summary.model_validate(artifact.facts).redacted(self.users)
-        return artifact.facts | redacted.model_dump(mode="json", include={"warnings", "bad_rows"})
+        redacted = Summary.of(artifact).redacted(self.users)
+        return artifact.facts | redacted.as_json("warnings", "bad_rows")
 
     def _text(self, artifact: Artifact, name: str) -> bytes:
         if name == RULES_FILE:

@@ -16,19 +16,21 @@ from rec_pipeline.data.changes import HashedEvents
 from rec_pipeline.data.events import Events
 from rec_pipeline.data.reader import Reader
 from rec_pipeline.data.users import UserColumns
+from rec_pipeline.evaluation.facts import EvaluationFacts
 from rec_pipeline.evaluation.gate import Check, Comparison, Unseen
 from rec_pipeline.launch.job import Launch
 from rec_pipeline.launch.rank.worker import TaskWorker
 from rec_pipeline.reporting.subject import Subject
+from rec_pipeline.serving.facts import BundleFacts
 from rec_pipeline.serving.reloading import TaskServer
 from rec_pipeline.serving.rules import Rules
 from rec_pipeline.storage.artifact import Artifact, Recipe
 from rec_pipeline.storage.draft import Draft
+from rec_pipeline.storage.facts import Facts
 from rec_pipeline.storage.store import Store
 from rec_pipeline.tables.spec import TableSpec
 from rec_pipeline.training.spec import ModelSpec
 
-Facts = dict[str, Any]
 Graphs = Mapping[str, Artifact]
 """The `item_embeddings` of the project's graph models, by name."""
 
@@ -86,7 +88,7 @@ class Task(Protocol):
     def dataset_recipe(self, events: Events, as_of: date, project: Project) -> Recipe: ...
 
     def build_dataset(self, store: Store, events: Events, as_of: date, project: Project) -> Artifact:
-        """It has the shards `train`, `validation` and `test`, and the facts `last_day` and `windows`."""
+        """It has the shards `train`, `validation` and `test`, and `DatasetFacts`."""
 
     def describe(self, dataset: Artifact) -> str:
         """Its size in a few words."""
@@ -118,10 +120,10 @@ class Task(Protocol):
         """Adds to a checkpoint what its tables' rows stand for."""
 
     def embed(self, pipeline: Pipeline, recipe: Recipe, weights: Artifact) -> Artifact:
-        """The `item_embeddings`, with the fact `items`."""
+        """The `item_embeddings`, with `EmbeddingFacts`."""
 
-    def summarize(self, draft: Draft, results: pa.Table, tested: Tested, project: Project) -> Facts:
-        """From all that the ranks found to `metrics`, `baselines`, `intervals` and `slices`."""
+    def summarize(self, draft: Draft, results: pa.Table, tested: Tested, project: Project) -> EvaluationFacts:
+        """From the ranks' results, one row for each test target."""
 
     def checks(self, evaluation: Artifact, gate: GateSettings) -> Iterator[Check]:
         """All that does not involve the champion."""
@@ -140,7 +142,9 @@ class Task(Protocol):
     def bundle_recipe(self, recipe: Recipe, project: Project, evaluation: Artifact) -> Recipe:
         """Adds what a bundle holds besides the weights and their spec."""
 
-    def write_bundle(self, pipeline: Pipeline, draft: Draft, recipe: Recipe, weights: Artifact) -> Facts: ...
+    def write_bundle(
+        self, pipeline: Pipeline, draft: Draft, recipe: Recipe, weights: Artifact
+    ) -> BundleFacts: ...
 
     def recommend(self, pipeline: Pipeline, bundle: Artifact, rules: Rules) -> Artifact:
         """The `recommendations`."""

@@ -27,6 +27,7 @@ from rec_pipeline.lifecycle.item_features import features_read
 from rec_pipeline.lifecycle.task import Pipeline
 from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import FORMAT, Artifact, fingerprint, parse_stored
+from rec_pipeline.training.facts import CheckpointFacts
 from rec_pipeline.training.history import History
 
 log = logging.getLogger(__name__)
@@ -114,7 +115,7 @@ def _run(pipeline: Pipeline, configure: Configure, dataset: Artifact, asked: opt
     except (InputError, DivergedError) as error:  # Any other failure is the machine's, and uses up no trial.
         log.warning("Trial %d failed: %s", asked.number + 1, error)
         return trial.model_copy(update={"state": "fail", "problem": str(error)})
-    scores = _best_so_far(History.model_validate(checkpoint.facts["history"]), project)
+    scores = _best_so_far(CheckpointFacts.of(checkpoint).history, project)
     return trial.model_copy(update={"scores": scores, "checkpoint": checkpoint.version})
 
 

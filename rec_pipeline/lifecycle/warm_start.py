@@ -1,25 +1,29 @@
 """Choosing the checkpoint that training starts from, and what it then trains on."""
 
 from collections.abc import Iterator, Mapping
+from datetime import date
 from typing import Any, Literal
 
 from rec_pipeline.config.model import task_of
 from rec_pipeline.config.optimization import DecaySchedule
 from rec_pipeline.config.project import Project
 from rec_pipeline.data.changes import count_withdrawn
-from rec_pipeline.lifecycle.lineage import Lineage
+from rec_pipeline.evaluation.gate import VerdictFacts
+from rec_pipeline.lifecycle.facts import ParentFacts
 from rec_pipeline.lifecycle.task import Pipeline
 from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import MANIFEST, Artifact, Recipe
 from rec_pipeline.storage.champion import PromotionLog
 from rec_pipeline.storage.draft import Draft
+from rec_pipeline.storage.facts import Facts
 from rec_pipeline.storage.store import Store
+from rec_pipeline.training.facts import Lineage
 
 _CODE_VERSION = 1
 
 
-def choose_parent(pipeline: Pipeline, dataset: Artifact, settings: Mapping[str, Any]) -> Artifact:
-    """Its facts are `parent`, which may be none, and `reason`. It is made once for data and `settings`."""
+def choose_parent(pipeline: Pipeline, dataset: Artifact, settings: Mapping[str, Any]) -> ParentFacts:
+    """The choice is stored, so it is made once for a dataset and `settings`."""
     store = pipeline.store
     recipe = Recipe(
         kind="parent",
@@ -28,9 +32,9 @@ def choose_parent(pipeline: Pipeline, dataset: Artifact, settings: Mapping[str, 
         settings={**settings, "warm": pipeline.project.train.warm.model_dump(mode="json")},
     )
     recorded = store.find(recipe.kind, recipe.version)
-    if recorded and _is_void(store, recorded.facts["parent"], dataset):
+    if recorded and _is_void(store, ParentFacts.of(recorded).parent, dataset):
         files.remove(files.join(recorded.uri, MANIFEST))
-    return store.produce(recipe, lambda _: _search(pipeline, dataset, settings))
+    return ParentFacts.of(store.produce(recipe, lambda _: _search(pipeline, dataset, settings)))
 
 
 def _is_void(store: Store, parent: str | None, dataset: Artifact) -> bool:
@@ -49,12 +53,12 @@ def passed_checkpoints(store: Store) -> Iterator[Artifact]:
     log = PromotionLog.read(store)
     last_verdicts = {one.inputs["checkpoint"]: one for one in store.all("champion")}
     passed = [
-        (verdict.facts["last_day"] or "", verdict.manifest.created, version)
+        (facts.last_day or date.min, verdict.manifest.created, version)
         for version, verdict in last_verdicts.items()
-        if verdict.facts["passed"]
+        if (facts := VerdictFacts.of(verdict)).passed
     ]
     for number, entry in enumerate(log.standing):
-        day = str(entry.last_day or "")
+        day = entry.last_day or date.min
         if entry.action == "promote" or (number and log.standing[number - 1].is_later_than(entry.last_day)):
             passed = [one for one in passed if one[0] < day or one[1] > entry.time]
         passed.append((day, entry.time, entry.checkpoint))
@@ -70,9 +74,9 @@ def shape(pipeline: Pipeline, settings: Mapping[str, Any]) -> dict[str, Any]:
     return spec.shape | {"tables": settings["train"]["table_optimizer"]["kind"]}
 
 
-def _search(pipeline: Pipeline, dataset: Artifact, settings: Mapping[str, Any]) -> dict[str, Any]:
-    def scratch(reason: str) -> dict[str, Any]:
-        return {"parent": None, "reason": f"From scratch: {reason}."}
+def _search(pipeline: Pipeline, dataset: Artifact, settings: Mapping[str, Any]) -> ParentFacts:
+    def scratch(reason: str) -> ParentFacts:
+        return ParentFacts(parent=None, reason=f"From scratch: {reason}.")
 
     child = Lineage.from_scratch(dataset)
     if not child.last_day or not child.trained_through:
@@ -96,7 +100,9 @@ def _search(pipeline: Pipeline, dataset: Artifact, settings: Mapping[str, Any]) 
             return scratch(f"the last full training was for {parent.full_training_day}")
         if problem := _stale_knowledge(pipeline, checkpoint, dataset):
             return scratch(problem)
-        return {"parent": checkpoint.version, "reason": f"From {checkpoint.version}, of {parent.last_day}."}
+        return ParentFacts(
+            parent=checkpoint.version, reason=f"From {checkpoint.version}, of {parent.last_day}."
+        )
     return scratch("no earlier model of this shape has passed the gate")
 
 
@@ -128,7 +134,7 @@ def increment_recipe(
 def build_increment(pipeline: Pipeline, recipe: Recipe) -> Artifact:
     store = pipeline.store
 
-    def make(draft: Draft) -> dict[str, Any]:
+    def make(draft: Draft) -> Facts:
         parent = store.open("checkpoint", recipe.inputs["parent"])
         through = Lineage.of(parent).trained_through
         assert through

@@ -6,6 +6,7 @@ from itertools import islice
 
 from rec_pipeline.config.project import Project
 from rec_pipeline.data.events import Events, events_recipe
+from rec_pipeline.evaluation.gate import VerdictFacts
 from rec_pipeline.lifecycle.task import Pipeline
 from rec_pipeline.storage.erasures import ErasureLog
 
@@ -33,7 +34,7 @@ def dates_to_train(pipeline: Pipeline, events: Events, today: date) -> dict[date
     """Of the latest complete days, those that no run has finished, with their datasets. Oldest first."""
     store, project = pipeline.store, pipeline.project
     days = list(islice(_active_days(events, project, today), project.automation.watch_days))[::-1]
-    verdicts = {one.inputs["dataset"]: one.facts["passed"] for one in store.all("champion")}
+    verdicts = {one.inputs["dataset"]: VerdictFacts.of(one).passed for one in store.all("champion")}
     listed = {one.inputs["dataset"] for one in store.all("recommendations")}
 
     def finished(dataset: str) -> bool:

@@ -13,6 +13,7 @@ from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
 from rec_pipeline.config.operations import ServeSettings
 from rec_pipeline.errors import RequestError
+from rec_pipeline.serving.facts import BundleFacts
 from rec_pipeline.serving.reloading import ModelReloader
 
 
@@ -60,8 +61,8 @@ def create_app(reloader: ModelReloader[Any], settings: ServeSettings) -> FastAPI
         return Version(
             version=service.artifact.version,
             checkpoint=service.artifact.inputs["checkpoint"],
-            last_day=service.artifact.facts["last_day"],
-            items=service.artifact.facts["items"],
+            last_day=BundleFacts.of(service.artifact).last_day,
+            items=BundleFacts.of(service.artifact).items,
             search=settings.search.kind,
             search_recall=service.search_recall,
         )

@@ -98,6 +98,7 @@ class Artifact:
 
     @property
     def facts(self) -> dict[str, Any]:
+        """As JSON, for showing whole. Code reads them through the kind's subclass of `Facts`."""
         return self.manifest.facts
 
     @property

@@ -15,6 +15,7 @@ from rec_pipeline.errors import InputError, PipelineError
 from rec_pipeline.storage import disk, files
 from rec_pipeline.storage.artifact import MANIFEST, Artifact, Manifest, Recipe, Record, parse_stored
 from rec_pipeline.storage.draft import Draft
+from rec_pipeline.storage.facts import Facts
 
 
 class Store:
@@ -53,7 +54,7 @@ class Store:
         with ThreadPoolExecutor(16) as pool:
             return list(pool.map(lambda uri: parse_stored(record, files.read_bytes(uri), uri), uris))
 
-    def produce(self, recipe: Recipe, make: Callable[[Draft], Mapping[str, Any]]) -> Artifact:
+    def produce(self, recipe: Recipe, make: Callable[[Draft], Facts]) -> Artifact:
         """The recipe's artifact. If it does not exist, `make` writes its files and returns its facts."""
         if existing := self.find(recipe.kind, recipe.version):
             return existing

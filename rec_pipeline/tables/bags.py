@@ -16,9 +16,9 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from rec_pipeline.errors import PipelineError
-from rec_pipeline.tables.base import Lookup, Pieces, Sent, Shard, Tables
+from rec_pipeline.tables.base import Lookup, Pieces, Sent, Tables
 from rec_pipeline.tables.local import LocalTables
-from rec_pipeline.tables.spec import TableSpec, by_collection
+from rec_pipeline.tables.spec import Shard, TableSpec, by_collection
 
 POOLED = "pooled"
 

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from rec_pipeline.errors import PipelineError
-from rec_pipeline.tables.spec import TableSpec
+from rec_pipeline.tables.spec import Shard, TableSpec
 
 EPSILON = 1e-8
 """Added to the root of Adagrad's sum of squares."""
@@ -40,17 +40,6 @@ class Pieces:
     @classmethod
     def whole(cls, tensor: Tensor) -> "Pieces":
         return cls(tuple(tensor.shape), {(0,) * tensor.dim(): tensor}, replicated=True)
-
-
-@dataclass(frozen=True)
-class Shard:
-    """A line of the sharding plan."""
-
-    table: str
-    type: str
-    ranks: list[int]
-    bytes: int
-    """Of weights and optimizer state, over all of those ranks."""
 
 
 @dataclass

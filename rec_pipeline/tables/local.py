@@ -7,8 +7,8 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.nn.functional import pad
 
-from rec_pipeline.tables.base import EPSILON, Lookup, Pieces, Sent, Shard, Tables
-from rec_pipeline.tables.spec import TableSpec
+from rec_pipeline.tables.base import EPSILON, Lookup, Pieces, Sent, Tables
+from rec_pipeline.tables.spec import Shard, TableSpec
 
 
 class LocalTables(Tables):

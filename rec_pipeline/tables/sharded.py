@@ -13,10 +13,10 @@ from torchrec.distributed.comm_ops import set_gradient_division
 from torchrec.distributed.types import EmbeddingModuleShardingPlan, ShardingEnv, ShardingPlan
 
 from rec_pipeline.config.compute import ShardingSettings
-from rec_pipeline.tables.base import Lookup, Pieces, Sent, Shard, Tables
+from rec_pipeline.tables.base import Lookup, Pieces, Sent, Tables
 from rec_pipeline.tables.local import LocalTables
 from rec_pipeline.tables.planning import declare, plan_tables, sharders
-from rec_pipeline.tables.spec import TableSpec, by_collection
+from rec_pipeline.tables.spec import Shard, TableSpec, by_collection
 
 
 @dataclass(frozen=True)

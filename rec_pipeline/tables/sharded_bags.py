@@ -9,9 +9,9 @@ from torchrec import KeyedJaggedTensor
 
 from rec_pipeline.config.compute import ShardingSettings
 from rec_pipeline.tables.bags import Bags, BagTables, LocalPool, Pool
-from rec_pipeline.tables.base import Pieces, Shard
+from rec_pipeline.tables.base import Pieces
 from rec_pipeline.tables.sharded import Collection, is_pipelined, shard
-from rec_pipeline.tables.spec import TableSpec, by_collection
+from rec_pipeline.tables.spec import Shard, TableSpec, by_collection
 
 
 def sharded_bags(

@@ -26,3 +26,14 @@ def by_collection(specs: Sequence[TableSpec]) -> dict[str, list[TableSpec]]:
     for spec in specs:
         members.setdefault(spec.collection or spec.name, []).append(spec)
     return members
+
+
+@dataclass(frozen=True)
+class Shard:
+    """A line of the sharding plan."""
+
+    table: str
+    type: str
+    ranks: list[int]
+    bytes: int
+    """Of weights and optimizer state, over all of those ranks."""

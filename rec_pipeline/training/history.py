@@ -29,6 +29,12 @@ class Validation(BaseModel):
     metrics: dict[str, float]
 
 
+class Pace(BaseModel):
+    epochs: int
+    targets_per_epoch: int
+    seconds_per_epoch: float
+
+
 class History(BaseModel):
     step: int = 0
     """Optimizer steps done."""
@@ -51,12 +57,12 @@ class History(BaseModel):
         best = self.best(settings.metric)
         return sum(validation.step > best.step for validation in self.validations) >= settings.patience
 
-    def pace(self, steps_per_epoch: int) -> dict[str, float]:
+    def pace(self, steps_per_epoch: int) -> Pace:
         """Medians over the whole epochs. Where there is none, the part of one is scaled up."""
         epochs = [epoch for epoch in self.epochs if epoch.steps == steps_per_epoch] or self.epochs
         scale = steps_per_epoch / epochs[0].steps
-        return {
-            "epochs": len(self.epochs),
-            "targets_per_epoch": round(median(epoch.targets for epoch in epochs) * scale),
-            "seconds_per_epoch": round(median(epoch.seconds for epoch in epochs) * scale, 4),
-        }
+        return Pace(
+            epochs=len(self.epochs),
+            targets_per_epoch=round(median(epoch.targets for epoch in epochs) * scale),
+            seconds_per_epoch=round(median(epoch.seconds for epoch in epochs) * scale, 4),
+        )

@@ -4,6 +4,7 @@ import pytest
 from scipy.stats import bootstrap
 
 from rec_pipeline.config.operations import GateSettings
+from rec_pipeline.evaluation.facts import RankEvaluationFacts
 from rec_pipeline.evaluation.gate import check_against_champion, check_count
 from rec_pipeline.tasks.recommend.gate import check_alone, compare
 
@@ -60,8 +61,8 @@ def test_floors(settings, failed):
     columns = {"rank": np.where(short, 1, 99), "popular_rank": [50] * 200, "recent_popular_rank": [1] * 200}
     columns |= {"history_events": np.where(short, 2, 9), "tail_item": ~short, "new_item": [False] * 200}
     columns["cold_item"] = columns["new_item"]
-    summary = {"users": 200, "metrics": {"ndcg@10": 0.5, "coverage@10": 0.4}, "chance": {"ceiling": 0.01}}
-    summary["request_time"] = None
+    scores = {"metrics": {"ndcg@10": 0.5, "coverage@10": 0.4}, "baselines": {}, "intervals": {}}
+    summary = RankEvaluationFacts(targets=200, unit="users", chance={"ceiling": 0.01}, **scores)
     gate = GateSettings(**settings)
     checks = [*check_count(200, "users", gate), *check_alone(summary, pa.table(columns), gate)]
     assert {check.name for check in checks if check.blocking and not check.passed} == failed

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from rec_pipeline.evaluation.baselines import Popularity, chance, distinct
+from rec_pipeline.evaluation.facts import RankEvaluationFacts
 from rec_pipeline.evaluation.gate import check_chance
 from rec_pipeline.evaluation.metrics import intervals, list_metrics, means, per_user
 from tests.sequences import sequences
@@ -51,19 +52,24 @@ def test_popularity_follows_the_models_rules():
     assert popularity.ranks(np.array([0, 1, 3, 3, 4]), histories).tolist() == [1, 3, 3, np.inf, np.inf]
 
 
+def beats_chance(metrics, luck, users):
+    facts = RankEvaluationFacts(
+        targets=users, unit="users", metrics=metrics, chance=luck, baselines={}, intervals={}
+    )
+    return check_chance(facts).passed
+
+
 def test_the_gate_turns_away_random_lists_and_lets_a_weak_model_pass():
     random, luck = np.random.default_rng(0), chance(np.full(400, 100.0))
     assert luck["mean"] == pytest.approx(sum(1 / math.log2(rank + 1) for rank in range(1, 11)) / 100)
 
     def passes(worst_rank):
         metrics = means(random.integers(1, worst_rank + 1, 400).astype(float), [10])
-        return check_chance({"metrics": metrics, "chance": luck, "users": 400}).passed
+        return beats_chance(metrics, luck, 400)
 
     assert sum(passes(100) for _ in range(1000)) <= 15
     assert sum(passes(50) for _ in range(1000)) >= 950
 
 
 def test_no_reachable_target_is_no_better_than_chance():
-    assert not check_chance(
-        {"metrics": {"ndcg@10": 0.0}, "chance": chance(np.full(5, np.inf)), "users": 5}
-    ).passed
+    assert not beats_chance({"ndcg@10": 0.0}, chance(np.full(5, np.inf)), 5)

@@ -9,11 +9,11 @@ from rec_pipeline.data.shards import Shards
 from rec_pipeline.data.synthetic_shop import LAST_DAY
 from rec_pipeline.errors import StoppedError
 from rec_pipeline.lifecycle.bundle import make_bundle
-from rec_pipeline.lifecycle.lineage import Lineage
 from rec_pipeline.lifecycle.refit import catch_up
 from rec_pipeline.storage.parquet import read_parquet
 from rec_pipeline.tables.stored import row_blocks
 from rec_pipeline.tasks.registry import open_pipeline
+from rec_pipeline.training.facts import Lineage
 from tests.lab import STRATEGIES, assert_same_weights
 from tests.nights import DATES, UNTRAINED, judged, night, trained
 

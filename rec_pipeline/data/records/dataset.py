@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from datetime import date
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +19,7 @@ from rec_pipeline.config.data import DataSettings
 from rec_pipeline.config.split import GivenSplit, Split, TimeSplit
 from rec_pipeline.data.changes import HashedEvents
 from rec_pipeline.data.events import Events, count_until
+from rec_pipeline.data.facts import DatasetFacts
 from rec_pipeline.data.hashing import hash_rows, mix
 from rec_pipeline.data.records.reader import PARTS
 from rec_pipeline.data.sequences import DAY, as_date, day_number, end_of
@@ -36,12 +37,14 @@ _BATCH_ROWS = 65_536
 class FeatureStats(ABC):
     """What a task learns about its training rows while they are written, such as vocabularies."""
 
+    dataset_facts: ClassVar[type[DatasetFacts]]
+
     @abstractmethod
     def add(self, rows: pa.Table) -> None: ...
 
     @abstractmethod
     def write(self, draft: Draft) -> dict[str, Any]:
-        """Files under `ids/` and `features/`, which every checkpoint takes along. Gives the facts."""
+        """Files under `ids/` and `features/`, which checkpoints take along. Gives its `dataset_facts`."""
 
     def trains(self, rows: pa.Table, random: np.random.Generator) -> np.ndarray:
         """Which of them are trained on."""
@@ -66,7 +69,7 @@ def write_records(
     split: Split,
     stats: FeatureStats,
     is_excluded: Callable[[pa.Table], np.ndarray],
-) -> dict[str, Any]:
+) -> DatasetFacts:
     total, divider = count_until(events, as_of), _Divider(events, as_of, data, split)
     random = np.random.default_rng(split.seed)
     counts, done = np.zeros(len(PARTS), np.int64), 0
@@ -90,13 +93,14 @@ def write_records(
             size = int(counts[PARTS.index(part)])
             chosen = np.zeros(size, bool)
             chosen[random.choice(size, min(size, most), replace=False)] = True
-            facts[f"{part}_users"] = _write_held_out(draft, part, scratch, chosen)
+            facts[f"{part}_targets"] = _write_held_out(draft, part, scratch, chosen)
     progress.report("Building the dataset", total, total)
     windows = divider.windows
-    return (
-        facts
-        | {"last_day": windows and as_date(windows.end - 1), "windows": windows and windows.facts()}
-        | stats.write(draft)
+    return stats.dataset_facts(
+        **facts,
+        **stats.write(draft),
+        last_day=windows and as_date(windows.end - 1),
+        windows=windows and windows.dates(),
     )
 
 

@@ -1,7 +1,7 @@
 """What a ranker or a graph that goes on learning trains on: the rows that are new to it, and some others."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -13,9 +13,15 @@ from rec_pipeline.data.shards import Shards
 from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.draft import Draft
+from rec_pipeline.storage.facts import Facts
 
 _FEWEST_ROWS = 1024
 """Others make up this many where next to nothing is new."""
+
+
+class RecordIncrementFacts(Facts):
+    new_rows: int
+    replayed_rows: int
 
 
 def write_record_increment(
@@ -26,7 +32,7 @@ def write_record_increment(
     part: Literal["train", "histories"],
     replay: float,
     seed: int,
-) -> dict[str, Any]:
+) -> RecordIncrementFacts:
     """Writes `train/` and the feature statistics as in a dataset. `histories` takes in the held-out days."""
     held_out = PARTS[1:] if part == "histories" else ()
 
@@ -48,4 +54,4 @@ def write_record_increment(
             done += len(rows)
         writer.finish()
     stats.write(draft)
-    return {"new_rows": new, "replayed_rows": replayed}
+    return RecordIncrementFacts(new_rows=new, replayed_rows=replayed)

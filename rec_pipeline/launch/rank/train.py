@@ -2,7 +2,6 @@
 
 import logging
 from contextlib import closing
-from dataclasses import asdict
 from threading import Event
 from time import perf_counter
 
@@ -15,6 +14,7 @@ from rec_pipeline.launch.rank.worker import TaskWorker
 from rec_pipeline.storage import files
 from rec_pipeline.storage.draft import Draft
 from rec_pipeline.training.assembly import assemble
+from rec_pipeline.training.facts import TrainingFacts
 from rec_pipeline.training.history import History
 from rec_pipeline.training.loop import Loop
 from rec_pipeline.training.memory import peak_memory
@@ -61,17 +61,17 @@ def train(worker: TaskWorker, job: Job, rank: Rank) -> Answer:
         checkpointer.flush()
     draft = Draft(job.draft)
     checkpointer.publish_best(draft)
-    facts = {
-        "steps": history.step,
-        "loop_seconds": round(perf_counter() - started, 2),
-        "resumed_from_step": resumed_from,
-        "best": history.best(project.train.early_stopping.metric),
-        "train": history.pace(task.steps_per_epoch),
-        "history": history,
-        "tables": "sharded" if stepper.tables.sharded else "local",
-        "plan": [asdict(shard) for shard in stepper.tables.plan()],
-        "placement": asdict(rank.placement),
-        "peak_memory_bytes": gather(peak_memory(fabric.device)),
-    }
+    facts = TrainingFacts(
+        steps=history.step,
+        loop_seconds=round(perf_counter() - started, 2),
+        resumed_from_step=resumed_from,
+        best=history.best(project.train.early_stopping.metric),
+        train=history.pace(task.steps_per_epoch),
+        history=history,
+        tables="sharded" if stepper.tables.sharded else "local",
+        plan=stepper.tables.plan(),
+        placement=rank.placement,
+        peak_memory_bytes=gather(peak_memory(fabric.device)),
+    )
     fabric.barrier()
-    return Answer(files=draft.checksums, facts=facts)
+    return Answer(files=draft.checksums, facts=facts.as_json())

@@ -16,6 +16,7 @@ from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.draft import Draft
 from rec_pipeline.storage.parquet import read_parquet, write_parquet
 from rec_pipeline.tables.stored import ids_name
+from rec_pipeline.tasks.graph.facts import EdgeDatasetFacts
 from rec_pipeline.tasks.graph.reader import ITEM, USER
 from rec_pipeline.tasks.graph.spec import GraphSpec, Relation, tables_of
 
@@ -42,6 +43,8 @@ def relation_numbers(edges: pa.Table, relations: list[Relation]) -> np.ndarray:
 
 
 class EdgeStats(FeatureStats):
+    dataset_facts = EdgeDatasetFacts
+
     def __init__(self, relations: list[Relation] | None = None) -> None:
         """With `relations`, the edges of any others are passed over."""
         self._fixed = relations

@@ -11,9 +11,11 @@ from rec_pipeline.data.sequences import Sequences
 from rec_pipeline.data.users import UserSet
 from rec_pipeline.errors import RequestError
 from rec_pipeline.evaluation.ranking import rank_catalogue
+from rec_pipeline.lifecycle.facts import NodeEmbeddingFacts
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.parquet import read_parquet
 from rec_pipeline.tables.stored import EMBEDDINGS, vectors_of
+from rec_pipeline.tasks.graph.facts import GraphBundleFacts
 from rec_pipeline.tasks.graph.reader import EDGE_USERS
 
 NEIGHBOURS = pa.schema(
@@ -29,8 +31,9 @@ NEIGHBOURS = pa.schema(
 
 def read_nodes(artifact: Artifact) -> dict[str, tuple[pa.Array, np.ndarray]]:
     """By type, the ids and vectors of a bundle or of `item_embeddings`."""
+    facts = GraphBundleFacts.of(artifact) if artifact.kind == "bundle" else NodeEmbeddingFacts.of(artifact)
     table, nodes, first = read_parquet(artifact, EMBEDDINGS), {}, 0
-    for kind, count in artifact.facts["nodes"].items():
+    for kind, count in facts.nodes.items():
         own, first = table.slice(first, count), first + count
         nodes[kind] = own["node_id"].combine_chunks(), vectors_of(own)
     return nodes

@@ -14,6 +14,7 @@ from rec_pipeline.config.tasks import GRAPH
 from rec_pipeline.data.records.proposal import propose_split
 from rec_pipeline.data.users import UserColumns
 from rec_pipeline.errors import InputError
+from rec_pipeline.evaluation.facts import EvaluationFacts, RankEvaluationFacts
 from rec_pipeline.evaluation.gate import (
     Check,
     Comparison,
@@ -24,11 +25,13 @@ from rec_pipeline.evaluation.gate import (
 )
 from rec_pipeline.evaluation.metrics import RANKS
 from rec_pipeline.launch.rank.worker import TaskWorker
+from rec_pipeline.lifecycle.facts import NodeEmbeddingFacts
 from rec_pipeline.lifecycle.item_embeddings import embed_items
 from rec_pipeline.lifecycle.recommendations import produce_lists
 from rec_pipeline.lifecycle.record_task import RecordTask
-from rec_pipeline.lifecycle.task import Facts, Pipeline, Tested
+from rec_pipeline.lifecycle.task import Pipeline, Tested
 from rec_pipeline.reporting.subject import Subject
+from rec_pipeline.serving.facts import BundleFacts
 from rec_pipeline.serving.reloading import TaskServer
 from rec_pipeline.serving.rules import Rules
 from rec_pipeline.storage.artifact import Artifact, Recipe, fingerprint
@@ -38,10 +41,12 @@ from rec_pipeline.storage.store import Store
 from rec_pipeline.tables.spec import TableSpec
 from rec_pipeline.tables.stored import DENSE, EMBEDDINGS, ids_name, trained_rows
 from rec_pipeline.tasks.graph.edges import EdgeCode, EdgeStats, is_known
+from rec_pipeline.tasks.graph.facts import EdgeDatasetFacts, GraphBundleFacts
 from rec_pipeline.tasks.graph.metrics import both_ranks, per_edge, summarize_links
 from rec_pipeline.tasks.graph.reader import EDGE_USERS, NODE, EdgeReader
 from rec_pipeline.tasks.graph.report import render_report
 from rec_pipeline.tasks.graph.spec import GraphSpec, node_tables
+from rec_pipeline.training.facts import Lineage
 
 _RESAMPLES = 1000
 """Of the gate. Reciprocal ranks take too many distinct values for as many as retrieval has."""
@@ -83,29 +88,33 @@ class GraphTask(RecordTask):
         return lambda rows: ~is_known(code.encode(rows))
 
     def describe(self, dataset: Artifact) -> str:
-        facts, relations = dataset.facts, len(dataset.facts["relations"])
+        facts = EdgeDatasetFacts.of(dataset)
+        relations = len(facts.relations)
         return (
-            f"{facts['events']:,} edges of {relations:,} relation{'s' * (relations > 1)} "
-            f"among {sum(facts['nodes'].values()):,} nodes"
+            f"{facts.events:,} edges of {relations:,} relation{'s' * (relations > 1)} "
+            f"among {sum(facts.nodes.values()):,} nodes"
         )
 
     def model_spec(self, project: Project, dataset: Artifact, features: Artifact | None) -> GraphSpec:
-        _require_types(project, list(dataset.facts["nodes"]))
-        return GraphSpec.model_validate({"model": project.model, "relations": dataset.facts["relations"]})
+        facts = EdgeDatasetFacts.of(dataset)
+        _require_types(project, list(facts.nodes))
+        return GraphSpec.model_validate({"model": project.model, "relations": facts.relations})
 
     def tables(self, project: Project, dataset: Artifact | None, named: Collection[str]) -> list[TableSpec]:
         assert isinstance(project.model, KGESettings)
         return node_tables(
-            project.model, dataset.facts["nodes"] if dataset else dict.fromkeys(named or [NODE], 0)
+            project.model,
+            EdgeDatasetFacts.of(dataset).nodes if dataset else dict.fromkeys(named or [NODE], 0),
         )
 
     def embed(self, pipeline: Pipeline, recipe: Recipe, weights: Artifact) -> Artifact:
         """`node_type`, `node_id` and `vector`, in the order of the types and their tables' rows."""
-        spec, lineage = GraphSpec.of(weights.settings), weights.facts.get("lineage", {})
+        spec = GraphSpec.of(weights.settings)
+        lineage = Lineage.of(weights) if weights.kind == "checkpoint" else None
         vector = pa.list_(pa.float32(), spec.model.width)
         schema = pa.schema({"node_type": pa.string(), "node_id": pa.string(), "vector": vector})
 
-        def make(draft: Draft) -> Facts:
+        def make(draft: Draft) -> NodeEmbeddingFacts:
             nodes = dict.fromkeys(spec.tables, 0)
             with (
                 draft.writing(EMBEDDINGS) as path,
@@ -120,24 +129,24 @@ class GraphTask(RecordTask):
                         )
                         nodes[kind] += len(rows)
             # A line of warm starts keeps its vectors comparable. Training from scratch turns them anyhow.
-            line = lineage.get("full_training_day") or weights.version
-            return {
-                "items": sum(nodes.values()),
-                "nodes": nodes,
-                "width": spec.model.width,
-                "space": fingerprint(line, spec.shape, weights.settings["train"]["seed"]),
-                "trained_through": lineage.get("trained_through"),
-            }
+            line = (lineage and lineage.full_training_day) or weights.version
+            return NodeEmbeddingFacts(
+                items=sum(nodes.values()),
+                nodes=nodes,
+                width=spec.model.width,
+                space=fingerprint(line, spec.shape, weights.settings["train"]["seed"]),
+                trained_through=lineage and lineage.trained_through,
+            )
 
         return pipeline.store.produce(recipe, make)
 
-    def summarize(self, draft: Draft, results: pa.Table, tested: Tested, project: Project) -> Facts:
+    def summarize(self, draft: Draft, results: pa.Table, tested: Tested, project: Project) -> EvaluationFacts:
         write_parquet(draft, RANKS, results)
         return summarize_links(results, project.evaluation)
 
     def checks(self, evaluation: Artifact, gate: GateSettings) -> Iterator[Check]:
         scores = self.scores(evaluation, gate.metric)
-        yield check_chance(evaluation.facts)
+        yield check_chance(RankEvaluationFacts.of(evaluation))
         yield check_baseline("popular", scores["model"], scores["popular"], gate)
 
     def scores(self, evaluation: Artifact, metric: str) -> dict[str, float]:
@@ -159,13 +168,19 @@ class GraphTask(RecordTask):
     def bundle_recipe(self, recipe: Recipe, project: Project, evaluation: Artifact) -> Recipe:
         return recipe
 
-    def write_bundle(self, pipeline: Pipeline, draft: Draft, recipe: Recipe, weights: Artifact) -> Facts:
+    def write_bundle(
+        self, pipeline: Pipeline, draft: Draft, recipe: Recipe, weights: Artifact
+    ) -> BundleFacts:
         draft.copy(weights, (DENSE,))
         draft.copy(embeddings := embed_items(pipeline, weights), (EMBEDDINGS,))
-        return {name: embeddings.facts[name] for name in ("items", "nodes")}
+        dataset, own = (
+            pipeline.store.open("dataset", recipe.inputs["dataset"]),
+            NodeEmbeddingFacts.of(embeddings),
+        )
+        return GraphBundleFacts.made_from(dataset, weights, items=own.items, nodes=own.nodes)
 
     def recommend(self, pipeline: Pipeline, bundle: Artifact, rules: Rules) -> Artifact:
-        _require_types(pipeline.project, list(bundle.facts["nodes"]))
+        _require_types(pipeline.project, list(GraphBundleFacts.of(bundle).nodes))
         settings = pipeline.project.recommend.model_dump(mode="json", include={"k", "node_types"})
         return produce_lists(pipeline, bundle, rules, settings, {})
 

@@ -1,12 +1,12 @@
 """Whether an evaluated ranker may be served."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 
 from rec_pipeline.config.operations import GateSettings
 from rec_pipeline.evaluation.gate import Check, Comparison
+from rec_pipeline.tasks.ranking.facts import RankerEvaluationFacts
 from rec_pipeline.tasks.ranking.metrics import Outcomes, measure, resamples
 
 _RESAMPLES = 200
@@ -15,10 +15,10 @@ _FEWEST = 10
 """Resampling a handful of positives gives a narrow interval around what may be luck."""
 
 
-def check_ranker(summary: Mapping[str, Any], settings: GateSettings) -> Iterator[Check]:
+def check_ranker(facts: RankerEvaluationFacts, settings: GateSettings) -> Iterator[Check]:
     """All that does not involve the champion. Only chance blocks: a rare label can miss the rest by luck."""
-    metrics, bounds = summary["metrics"], summary["intervals"]["model"]
-    rarer = [min(count, summary["users"] - count) for count in summary["positives"].values()]
+    metrics, bounds = facts.metrics, facts.intervals["model"]
+    rarer = [min(count, facts.targets - count) for count in facts.positives.values()]
     if "auc" not in metrics or max(rarer, default=0) < _FEWEST:
         message = (
             f"No label has both {_FEWEST} positives and {_FEWEST} negatives among the test impressions, "
@@ -26,12 +26,12 @@ def check_ranker(summary: Mapping[str, Any], settings: GateSettings) -> Iterator
         yield Check("chance", False, True, message + "which is too few for a verdict. Hold out more of them.")
         return
     passed = bounds["auc"][0] > 0.5
-    message = f"The mean AUC is {metrics['auc']:.4f} on {summary['users']:,} test impressions, which is "
+    message = f"The mean AUC is {metrics['auc']:.4f} on {facts.targets:,} test impressions, which is "
     message += (
         f"{'better' if passed else 'no better'} than chance: its interval starts at {bounds['auc'][0]:.4f}."
     )
     yield Check("chance", passed, True, message)
-    for label in summary["calibration_curves"]:
+    for label in facts.calibration_curves:
         if (rce := metrics.get(f"rce/{label}")) is None:
             yield Check(label, False, False, f"The label {label} is the same in all test impressions.")
             continue
@@ -50,4 +50,6 @@ def compare_rankers(ours: Outcomes, theirs: Outcomes, settings: GateSettings) ->
     if np.isnan(scores := both(None)).any():
         return None
     draws = np.array([both(repeats) for repeats in resamples(len(ours.weights), _RESAMPLES)])
-    return Comparison.of(len(ours.weights), np.array(scores), draws[~np.isnan(draws).any(1)], settings)
+    return Comparison.from_draws(
+        len(ours.weights), np.array(scores), draws[~np.isnan(draws).any(1)], settings
+    )

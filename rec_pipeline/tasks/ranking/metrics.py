@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from rec_pipeline.config.outputs import EvaluationSettings
+from rec_pipeline.config.tasks import RANKING
 from rec_pipeline.errors import InputError
+from rec_pipeline.tasks.ranking.facts import RankerEvaluationFacts
 
 PREDICTIONS = "predictions.parquet"
 MEANS = ("auc", "rce", "nrce")
@@ -132,23 +133,20 @@ def calibration_curves(outcomes: Outcomes) -> dict[str, list[tuple[float, float]
 
 def summarize_predictions(
     predictions: pa.Table, rates: Mapping[str, float], settings: EvaluationSettings
-) -> dict[str, Any]:
+) -> RankerEvaluationFacts:
     """The baseline gives every row each label's share of positives in training."""
     if not (labels := labels_in(predictions)):
-        return {
-            "metrics": {},
-            "baselines": {},
-            "intervals": {"model": {}},
-            "slices": {},
-            "calibration_curves": {},
-        }
+        return RankerEvaluationFacts(
+            targets=len(predictions), unit=RANKING.unit, metrics={}, baselines={}, intervals={"model": {}}
+        )
     outcomes = Outcomes.of(predictions)
     constant = np.broadcast_to([rates[label] for label in labels], outcomes.probabilities.shape)
-    return {
-        "metrics": measure(outcomes),
-        "baselines": {"base_rate": measure(replace(outcomes, probabilities=constant))},
-        "intervals": {"model": intervals(outcomes, settings.resamples)},
-        "slices": {},
-        "calibration_curves": calibration_curves(outcomes),
-        "positives": dict(zip(labels, outcomes.truths.sum(0).tolist(), strict=True)),
-    }
+    return RankerEvaluationFacts(
+        targets=len(predictions),
+        unit=RANKING.unit,
+        metrics=measure(outcomes),
+        baselines={"base_rate": measure(replace(outcomes, probabilities=constant))},
+        intervals={"model": intervals(outcomes, settings.resamples)},
+        calibration_curves=calibration_curves(outcomes),
+        positives=dict(zip(labels, outcomes.truths.sum(0).tolist(), strict=True)),
+    )

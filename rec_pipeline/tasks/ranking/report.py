@@ -5,12 +5,14 @@ from importlib.resources import files
 from rec_pipeline.reporting.charts import line_chart
 from rec_pipeline.reporting.page import render
 from rec_pipeline.reporting.subject import NAMES, Subject
+from rec_pipeline.tasks.ranking.facts import RankerEvaluationFacts
 
 
 def render_report(subject: Subject) -> str:
-    theirs = subject.champion_evaluation.facts["calibration_curves"] if subject.champion_evaluation else {}
+    champion = subject.champion_evaluation
+    theirs = RankerEvaluationFacts.of(champion).calibration_curves if champion else {}
     plots = []
-    for label, ours in subject.evaluation.facts["calibration_curves"].items():
+    for label, ours in RankerEvaluationFacts.of(subject.evaluation).calibration_curves.items():
         highest = max(predicted for predicted, _ in [*ours, *theirs.get(label, [])])
         lines = {
             NAMES["model"]: ours,

@@ -16,6 +16,7 @@ from rec_pipeline.errors import InputError
 from rec_pipeline.storage.draft import Draft
 from rec_pipeline.storage.parquet import write_parquet
 from rec_pipeline.tables.stored import ids_name
+from rec_pipeline.tasks.ranking.facts import ImpressionDatasetFacts
 from rec_pipeline.tasks.ranking.fields import WEIGHT, feature_fields, key, label_key
 from rec_pipeline.tasks.ranking.spec import sparse_features
 
@@ -61,6 +62,8 @@ def weights_of(rows: pa.Table) -> np.ndarray:
 
 
 class ImpressionStats(FeatureStats):
+    dataset_facts = ImpressionDatasetFacts
+
     def __init__(self, declared: ImpressionSettings) -> None:
         self._declared, self._sparse = declared, sparse_features(declared)
         self._rows, self._weight = 0, 0.0

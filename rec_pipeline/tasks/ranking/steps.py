@@ -11,14 +11,18 @@ from rec_pipeline.config.impressions import ImpressionSettings
 from rec_pipeline.config.operations import GateSettings
 from rec_pipeline.config.project import Project
 from rec_pipeline.config.tasks import RANKING
+from rec_pipeline.data.facts import DatasetFacts
 from rec_pipeline.data.users import UserColumns
 from rec_pipeline.errors import InputError
+from rec_pipeline.evaluation.facts import EvaluationFacts
 from rec_pipeline.evaluation.gate import Check, Comparison, Unseen
 from rec_pipeline.launch.rank.worker import TaskWorker
-from rec_pipeline.lifecycle.item_features import CODE_VERSION, graph_facts, node_vectors
+from rec_pipeline.lifecycle.facts import EmbeddingFacts, NodeEmbeddingFacts
+from rec_pipeline.lifecycle.item_features import CODE_VERSION, node_vectors, trained_through
 from rec_pipeline.lifecycle.record_task import STATS_FILES, RecordTask
-from rec_pipeline.lifecycle.task import Facts, Graphs, Pipeline, Tested
+from rec_pipeline.lifecycle.task import Graphs, Pipeline, Tested
 from rec_pipeline.reporting.subject import Subject
+from rec_pipeline.serving.facts import BundleFacts
 from rec_pipeline.serving.reloading import TaskServer
 from rec_pipeline.serving.rules import Rules
 from rec_pipeline.storage import files
@@ -31,6 +35,12 @@ from rec_pipeline.tables.stored import DENSE, WEIGHTS, ids_name
 from rec_pipeline.tasks.graph.reader import EDGE_USERS
 from rec_pipeline.tasks.ranking import metrics as engagement
 from rec_pipeline.tasks.ranking.candidates import find_candidates, score_candidates
+from rec_pipeline.tasks.ranking.facts import (
+    ImpressionDatasetFacts,
+    RankerBundleFacts,
+    RankerEvaluationFacts,
+    VectorFeatureFacts,
+)
 from rec_pipeline.tasks.ranking.fields import user_columns, user_tables
 from rec_pipeline.tasks.ranking.gate import check_ranker, compare_rankers
 from rec_pipeline.tasks.ranking.metrics import PREDICTIONS, Outcomes
@@ -77,13 +87,14 @@ class RankingTask(RecordTask):
         return ImpressionStats(ImpressionSettings.model_validate(dataset.settings["impressions"]))
 
     def describe(self, dataset: Artifact) -> str:
-        rates = ", ".join(f"{rate:.1%} {label}" for label, rate in dataset.facts["positive_rates"].items())
-        return f"{dataset.facts['events']:,} impressions ({rates})"
+        facts = ImpressionDatasetFacts.of(dataset)
+        rates = ", ".join(f"{rate:.1%} {label}" for label, rate in facts.positive_rates.items())
+        return f"{facts.events:,} impressions ({rates})"
 
     def features(self, pipeline: Pipeline, graphs: Graphs) -> Artifact | None:
         """Copies of the graphs' vectors, so that this store needs no other."""
         vectors = list(pipeline.project.impressions.vectors.items())
-        if not (linked := {name: own for name, own in vectors if own.model}):
+        if not any(own.model for _, own in vectors):
             return None
         recipe = Recipe(
             kind="item_features",
@@ -92,29 +103,27 @@ class RankingTask(RecordTask):
             settings={"vectors": [[name, own.model, own.node_type] for name, own in vectors]},
         )
 
-        def make(draft: Draft) -> Facts:
-            sizes, count = {}, 0
+        def make(draft: Draft) -> VectorFeatureFacts:
+            sizes, spaces, count = {}, {}, 0
             for number, (name, own) in enumerate(vectors):
                 if own.model:
                     table = node_vectors(graphs[own.model], own.node_type, f"impressions.vectors.{name}")
                     write_parquet(draft, vectors_name(number), table)
-                    sizes[name], count = graphs[own.model].facts["width"], count + len(table)
-            spaces = {
-                name: f"{graphs[own.model or ''].facts['space']} {own.node_type}"
-                for name, own in linked.items()
-            }
-            return {
-                "items": 0,
-                "vectors": count,
-                "vector_sizes": sizes,
-                "vector_spaces": spaces,
-            } | graph_facts(graphs)
+                    graph, count = NodeEmbeddingFacts.of(graphs[own.model]), count + len(table)
+                    sizes[name], spaces[name] = graph.width, f"{graph.space} {own.node_type}"
+            return VectorFeatureFacts(
+                items=0,
+                vectors=count,
+                vector_sizes=sizes,
+                vector_spaces=spaces,
+                graphs_trained_through=trained_through(graphs),
+            )
 
         return pipeline.store.produce(recipe, make)
 
     def model_spec(self, project: Project, dataset: Artifact | None, features: Artifact | None) -> RankerSpec:
         declared = project.impressions.model_dump(exclude=FOR_SCORING)
-        vectors = {key: features.facts[key] for key in ("vector_sizes", "vector_spaces")} if features else {}
+        vectors = VectorFeatureFacts.of(features).as_json("vector_sizes", "vector_spaces") if features else {}
         return RankerSpec.model_validate({"model": project.model, "impressions": declared, **vectors})
 
     def tables(self, project: Project, dataset: Artifact | None, named: Collection[str]) -> list[TableSpec]:
@@ -128,19 +137,20 @@ class RankingTask(RecordTask):
 
     def embed(self, pipeline: Pipeline, recipe: Recipe, weights: Artifact) -> Artifact:
         """A ranker has no vector for an item apart from the user, so this is empty."""
-        return pipeline.store.produce(recipe, lambda _: {"items": 0})
+        return pipeline.store.produce(recipe, lambda _: EmbeddingFacts(items=0))
 
-    def summarize(self, draft: Draft, results: pa.Table, tested: Tested, project: Project) -> Facts:
+    def summarize(self, draft: Draft, results: pa.Table, tested: Tested, project: Project) -> EvaluationFacts:
         write_parquet(draft, PREDICTIONS, results)
         return engagement.summarize_predictions(
-            results, tested.dataset.facts["positive_rates"], project.evaluation
+            results, ImpressionDatasetFacts.of(tested.dataset).positive_rates, project.evaluation
         )
 
     def checks(self, evaluation: Artifact, gate: GateSettings) -> Iterator[Check]:
-        return check_ranker(evaluation.facts, gate)
+        return check_ranker(RankerEvaluationFacts.of(evaluation), gate)
 
     def scores(self, evaluation: Artifact, metric: str) -> dict[str, float]:
-        everyone = {"model": evaluation.facts["metrics"], **evaluation.facts["baselines"]}
+        facts = EvaluationFacts.of(evaluation)
+        everyone = {"model": facts.metrics, **facts.baselines}
         return {name: engagement.require_metric(own, metric, "test") for name, own in everyone.items()}
 
     def compare(
@@ -161,7 +171,9 @@ class RankingTask(RecordTask):
     def bundle_recipe(self, recipe: Recipe, project: Project, evaluation: Artifact) -> Recipe:
         return recipe.model_copy(update={"settings": with_scoring(recipe.settings, project.impressions)})
 
-    def write_bundle(self, pipeline: Pipeline, draft: Draft, recipe: Recipe, weights: Artifact) -> Facts:
+    def write_bundle(
+        self, pipeline: Pipeline, draft: Draft, recipe: Recipe, weights: Artifact
+    ) -> BundleFacts:
         from rec_pipeline.tasks.ranking.onnx import export_ranker  # Brings torch with it.
 
         draft.copy(weights, (DENSE, f"{WEIGHTS}/", *STATS_FILES))
@@ -170,7 +182,10 @@ class RankingTask(RecordTask):
         with files.scratch_folder(near=draft.uri) as folder:
             error = export_ranker(weights, declared, dataset, folder / NETWORK)
             draft.add_all(folder)
-        return {"items": dataset.facts["items"], "labels": list(declared.labels), "onnx_largest_error": error}
+        items = DatasetFacts.of(dataset).items
+        return RankerBundleFacts.made_from(
+            dataset, weights, items=items, labels=list(declared.labels), onnx_largest_error=error
+        )
 
     def recommend(self, pipeline: Pipeline, bundle: Artifact, rules: Rules) -> Artifact:
         return score_candidates(pipeline, bundle, rules)

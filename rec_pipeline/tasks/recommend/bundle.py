@@ -11,6 +11,7 @@ import torch
 from rec_pipeline.data.id_numbers import numbers_in
 from rec_pipeline.data.records.vocabulary import Vocabulary
 from rec_pipeline.data.sequences import Sequences, as_of_time
+from rec_pipeline.serving.facts import BundleFacts
 from rec_pipeline.serving.rules import Rules
 from rec_pipeline.serving.spelling import KnownIds
 from rec_pipeline.storage.artifact import Artifact
@@ -36,7 +37,7 @@ class Bundle:
         self.artifact, self.reranker = artifact, reranker
         self.items = read_parquet(artifact, "items.parquet").combine_chunks()
         """`item_id`, `title` and `recent_events`, most popular first. Histories use these row numbers."""
-        self.as_of = as_of_time(artifact.facts["last_day"])
+        self.as_of = as_of_time(BundleFacts.of(artifact).last_day)
         """The end of the last day with events; 0 if the model learned from a log without times."""
         ids, (retriever, known) = (
             self.items["item_id"].combine_chunks(),

@@ -1,7 +1,6 @@
 """Retrieval's `item_embeddings`: the vector of every item that the model can recommend."""
 
 from itertools import chain
-from typing import Any
 
 import pyarrow.parquet as pq
 
@@ -14,6 +13,7 @@ from rec_pipeline.storage.artifact import Artifact, Recipe
 from rec_pipeline.storage.draft import Draft
 from rec_pipeline.storage.parquet import from_bytes
 from rec_pipeline.tables.stored import EMBEDDINGS, ITEM_TABLE, export_table
+from rec_pipeline.tasks.recommend.facts import ItemEmbeddingFacts
 from rec_pipeline.tasks.recommend.sources.network.spec import NetworkSpec
 
 _PARTS = "parts"
@@ -23,12 +23,12 @@ def item_vectors(pipeline: Pipeline, recipe: Recipe, weights: Artifact) -> Artif
     """Only a model with features needs ranks; they divide the items."""
     model = NetworkSpec.of(weights.settings).model
 
-    def export(draft: Draft) -> dict[str, Any]:
+    def export(draft: Draft) -> ItemEmbeddingFacts:
         with draft.writing(EMBEDDINGS) as path:
             items, width = export_table(weights, ITEM_TABLE, path, unit=isinstance(model.similarity, Cosine))
-        return {"items": items, "width": width}
+        return ItemEmbeddingFacts(items=items, width=width)
 
-    def merge(draft: Draft, answers: list[Answer]) -> dict[str, Any]:
+    def merge(draft: Draft, answers: list[Answer]) -> ItemEmbeddingFacts:
         folder = files.join(draft.uri, _PARTS)
         parts = (
             from_bytes(files.read_bytes(files.join(folder, name)))
@@ -42,8 +42,8 @@ def item_vectors(pipeline: Pipeline, recipe: Recipe, weights: Artifact) -> Artif
             for part in chain([first], parts):
                 writer.write_table(part)
         files.remove(folder)
-        counts = {name: answers[0].facts[name] for name in ("cold_items", "uncatalogued_items")}
-        return {"items": sum(answer.facts["encoded"] for answer in answers), "width": model.width} | counts
+        shares = [ItemEmbeddingFacts(**answer.facts) for answer in answers]
+        return shares[0].model_copy(update={"items": sum(share.items for share in shares)})
 
     if model.reads_features:
         return produce_on_ranks(pipeline, recipe, merge)

@@ -1,12 +1,12 @@
 """The gate's checks on a recommender."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
 
 from rec_pipeline.config.operations import GateSettings
+from rec_pipeline.evaluation.facts import RankEvaluationFacts
 from rec_pipeline.evaluation.gate import Check, Comparison, check_baseline, check_chance, compare_scores
 from rec_pipeline.evaluation.metrics import per_user, ranks_of
 from rec_pipeline.tasks.recommend.results import BASELINES, slices
@@ -19,12 +19,12 @@ def compare(ours: np.ndarray, theirs: np.ndarray, settings: GateSettings) -> Com
     )
 
 
-def check_alone(summary: Mapping[str, Any], ranks: pa.Table, settings: GateSettings) -> Iterator[Check]:
-    """All that does not involve the champion. `summary` and `ranks` are an evaluation's."""
+def check_alone(facts: RankEvaluationFacts, ranks: pa.Table, settings: GateSettings) -> Iterator[Check]:
+    """All that does not involve the champion. `facts` and `ranks` are an evaluation's."""
     metric = settings.metric
-    yield check_chance(summary)
-    if summary["request_time"] == "target":
-        nightly = summary["metrics_by_request_time"]["as_of"]["ndcg@10"]
+    yield check_chance(facts)
+    if facts.request_time == "target" and facts.metrics_by_request_time:
+        nightly = facts.metrics_by_request_time["as_of"]["ndcg@10"]
         message = "It is judged at the targets' own times, which nightly lists do not know. "
         message += f"At the as-of time, NDCG@10 is {nightly:.4f}."
         yield Check("request_time", False, False, message)
@@ -33,7 +33,7 @@ def check_alone(summary: Mapping[str, Any], ranks: pa.Table, settings: GateSetti
         theirs = per_user(metric, ranks_of(ranks, f"{baseline}_rank")).mean()
         yield check_baseline(baseline, scores.mean(), theirs, settings)
     if floor := settings.min_coverage:
-        coverage = summary["metrics"]["coverage@10"]
+        coverage = facts.metrics["coverage@10"]
         message = f"Its lists cover {coverage:.1%} of the items, and gate.min_coverage is {floor:.1%}."
         yield Check("coverage", coverage >= floor, True, message)
     for name, floor in settings.min_on_slices.items():

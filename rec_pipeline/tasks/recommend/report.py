@@ -14,6 +14,7 @@ from rec_pipeline.reporting.charts import share_chart
 from rec_pipeline.reporting.page import render
 from rec_pipeline.reporting.subject import NAMES, Subject
 from rec_pipeline.storage.parquet import read_parquet
+from rec_pipeline.tasks.recommend.facts import RecommenderEvaluationFacts
 from rec_pipeline.tasks.recommend.results import HEAD_SHARE, NEW_SHARE, RANK_COLUMNS, SHORT_HISTORY, slices
 
 _SAMPLE_USERS = 6
@@ -27,11 +28,11 @@ _SLICES = {
 
 
 def render_report(subject: Subject) -> str:
-    facts, theirs = subject.evaluation.facts, subject.champion_evaluation
+    facts, theirs = RecommenderEvaluationFacts.of(subject.evaluation), subject.champion_evaluation
     by_popularity = {
-        NAMES["model"]: facts["by_popularity"]["listed"],
-        NAMES["champion"]: theirs.facts["by_popularity"]["listed"] if theirs else [],
-        "What users chose": facts["by_popularity"]["targets"],
+        NAMES["model"]: facts.by_popularity.listed,
+        NAMES["champion"]: RecommenderEvaluationFacts.of(theirs).by_popularity.listed if theirs else [],
+        "What users chose": facts.by_popularity.targets,
     }
     fifths = ["top fifth", "second", "third", "fourth", "last fifth"]
     details = {

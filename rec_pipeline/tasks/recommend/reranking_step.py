@@ -1,19 +1,19 @@
 """The `reranking` step: the retriever's and the ranker's evaluated weights, tested together."""
 
-from typing import Any
-
 from rec_pipeline.config.project import Project
 from rec_pipeline.evaluation.metrics import RANKS
 from rec_pipeline.launch.job import Answer
 from rec_pipeline.lifecycle.distributed import produce_on_ranks
 from rec_pipeline.lifecycle.evaluation import gather_results
-from rec_pipeline.lifecycle.lineage import Lineage, warn_if_seen
+from rec_pipeline.lifecycle.item_features import warn_if_seen
 from rec_pipeline.lifecycle.task import Pipeline
 from rec_pipeline.storage.artifact import Artifact, Recipe
 from rec_pipeline.storage.draft import Draft
 from rec_pipeline.storage.parquet import write_parquet
 from rec_pipeline.tasks.ranking.steps import with_scoring
+from rec_pipeline.tasks.recommend.facts import RerankingFacts
 from rec_pipeline.tasks.recommend.results import summarize_reranked
+from rec_pipeline.training.facts import Lineage
 
 _CODE_VERSION = 1
 
@@ -31,8 +31,7 @@ def evaluate_reranked(
     inputs, rerank = evaluation.inputs, pipeline.project.recommend.rerank
     assert rerank
     dataset = pipeline.store.open("dataset", inputs["dataset"])
-    through = Lineage.of(checkpoint).trained_through
-    warn_if_seen(rerank.model, through.isoformat() if through else None, dataset)
+    warn_if_seen(rerank.model, Lineage.of(checkpoint).trained_through, dataset)
     recipe = Recipe(
         kind="reranking",
         code_version=_CODE_VERSION,
@@ -43,9 +42,9 @@ def evaluate_reranked(
         },
     )
 
-    def finish(draft: Draft, answers: list[Answer]) -> dict[str, Any]:
+    def finish(draft: Draft, answers: list[Answer]) -> RerankingFacts:
         results = gather_results(pipeline.store, recipe, dataset)
         write_parquet(draft, RANKS, results)
-        return {"candidates": rerank.candidates} | summarize_reranked(results, pipeline.project.evaluation)
+        return summarize_reranked(results, rerank.candidates, pipeline.project.evaluation)
 
     return produce_on_ranks(pipeline, recipe, finish)

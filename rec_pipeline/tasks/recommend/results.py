@@ -3,16 +3,17 @@
 Ranks write the results of one row group at a time, so none waits for another and a rerun keeps them.
 """
 
-from typing import Any
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from rec_pipeline.config.outputs import EvaluationSettings
+from rec_pipeline.config.tasks import RETRIEVAL
 from rec_pipeline.data.id_numbers import numbers_in
 from rec_pipeline.evaluation.baselines import chance
+from rec_pipeline.evaluation.facts import Slice
 from rec_pipeline.evaluation.metrics import intervals, list_metrics, means, ranks_of
+from rec_pipeline.tasks.recommend.facts import PopularityShares, RecommenderEvaluationFacts, RerankingFacts
 
 LIST_LENGTH = 10
 SHORT_HISTORY = 5
@@ -41,39 +42,37 @@ RESULTS = pa.schema(
 
 def summarize(
     results: pa.Table, ranks: pa.Table, items: pa.Table, known: pa.ChunkedArray, settings: EvaluationSettings
-) -> dict[str, Any]:
+) -> RecommenderEvaluationFacts:
     """`ranks` are the readable ones, `items` the dataset's, and `known` the ids of the model's."""
     everyone = {name: ranks_of(ranks, column) for name, column in RANK_COLUMNS.items()}
     lists = results["list"].combine_chunks().flatten().to_numpy().reshape(-1, LIST_LENGTH)
     popularity = np.append(items["popularity"].to_numpy(), 0)
     listed = np.append(numbers_in(known, items["item_id"]), -1)
-    groups = slices(ranks)
-    return {
-        "metrics": means(everyone["model"], settings.cutoffs)
+
+    def sliced(among: np.ndarray) -> Slice:
+        scores = {name: means(own[among], settings.cutoffs) for name, own in everyone.items() if among.any()}
+        return Slice(targets=int(among.sum()), scores=scores)
+
+    return RecommenderEvaluationFacts(
+        targets=len(results),
+        unit=RETRIEVAL.unit,
+        metrics=means(everyone["model"], settings.cutoffs)
         | list_metrics(lists, popularity[listed[:-1]])
         | {
             "new_item_share": float(ranks["cold_item"].to_numpy().mean()),
             "unreachable_share": float(np.isinf(everyone["model"]).mean()),
         },
-        "baselines": {name: means(everyone[name], settings.cutoffs) for name in BASELINES},
-        "intervals": {
+        baselines={name: means(everyone[name], settings.cutoffs) for name in BASELINES},
+        intervals={
             name: intervals(theirs, settings.cutoffs, settings.resamples) for name, theirs in everyone.items()
         },
-        "chance": chance(results["choices"].to_numpy()),
-        "slices": {
-            group: {"users": int(among.sum())}
-            | {
-                name: means(theirs[among], settings.cutoffs)
-                for name, theirs in everyone.items()
-                if among.any()
-            }
-            for group, among in groups.items()
-        },
-        "by_popularity": {
-            "listed": _by_fifth(listed[lists[lists >= 0]], items),
-            "targets": _by_fifth(results["target"].to_numpy(), items),
-        },
-    }
+        chance=chance(results["choices"].to_numpy()),
+        slices={group: sliced(among) for group, among in slices(ranks).items()},
+        by_popularity=PopularityShares(
+            listed=_by_fifth(listed[lists[lists >= 0]], items),
+            targets=_by_fifth(results["target"].to_numpy(), items),
+        ),
+    )
 
 
 def by_request_time(results: pa.Table, settings: EvaluationSettings) -> dict[str, dict[str, float]]:
@@ -135,13 +134,14 @@ def _by_fifth(numbers: np.ndarray, items: pa.Table) -> list[float]:
     return (np.bincount(fifths, minlength=5) / max(len(numbers), 1)).tolist()
 
 
-def summarize_reranked(results: pa.Table, settings: EvaluationSettings) -> dict[str, Any]:
+def summarize_reranked(results: pa.Table, candidates: int, settings: EvaluationSettings) -> RerankingFacts:
     """From each test user's `rank` after re-ranking, and `retriever_rank` before it."""
     ranks = ranks_of(results)
-    return {
-        "users": len(results),
-        "retrieved_share": float(np.isfinite(ranks).mean()),
-        "metrics": means(ranks, settings.cutoffs),
-        "baselines": {"retriever": means(ranks_of(results, "retriever_rank"), settings.cutoffs)},
-        "intervals": {"model": intervals(ranks, settings.cutoffs, settings.resamples)},
-    }
+    return RerankingFacts(
+        candidates=candidates,
+        targets=len(results),
+        retrieved_share=float(np.isfinite(ranks).mean()),
+        metrics=means(ranks, settings.cutoffs),
+        baselines={"retriever": means(ranks_of(results, "retriever_rank"), settings.cutoffs)},
+        intervals={"model": intervals(ranks, settings.cutoffs, settings.resamples)},
+    )

@@ -16,21 +16,25 @@ from rec_pipeline.config.tasks import RETRIEVAL
 from rec_pipeline.data.catalogue import catalogue_digest, read_catalogue, read_titles
 from rec_pipeline.data.changes import HashedEvents
 from rec_pipeline.data.events import Events
+from rec_pipeline.data.facts import DatasetFacts
 from rec_pipeline.data.id_list import excluded_users
 from rec_pipeline.data.reader import EVENT_USERS, Reader
 from rec_pipeline.data.users import UserColumns
+from rec_pipeline.evaluation.facts import EvaluationFacts, RankEvaluationFacts
 from rec_pipeline.evaluation.gate import Check, Comparison, Unseen
 from rec_pipeline.evaluation.metrics import RANKS, per_user, ranks_of
 from rec_pipeline.launch.rank.worker import TaskWorker
 from rec_pipeline.lifecycle.item_embeddings import embed_items
 from rec_pipeline.lifecycle.recommendations import produce_lists
-from rec_pipeline.lifecycle.task import Facts, Graphs, Pipeline, Task, Tested
+from rec_pipeline.lifecycle.task import Graphs, Pipeline, Task, Tested
 from rec_pipeline.reporting.subject import Subject
+from rec_pipeline.serving.facts import BundleFacts
 from rec_pipeline.serving.reloading import TaskServer
 from rec_pipeline.serving.rules import Rules, reranking_bundle
 from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import Artifact, Recipe
 from rec_pipeline.storage.draft import Draft
+from rec_pipeline.storage.facts import Facts
 from rec_pipeline.storage.parquet import from_bytes, read_parquet, write_parquet
 from rec_pipeline.storage.store import Store
 from rec_pipeline.tables.spec import TableSpec
@@ -41,6 +45,7 @@ from rec_pipeline.tasks.recommend.dataset.build import build_dataset, dataset_re
 from rec_pipeline.tasks.recommend.dataset.changes import sequence_events, trained_targets
 from rec_pipeline.tasks.recommend.dataset.increment import Learned, write_increment
 from rec_pipeline.tasks.recommend.embeddings_step import item_vectors
+from rec_pipeline.tasks.recommend.facts import RecommenderBundleFacts
 from rec_pipeline.tasks.recommend.features.step import catalogue_features
 from rec_pipeline.tasks.recommend.gate import check_alone, compare
 from rec_pipeline.tasks.recommend.report import render_report
@@ -79,7 +84,8 @@ class RecommendTask(Task):
         return build_dataset(store, events, as_of, project.data, project.split)
 
     def describe(self, dataset: Artifact) -> str:
-        return "{events:,} events of {users:,} users on {items:,} items".format(**dataset.facts)
+        facts = DatasetFacts.of(dataset)
+        return f"{facts.events:,} events of {facts.users:,} users on {facts.items:,} items"
 
     def features(self, pipeline: Pipeline, graphs: Graphs) -> Artifact | None:
         return catalogue_features(pipeline, graphs) if _model(pipeline.project).reads_features else None
@@ -114,24 +120,24 @@ class RecommendTask(Task):
         write_parquet(draft, ids_name(ITEM_TABLE), ids)
 
     def tables(self, project: Project, dataset: Artifact | None, named: Collection[str]) -> list[TableSpec]:
-        return item_tables(NetworkSpec(model=project.model), dataset.facts["items"] if dataset else 0)
+        return item_tables(NetworkSpec(model=project.model), DatasetFacts.of(dataset).items if dataset else 0)
 
     def embed(self, pipeline: Pipeline, recipe: Recipe, weights: Artifact) -> Artifact:
         return item_vectors(pipeline, recipe, weights)
 
-    def summarize(self, draft: Draft, results: pa.Table, tested: Tested, project: Project) -> Facts:
+    def summarize(self, draft: Draft, results: pa.Table, tested: Tested, project: Project) -> EvaluationFacts:
         users, items = (read_parquet(tested.dataset, f"{side}.parquet") for side in ("users", "items"))
         known = read_parquet(tested.embeddings, EMBEDDINGS, ["item_id"])["item_id"]
         ranks = result.readable_ranks(results, users, items, known, trained_items(tested.checkpoint))
         write_parquet(draft, RANKS, ranks)
-        summary = result.summarize(results, ranks, items, known, project.evaluation)
+        facts = result.summarize(results, ranks, items, known, project.evaluation)
         if NetworkSpec.of(tested.checkpoint.settings).model.reads_times:
-            summary["request_time"] = project.evaluation.request_time
-            summary["metrics_by_request_time"] = result.by_request_time(results, project.evaluation)
-        return summary
+            facts.request_time = project.evaluation.request_time
+            facts.metrics_by_request_time = result.by_request_time(results, project.evaluation)
+        return facts
 
     def checks(self, evaluation: Artifact, gate: GateSettings) -> Iterator[Check]:
-        return check_alone(evaluation.facts, read_parquet(evaluation, RANKS), gate)
+        return check_alone(RankEvaluationFacts.of(evaluation), read_parquet(evaluation, RANKS), gate)
 
     def scores(self, evaluation: Artifact, metric: str) -> dict[str, float]:
         ranks = read_parquet(evaluation, RANKS)
@@ -154,7 +160,9 @@ class RecommendTask(Task):
         settings = recipe.settings | {"filter_seen": evaluation.settings["filter_seen"]}
         return recipe.model_copy(update={"inputs": inputs, "settings": settings})
 
-    def write_bundle(self, pipeline: Pipeline, draft: Draft, recipe: Recipe, weights: Artifact) -> Facts:
+    def write_bundle(
+        self, pipeline: Pipeline, draft: Draft, recipe: Recipe, weights: Artifact
+    ) -> BundleFacts:
         from rec_pipeline.tasks.recommend.sources.network.onnx import (
             export_query_encoder,  # Brings torch with it.
         )
@@ -169,17 +177,13 @@ class RecommendTask(Task):
             error = export_query_encoder(NetworkSpec.of(recipe.settings), dense, folder / QUERY_ENCODER)
             draft.add_all(folder)
         known = from_bytes(vectors, ["item_id"])["item_id"]
-        items = bundled_items(
-            pipeline.store.open("dataset", recipe.inputs["dataset"]),
-            known,
-            read_titles(pipeline.project.data),
-        )
+        dataset = pipeline.store.open("dataset", recipe.inputs["dataset"])
+        items = bundled_items(dataset, known, read_titles(pipeline.project.data))
         write_parquet(draft, "items.parquet", items)
-        return {
-            "items": len(known),
-            "titled_items": len(items) - items["title"].null_count,
-            "onnx_largest_error": error,
-        }
+        titled = len(items) - items["title"].null_count
+        return RecommenderBundleFacts.made_from(
+            dataset, weights, items=len(known), titled_items=titled, onnx_largest_error=error
+        )
 
     def recommend(self, pipeline: Pipeline, bundle: Artifact, rules: Rules) -> Artifact:
         project = pipeline.project
@@ -187,8 +191,9 @@ class RecommendTask(Task):
         if rerank and not inputs["ranker"]:
             log.warning("The model %s has no champion yet, so the lists are not re-ranked.", rerank.model)
         settings = project.recommend.model_dump(mode="json", include={"k", "rerank"}, exclude_none=True)
-        facts = {"re-ranked by": inputs["ranker"]} if inputs["ranker"] else {}
-        return produce_lists(pipeline, bundle, rules, settings, inputs, lambda _: facts)
+        return produce_lists(
+            pipeline, bundle, rules, settings, inputs, lambda _: {"reranked_by": inputs["ranker"]}
+        )
 
     def user_columns(self, store: Store, project: Project) -> UserColumns:
         return EVENT_USERS

@@ -49,5 +49,5 @@ def test_the_gate_gives_no_verdict_on_a_handful_of_outcomes(positives, passes):
     chances = np.linspace(0.9, 0.1, 500)
     rows = pa.table({"y_click": np.arange(500) < positives, "p_click": chances, "weight": np.ones(500)})
     summary = summarize_predictions(rows, {"click": 0.1}, EvaluationSettings(resamples=100))
-    chance = next(check_ranker(summary | {"users": 500}, GateSettings()))
+    chance = next(check_ranker(summary, GateSettings()))
     assert chance.passed == passes and chance.blocking

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +25,7 @@ from rec_pipeline.tasks.recommend.dataset.parts import count_items, write_parts
 from rec_pipeline.tasks.recommend.dataset.splitting import Splitter
 from rec_pipeline.tasks.recommend.dataset.spool import Spool
 from rec_pipeline.tasks.recommend.dataset.windows import choose_windows
+from rec_pipeline.tasks.recommend.facts import SequenceDatasetFacts
 
 _CODE_VERSION = 1
 
@@ -45,7 +45,7 @@ def build_dataset(store: Store, events: Events, as_of: date, data: DataSettings,
     excluded = excluded_users(data)
     recipe = dataset_recipe(events, as_of, excluded, data, split)
 
-    def make(draft: Draft) -> dict[str, Any]:
+    def make(draft: Draft) -> SequenceDatasetFacts:
         with files.scratch_folder() as scratch:
             log = _encode(draft, events, events.cutoff(as_of), excluded, data, scratch)
             return _split_and_write(draft, log, data, split, scratch)
@@ -115,7 +115,7 @@ def _encode(
 
 def _split_and_write(
     draft: Draft, log: _EncodedLog, data: DataSettings, split: Split, scratch: Path
-) -> dict[str, Any]:
+) -> SequenceDatasetFacts:
     spool, unfiltered = log.spool, log.spool.events
     _report(65, "splitting")
     keep_core(spool, data.min_user_events, data.min_item_events)
@@ -131,14 +131,14 @@ def _split_and_write(
     _write_table(draft, "items.parquet", pa.table({"item_id": log.item_ids, **counts}))
     facts = write_parts(draft, spool, splitter, scratch, lambda share: _report(80 + 19 * share, "writing"))
     _report(100, "")
-    return {
+    return SequenceDatasetFacts(
         **facts,
-        "items": items,
-        "item_rows": spool.item_rows,
-        "last_day": as_date(log.last_day) if log.timed else None,
-        "windows": windows.facts() if windows else None,
-        "dropped": log.dropped | {"core_filter": unfiltered - spool.events},
-    }
+        items=items,
+        item_rows=spool.item_rows,
+        last_day=as_date(log.last_day) if log.timed else None,
+        windows=windows.dates() if windows else None,
+        dropped=log.dropped | {"core_filter": unfiltered - spool.events},
+    )
 
 
 def _report(percent: float, note: str) -> None:

@@ -12,6 +12,7 @@ from rec_pipeline.data.sequences import Sequences
 from rec_pipeline.data.shards import Shards
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.parquet import read_parquet
+from rec_pipeline.tasks.recommend.facts import SequenceDatasetFacts
 
 
 def trained_targets(earlier: Artifact, later: Artifact, part: str) -> np.ndarray:
@@ -51,7 +52,7 @@ def _histories(dataset: Artifact) -> Iterator[tuple[np.ndarray, np.ndarray, np.n
 def sequence_events(earlier: Artifact, later: Artifact) -> tuple[HashedEvents, HashedEvents]:
     """Leaves out the earlier events of users and items that the core filter has dropped since."""
     rare = [np.zeros(len(_ids(later, side)) + 1, bool) for side in ("user", "item")]
-    if later.facts["dropped"]["core_filter"]:
+    if SequenceDatasetFacts.of(later).dropped["core_filter"]:
         rare[0][:-1] = rare[1][:-1] = True  # The last entry stands for an id that is gone from the log.
         for users, items, _ in _histories(later):
             rare[0][users] = rare[1][items] = False

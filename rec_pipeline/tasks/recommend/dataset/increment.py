@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import date
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,7 @@ from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.draft import Draft
 from rec_pipeline.storage.parquet import read_parquet, write_parquet
+from rec_pipeline.tasks.recommend.facts import SequenceIncrementFacts
 
 _FEWEST_USERS = 128
 """Others make up this many where next to nobody has anything new."""
@@ -36,7 +37,7 @@ def write_increment(
     learned: Learned,
     replay: float,
     seed: int,
-) -> dict[str, Any]:
+) -> SequenceIncrementFacts:
     """Writes `train/` and `items.parquet` as a dataset has them, with `replay` others for each new user.
 
     A user is new who has a later event, one on an item that the model does not know, or more events than
@@ -64,7 +65,9 @@ def write_increment(
             done += len(rows)
         writer.finish()
     write_parquet(draft, "items.parquet", pa.table({"item_id": item_ids, "train_events": counts}))
-    return {"new_users": new, "replayed_users": replayed, "new_items": int((unknown & (counts > 0)).sum())}
+    return SequenceIncrementFacts(
+        new_users=new, replayed_users=replayed, new_items=int((unknown & (counts > 0)).sum())
+    )
 
 
 def _events_by_user(earlier: Artifact, dataset: Artifact) -> np.ndarray:

@@ -16,7 +16,7 @@ from rec_pipeline.tasks.recommend.dataset.spool import Spool
 def write_parts(
     draft: Draft, spool: Spool, splitter: Splitter, scratch: Path, on_progress: Callable[[float], None]
 ) -> dict[str, int]:
-    """Returns the parts' counts of users and events. `on_progress` is given the share that is written."""
+    """Returns the parts' counts, as facts. `on_progress` is given the share that is written."""
     writers = {part: ShardWriter(draft, part, scratch) for part in ("train", "histories")}
     for part in HELD_OUT:
         writers[part] = ShardWriter(draft, part, scratch, held_out_group_rows(len(splitter.users[part])))
@@ -34,7 +34,7 @@ def write_parts(
     facts["users"], facts["events"] = writers["histories"].finish()
     facts["train_users"], facts["train_events"] = writers["train"].finish()
     for part in HELD_OUT:
-        facts[f"{part}_users"], _ = writers[part].finish()
+        facts[f"{part}_targets"], _ = writers[part].finish()
     return facts
 
 

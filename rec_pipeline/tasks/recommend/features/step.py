@@ -1,11 +1,10 @@
 """Retrieval's `item_features`: the catalogue in the form that a model reads. A text is encoded only once."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from itertools import chain
-from typing import Any
 
 import pyarrow as pa
 
@@ -15,14 +14,16 @@ from rec_pipeline.data.id_numbers import numbers_in
 from rec_pipeline.errors import InputError, PipelineError
 from rec_pipeline.launch.job import Answer, Job, work_folder
 from rec_pipeline.lifecycle.distributed import produce_on_ranks
-from rec_pipeline.lifecycle.item_features import CODE_VERSION, graph_facts, node_vectors
-from rec_pipeline.lifecycle.task import Facts, Graphs, Pipeline
+from rec_pipeline.lifecycle.facts import NodeEmbeddingFacts
+from rec_pipeline.lifecycle.item_features import CODE_VERSION, node_vectors, trained_through
+from rec_pipeline.lifecycle.task import Graphs, Pipeline
 from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import Artifact, Recipe
 from rec_pipeline.storage.draft import Draft
 from rec_pipeline.storage.parquet import from_bytes, read_parquet, to_bytes
 from rec_pipeline.storage.store import Store
 from rec_pipeline.tables.stored import vectors_of
+from rec_pipeline.tasks.recommend.facts import CatalogueFeatureFacts
 from rec_pipeline.tasks.recommend.features.attributes import Attributes, read_attributes
 from rec_pipeline.tasks.recommend.features.backbone import Backbone
 from rec_pipeline.tasks.recommend.features.stored import TEXTS
@@ -41,9 +42,9 @@ def catalogue_features(pipeline: Pipeline, graphs: Graphs) -> Artifact:
     settings = project.features
     attributes, inputs = read_attributes(project.data, settings), {}
     if linked := settings.graph:
-        nodes = node_vectors(graphs[linked.model], linked.node_type, "features.graph")
+        nodes = node_vectors(graph := graphs[linked.model], linked.node_type, "features.graph")
         attributes = attributes.with_vectors(nodes["id"].combine_chunks(), vectors_of(nodes))
-        inputs = {"graph": graphs[linked.model].version, "space": graphs[linked.model].facts["space"]}
+        inputs = {"graph": graph.version, "space": NodeEmbeddingFacts.of(graph).space}
     if not any(attributes.texts) and isinstance(project.model, HLLMSettings):
         raise InputError(f"HLLM reads text, and no item of {project.data.items} has any. Set features.text.")
     if not (any(attributes.texts) or settings.categories or settings.numbers or attributes.vectors):
@@ -59,10 +60,15 @@ def catalogue_features(pipeline: Pipeline, graphs: Graphs) -> Artifact:
         settings=settings.model_dump(mode="json", exclude={"encoder", "pooling", "max_tokens", "graph"})
         | {"encoding": encoding and encoding.model_dump(mode="json")},
     )
-    facts = graph_facts(graphs) if graphs else {}
+
+    def write(draft: Draft, encoded: pa.Table | None = None) -> CatalogueFeatureFacts:
+        facts = write_features(draft, attributes, encoded)
+        facts.graphs_trained_through = trained_through(graphs) or None
+        return facts
+
     if not encoding:
-        return pipeline.store.produce(recipe, lambda draft: write_features(draft, attributes, None) | facts)
-    return _with_texts(pipeline, recipe, attributes, encoding, facts)
+        return pipeline.store.produce(recipe, write)
+    return _with_texts(pipeline, recipe, attributes, encoding, write)
 
 
 def _with_texts(
@@ -70,7 +76,7 @@ def _with_texts(
     recipe: Recipe,
     attributes: Attributes,
     encoding: Encoding,
-    facts: Facts,
+    write: Callable[[Draft, pa.Table], CatalogueFeatureFacts],
 ) -> Artifact:
     texts = sorted(set(attributes.texts) - {""}) + [""] * (encoding.output == "tokens")
     keys, work = keys_of(texts), work_folder(pipeline.store, recipe)
@@ -88,12 +94,13 @@ def _with_texts(
         files.remove(uri)
         return answers
 
-    def finish(draft: Draft, answers: list[Answer]) -> dict[str, Any]:
+    def finish(draft: Draft, answers: list[Answer]) -> CatalogueFeatureFacts:
         encoded = recall(keys, chain([known()], _chunks(work)), encoding)
         if len(encoded) < len(keys):
             raise PipelineError(f"Encoded texts have gone from {work}. Run again.")
-        counts = {"texts_encoded": len(keys) - len(known()), "texts_reused": len(known())}
-        return write_features(draft, attributes, encoded) | counts | facts
+        facts = write(draft, encoded)
+        facts.texts_encoded, facts.texts_reused = len(keys) - len(known()), len(known())
+        return facts
 
     return produce_on_ranks(replace(pipeline, launch=launch_for_new_texts), recipe, finish)
 

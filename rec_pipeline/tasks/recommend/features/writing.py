@@ -1,7 +1,6 @@
 """From the catalogue's attributes and encoded texts to the files of `item_features`."""
 
 import logging
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +10,7 @@ from rec_pipeline.data.id_numbers import numbers_in
 from rec_pipeline.data.summary import BadRow
 from rec_pipeline.storage.draft import Draft
 from rec_pipeline.storage.parquet import write_parquet
+from rec_pipeline.tasks.recommend.facts import CatalogueFeatureFacts
 from rec_pipeline.tasks.recommend.features.attributes import Attributes
 from rec_pipeline.tasks.recommend.features.scaling import standardize, whiten
 from rec_pipeline.tasks.recommend.features.stored import DENSE, ITEMS, TEXTS
@@ -19,8 +19,8 @@ from rec_pipeline.tasks.recommend.features.texts import keys_of
 log = logging.getLogger(__name__)
 
 
-def write_features(draft: Draft, attributes: Attributes, encoded: pa.Table | None) -> dict[str, Any]:
-    """`encoded` has the texts' tokens or vectors; tokens for the empty text too. Gives the facts."""
+def write_features(draft: Draft, attributes: Attributes, encoded: pa.Table | None) -> CatalogueFeatureFacts:
+    """`encoded` has the texts' tokens or vectors; tokens for the empty text too."""
     if len(rejects := attributes.rejects):
         first = BadRow(**rejects[:1].to_pylist()[0])
         log.warning("%d rows of the catalogue give no features. The first: %s", len(rejects), first)
@@ -53,10 +53,10 @@ def write_features(draft: Draft, attributes: Attributes, encoded: pa.Table | Non
     present += [~np.isnan(values) for values in (*attributes.numbers, *(one[:, 0] for one in vectors))]
     described = np.any(present, axis=0)
     write_parquet(draft, ITEMS, pa.table(columns | {"described": np.append(described, False)}))
-    return {
-        "items": len(has_text),
-        "rejected": len(attributes.rejects),
-        "without_text": int((~has_text).sum()),
-        "without_features": int((~described).sum()),
-        "dense_size": dense.shape[1],
-    }
+    return CatalogueFeatureFacts(
+        items=len(has_text),
+        rejected=len(attributes.rejects),
+        without_text=int((~has_text).sum()),
+        without_features=int((~described).sum()),
+        dense_size=dense.shape[1],
+    )

@@ -14,6 +14,7 @@ from rec_pipeline.storage.parquet import read_parquet, to_bytes
 from rec_pipeline.storage.store import Store
 from rec_pipeline.tables.stored import DENSE, ITEM_TABLE, WEIGHTS, ids_name, row_blocks
 from rec_pipeline.tasks.recommend.embeddings_step import part_file
+from rec_pipeline.tasks.recommend.facts import ItemEmbeddingFacts
 from rec_pipeline.tasks.recommend.features.stored import ItemFeatures
 from rec_pipeline.tasks.recommend.sources.network.inventory import Inventory
 from rec_pipeline.tasks.recommend.sources.network.items import ItemEncoder
@@ -40,9 +41,10 @@ def embed_items(job: Job, rank: Rank) -> Answer:
         files.create(part_file(job.draft, mine[start]), to_bytes(table))
         progress.report("Encoding items", start + len(table), len(mine))
     cold = len(inventory) - len(inventory.trained)
-    return Answer(
-        facts={"encoded": len(mine), "cold_items": cold, "uncatalogued_items": inventory.uncatalogued}
+    facts = ItemEmbeddingFacts(
+        items=len(mine), width=spec.model.width, cold_items=cold, uncatalogued_items=inventory.uncatalogued
     )
+    return Answer(facts=facts.as_json())
 
 
 def _table_rows(weights: Artifact, wanted: np.ndarray) -> np.ndarray:

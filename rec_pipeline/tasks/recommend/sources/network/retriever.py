@@ -10,6 +10,7 @@ from safetensors.torch import load
 from torch import Tensor
 
 from rec_pipeline.config.outputs import EvaluationSettings
+from rec_pipeline.data.facts import DatasetFacts
 from rec_pipeline.data.sequences import Sequences, as_of_time
 from rec_pipeline.evaluation.ranking import Ranking, rank_catalogue
 from rec_pipeline.storage.artifact import Artifact
@@ -114,5 +115,5 @@ def request_times(
     held_out: pa.Table, dataset: Artifact, settings: EvaluationSettings
 ) -> tuple[np.ndarray | int, np.ndarray | int]:
     """When these users are asked, and when they would be under the other `request_time`."""
-    at_target, as_of = held_out["target_time"].to_numpy(), as_of_time(dataset.facts["last_day"])
+    at_target, as_of = held_out["target_time"].to_numpy(), as_of_time(DatasetFacts.of(dataset).last_day)
     return (at_target, as_of) if settings.request_time == "target" else (as_of, at_target)

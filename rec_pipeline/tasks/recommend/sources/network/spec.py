@@ -10,6 +10,7 @@ from rec_pipeline.errors import InputError
 from rec_pipeline.storage.artifact import Artifact, fingerprint
 from rec_pipeline.tables.spec import TableSpec
 from rec_pipeline.tables.stored import ITEM_TABLE
+from rec_pipeline.tasks.recommend.facts import CatalogueFeatureFacts
 from rec_pipeline.tasks.recommend.features.backbone import Backbone
 from rec_pipeline.training.spec import ModelSpec
 
@@ -52,7 +53,7 @@ class NetworkSpec(ModelSpec):
             encoding, inputs = columns.pop("encoding"), features.inputs
             space = [inputs["space"]] if "space" in inputs else []  # Of a graph's vectors.
             spec.features = FeatureLayout(
-                dense_size=features.facts["dense_size"],
+                dense_size=CatalogueFeatureFacts.of(features).dense_size,
                 category_buckets=columns["category_buckets"]
                 if columns["categories"] or columns["words"]
                 else 0,
