@@ -154,13 +154,14 @@ class Zero:
         return slice(rows * rank // ranks, rows * (rank + 1) // ranks)
 
     def _make_moments(self) -> None:
-        """DeepSpeed leaves this to the first step, and has no public way to do it earlier."""
+        """Creates Adam's state now. DeepSpeed would wait for the first step, too late to resume into it."""
         zero = self._engine.optimizer
         third = self._stage == 3
-        for flat in zero.fp32_partitioned_groups_flat if third else zero.single_partition_of_fp32_groups:
+        partitions = zero.fp32_partitioned_groups_flat if third else zero.single_partition_of_fp32_groups
+        for group, flat in enumerate(partitions):
             self._optimizer.state[flat] = blank_moments(flat) | ({"step": 0} if self._native else {})
-        if not third:
-            zero._lazy_init_hp_params_optimizer_state()
+            if not third:
+                fragments.lazy_init_hp_params_optimizer_state(zero.bit16_groups[group], flat, zero.state)
 
 
 @contextmanager
