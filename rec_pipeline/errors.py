@@ -22,4 +22,4 @@ class StoppedError(PipelineError):
 
 
 class DivergedError(PipelineError):
-    """Training broke down under its settings, and would again."""
+    """Training diverged, and would diverge again with the same settings."""

@@ -1,4 +1,4 @@
-"""How far a long piece of work has come, for whoever is listening.
+"""Progress reports of long-running work, passed to any listeners.
 
 The library reports; the terminal draws bars, and a rank forwards the updates to its launcher.
 """

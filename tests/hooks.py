@@ -55,7 +55,7 @@ def deterministic(watchdog, stop_step=0):
 
 
 def killed_while_saving(watchdog, step):
-    """The last rank dies after its files of that snapshot are in the store, but before its receipt."""
+    """The last rank dies after its files of that snapshot are in the store, but before its manifest."""
     create = files.create
 
     def dying(uri, content):
@@ -102,9 +102,9 @@ def nan_loss_at(watchdog, step, folder):
     """On the last rank alone. Every backward pass of that step leaves a file in `folder`."""
     loss, calls = model.softmax_loss, []
 
-    def poisoned(contest):
+    def poisoned(inputs):
         calls.append(None)
-        value = loss(contest)
+        value = loss(inputs)
         if len(calls) < int(step):
             return value
         value.register_hook(lambda _: Path(folder, os.environ["RANK"]).touch())

@@ -93,7 +93,7 @@ class _Watchdog:
     stop = None
 
     @contextmanager
-    def patient(self, stop):
+    def graceful(self, stop):
         self.stop = stop
         yield
 

@@ -1,4 +1,4 @@
-"""What runs by itself: the schedule, the sensor on source files, and the sensors that raise alerts."""
+"""The schedule, the sensor on source files, and the sensors that raise alerts."""
 
 from collections.abc import Iterator
 from datetime import UTC, timedelta
@@ -48,13 +48,13 @@ def sensors(settings: AutomationSettings, jobs: list[Any]) -> list[dg.SensorDefi
 
     @dg.sensor(jobs=jobs, minimum_interval_seconds=every, default_status=status(settings.watch))
     def source_files(project: ProjectResource) -> Iterator[dg.RunRequest | dg.SkipReason]:
-        """Has new and changed files converted, and then retrains those recent dates whose events changed."""
+        """Ingests new and changed files, and then retrains the recent dates whose events changed."""
         try:
             version, days = work_to_do(open_pipelines(project.models()).values(), today())
         except InputError as error:
             yield dg.SkipReason(str(error))
             return
-        # The date in the keys gives what has failed another try each day.
+        # Today's date is in the run keys, so a failed run is tried again each day.
         if days is None:  # Converting can take longer than a sensor may.
             yield dg.RunRequest(job_name=INGEST_JOB, run_key=f"{version}/{today()}")
             return
@@ -66,7 +66,7 @@ def sensors(settings: AutomationSettings, jobs: list[Any]) -> list[dg.SensorDefi
         """Tells the webhook of a run that failed."""
         run = context.dagster_run
         errors = [event.step_failure_data for event in context.get_step_failure_events()]
-        if COMMAND_TAG in run.tags and errors:  # Without any, it was killed before it could.
+        if COMMAND_TAG in run.tags and errors:  # The command raised its own alert, unless it was killed.
             return
         causes = [
             data.user_failure_data.description if data.user_failure_data else data.error_display_string

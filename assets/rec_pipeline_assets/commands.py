@@ -1,4 +1,4 @@
-"""What the command line asks of Dagster. The library loads this module by name, and never imports it."""
+"""The commands' calls into Dagster. The CLI loads this module by name, so the library needs no Dagster."""
 
 import os
 import sys
@@ -25,7 +25,7 @@ Assets = dict[str, dict[str, Any]]
 
 _WORKSPACE = Path(__file__).with_name("workspace.yaml")
 _TAGS = {COMMAND_TAG: "true", "dagster/max_retries": "0"}
-"""The daemon cannot start a run of the command line again."""
+"""Retries are off, because the daemon cannot relaunch a run of the command line."""
 
 
 def materialize(
@@ -96,7 +96,7 @@ def last_source(store: str) -> dict[str, Any] | None:
             resources: Any = run.run_config.get("resources", {})
             source = resources.get("project", {}).get("config", {})
             if f"store={store}" in source.get("overrides", []):
-                # The first date that `materialize` added is no setting of the user's.
+                # Drop the `data.first_date` that `materialize` added: the user did not set it.
                 is_pinned = COMMAND_TAG in run.tags
                 return {**source, "overrides": source["overrides"][: -1 if is_pinned else None]}
     return None
@@ -105,7 +105,7 @@ def last_source(store: str) -> dict[str, Any] | None:
 def serve_ui(
     store: str, port: int, file: str | None, preset: str | None, overrides: Sequence[str]
 ) -> NoReturn:
-    """Becomes `dagster dev`, which is the UI and the daemon, on loopback."""
+    """Replaces this process with `dagster dev`, which runs the UI and the daemon on loopback."""
     open_instance(store).dispose()
     project = ProjectResource(file=file, preset=preset, overrides=list(overrides))
     environment = os.environ | project.to_environment() | {"DAGSTER_HOME": str(dagster_home(store))}

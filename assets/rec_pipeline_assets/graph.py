@@ -56,7 +56,7 @@ def _assets_of(
     if rerank := settings.recommend.rerank:
         yield reranking.of(model, deps=[asset_key(rerank.model, "checkpoint")], partitions_def=as_of)
         verdicts = [asset_key(rerank.model, "champion")]
-    # Lists come last, when every champion is settled. A dependency on the ranker's bundle would skip them
-    # whenever the ranker is turned away. Its own come after them, and make up for a retriever turned away.
+    # Lists run last, when every champion is settled. Depending on the ranker's bundle would skip them if the
+    # ranker is rejected. A ranker's own lists run later still, and re-rank those of a rejected retriever.
     last = {"dagster/priority": "-1" if rerank else "-2"}
     yield recommendations.of(model, deps=verdicts, partitions_def=as_of, op_tags=last)

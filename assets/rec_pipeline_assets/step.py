@@ -1,4 +1,4 @@
-"""What every asset does around its one call into the library."""
+"""Logging, error handling and outputs that all assets share."""
 
 import logging
 from collections.abc import Iterator, Mapping
@@ -14,7 +14,7 @@ from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.tasks.registry import open_pipelines
 
 POOL = "training"
-"""Of the assets that start ranks."""
+"""The concurrency pool of the assets that start ranks."""
 
 
 class _ToRunLog(logging.Handler):
@@ -34,18 +34,18 @@ def explained(context: dg.AssetExecutionContext, retries: int = 0) -> Iterator[l
     try:
         yield log
     except PipelineError as error:
-        may_pass = not isinstance(error, InputError | DivergedError | StoppedError)
-        if may_pass and context.retry_number < retries:
+        transient = not isinstance(error, InputError | DivergedError | StoppedError)
+        if transient and context.retry_number < retries:
             log.warning("%s\nTrying again.", error)
             raise dg.RetryRequested(max_retries=retries) from error
-        raise dg.Failure(str(error), allow_retries=may_pass) from error
+        raise dg.Failure(str(error), allow_retries=transient) from error
     finally:
         log.removeHandler(handler)
 
 
 @dg.failure_hook(required_resource_keys={"project"})
 def apply_rules(context: dg.HookContext) -> None:
-    """A new exclusion or block must not wait for a night that goes well."""
+    """Applies new exclusions and blocks to the current lists, even though the run failed."""
     error = context.op_exception
     if isinstance(error, Exception) and not isinstance(error.__cause__, StoppedError):
         with suppress(InputError):  # The settings themselves are at fault.
@@ -53,7 +53,7 @@ def apply_rules(context: dg.HookContext) -> None:
 
 
 def materialized(pipeline: Pipeline, artifact: Artifact, metadata: Mapping[str, Any]) -> dg.Output[Artifact]:
-    """The artifact's version is the asset's data version."""
+    """An asset's output, with the artifact's version as its data version."""
     known = {name: value for name, value in metadata.items() if value is not None}
     return dg.Output(
         artifact,

@@ -1,4 +1,4 @@
-"""An asset that each model of a project has a copy of."""
+"""Asset templates. Each model of a project gets its own asset from each template."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ class Template:
     options: Mapping[str, Any]
 
     def of(self, model: str, **more: Any) -> dg.AssetsDefinition:
-        """A named model's assets form a group. An `Artifact` parameter is its asset of that name."""
+        """Builds the model's asset. Each `Artifact` parameter takes the model's asset of that name."""
         key, parameters = asset_key(model, self.function.__name__), signature(self.function).parameters
         inputs = [name for name, parameter in parameters.items() if parameter.annotation is Artifact]
         return dg.asset(

@@ -19,7 +19,7 @@ from rec_pipeline_resources.store import StoreResource
 
 
 class TrainingConfig(dg.Config):
-    """For one run, in place of the project's `train` settings of the same names."""
+    """Overrides the project's `train` settings of the same names for one run."""
 
     epochs: int | None = Field(default=None, description="The most passes over the data.")
     max_steps: int | None = Field(default=None, description="The most optimizer steps.")
@@ -44,7 +44,7 @@ def item_features(context: dg.AssetExecutionContext, store: StoreResource) -> dg
     return materialized(pipeline, artifact, artifact.facts)
 
 
-# It finds the features by their version, so that they always fit the model's pipeline.project.
+# Features are looked up by version, not passed as an input, so they always match the model's settings.
 @model_asset("model", kinds={"pytorch"}, pool=POOL)
 def checkpoint(
     context: dg.AssetExecutionContext, config: TrainingConfig, store: StoreResource, dataset: Artifact

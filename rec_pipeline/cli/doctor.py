@@ -57,7 +57,7 @@ class _Probe:
     passed: dict[str, dict[str, Any]]
     """The facts of each stage that finished."""
     failure: str
-    """Why the next stage did not."""
+    """Why the next stage failed."""
 
 
 def diagnose() -> Diagnosis:
@@ -106,7 +106,7 @@ def _run_probe(stages: list[str]) -> _Probe:
 
 
 def _cause(status: int, log: str) -> str:
-    # The loader's complaint says more than the errors that follow from it.
+    # The dynamic loader's message says more than the errors that follow from it.
     if loader := re.search(r"undefined symbol: \S+|[^\s/]+: cannot open shared object file", log):
         return loader[0]
     if status < 0:
@@ -168,7 +168,7 @@ def _check_sharded_tables(packages: dict[str, str | None], probe: _Probe) -> Che
 
 
 def _mismatch(packages: dict[str, str | None], builds: list[str], wanted: str, works: bool) -> str | None:
-    """What the list of packages alone shows to be wrong."""
+    """A problem that the installed versions alone reveal, if any."""
     if not builds:
         return "TorchRec is installed without fbgemm"
     if len(builds) > 1:
@@ -193,5 +193,5 @@ def _install_command(build: str, replacing: list[str]) -> str:
 
 
 def _release(version: str | None) -> str:
-    """2.13.0 of 2.13.0+cpu."""
+    """Strips the local part of a version: `2.13.0+cpu` gives `2.13.0`."""
     return (version or "").partition("+")[0]

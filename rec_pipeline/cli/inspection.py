@@ -112,10 +112,8 @@ def inspect_source(
     if not summary.events:
         raise InputError(reject_share.message)
     found = {name: own.table()["id"].combine_chunks() for name, own in distinct.items()}
-    ids, counts = (
-        found.get("items", pa.array([], pa.string())),
-        {name: len(own) for name, own in found.items()},
-    )
+    ids = found.get("items", pa.array([], pa.string()))
+    counts = {name: len(own) for name, own in found.items()}
     first_ids = sorted(ids.take(pc.bottom_k_unstable(ids, _SHOWN_IDS)).to_pylist()) if len(ids) else []
     titled = pc.is_in(ids, catalogue.titles["item_id"]).true_count if catalogue else 0
     return Inspection(summary, counts, first_ids, reject_share, catalogue, titled)
@@ -135,7 +133,7 @@ def _rejects_writer(uri: str) -> Iterator[Callable[[pa.Table], None]]:
 
 
 def _inert(rejects: pa.Table) -> pa.Table:
-    """Text that neither a terminal nor a spreadsheet obeys, even one that splits cells at semicolons."""
+    """Escapes terminal codes and spreadsheet formulas, also for spreadsheets that split at semicolons."""
     columns = rejects.to_pydict()
     for name in ("file", "reason", "text"):
         columns[name] = [_FORMULA.sub(r"\1'", escaped(text).replace("\n", "\\n")) for text in columns[name]]

@@ -11,11 +11,7 @@ from rec_pipeline.data.summary import spell_time
 
 def print_inspection(inspection: Inspection, console: Console) -> None:
     summary = inspection.summary
-    counts = {
-        "files": summary.files,
-        "events": summary.events,
-        **inspection.distinct,
-    }
+    counts = {"files": summary.files, "events": summary.events, **inspection.distinct}
     counts |= {"rejected": summary.rejected, "filtered out": summary.filtered}
     found = {name: f"{count:,}" for name, count in counts.items()}
     found["time"] = (

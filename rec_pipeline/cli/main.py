@@ -44,10 +44,10 @@ _DEMO_USERS = ["shopper-0001", "shopper-0002", "shopper-0003"]
 
 
 def main() -> None:
-    # A script's background job starts with SIGINT ignored, and here and in Dagster SIGTERM acts through it.
+    # SIGTERM is handled as SIGINT, here and in Dagster. A script's background job starts with that ignored.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
-    # Imported modules are no garbage. Searching them, on the way in and out, took a quarter of a short run.
+    # Fewer garbage collections: scanning the imported modules took a quarter of a short run.
     set_threshold(50_000)
     atexit.register(freeze)
     try:

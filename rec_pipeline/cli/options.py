@@ -81,7 +81,7 @@ class Source:
         return load_project(**self.resource)
 
     def models(self) -> dict[str, "Project"]:
-        """All by name, whatever `--model` says. With a store alone, those that it holds."""
+        """All models by name, ignoring `--model`. If only a store is given, the models that it holds."""
         from rec_pipeline.config.loading import load_models
         from rec_pipeline.config.named import MODELS
         from rec_pipeline.storage import files
@@ -94,7 +94,7 @@ class Source:
         return models
 
     def chosen(self) -> dict[str, "Project"]:
-        """That of `--model`, or else all."""
+        """The model that `--model` names, or else all models."""
         from rec_pipeline.config.named import require_name
 
         models = self.models()
@@ -110,7 +110,7 @@ class Source:
 
     @contextmanager
     def writing(self, command: str) -> Iterator[None]:
-        """Around a command that adds to the project's stores."""
+        """Holds a shared lease on the project's stores, for a command that adds to them."""
         from rec_pipeline.cli.terminal import showing_progress
         from rec_pipeline.lifecycle.erasure import writing_to
         from rec_pipeline.tasks.registry import open_pipelines
@@ -124,7 +124,7 @@ class Source:
         return replace(self, overrides=tuple(dict.fromkeys(reversed([*self.overrides, *overrides])))[::-1])
 
     def anchored(self) -> Self:
-        """The same project from any working directory. What the file holds is still read from it."""
+        """A copy with absolute paths, which means the same project in any working directory."""
         from rec_pipeline.config.loading import anchor_override
 
         source = replace(self, overrides=tuple(map(anchor_override, self.overrides)))
@@ -132,7 +132,7 @@ class Source:
 
 
 def with_source(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command whose first parameter is a `Source` the options that make one."""
+    """Replaces a command's first parameter, a `Source`, with the command-line options that build it."""
     shared = signature(Source.of).parameters
     own = list(signature(command).parameters.values())[1:]
 

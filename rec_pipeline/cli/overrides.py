@@ -1,10 +1,10 @@
 """Refuses a `--set` that a command on a finished model would otherwise ignore."""
 
 import json
-from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 from rec_pipeline.cli.options import Source
+from rec_pipeline.config.base import flatten
 from rec_pipeline.config.loading import parse_override
 from rec_pipeline.config.model import task_of
 from rec_pipeline.config.named import MODELS
@@ -18,7 +18,7 @@ from rec_pipeline.storage.store import Store
 Command = Literal["recommend", "serve", "promote", "rollback"]
 
 _PROJECT = ("store", "data.events", "data.items", "data.source", "data.catalogue", "preset")
-"""These say which project is meant."""
+"""Settings that only identify the project. They are always accepted."""
 _RULES = ("recommend.allow_items", "recommend.block_items", "recommend.rerank", "data.exclude_users")
 _LISTS = (
     *(*_RULES, "recommend.k", "recommend.candidates", "recommend.node_types"),
@@ -32,14 +32,14 @@ _READ = {
 }
 _READ_FOR_A_BUNDLE = ("evaluation", "tracking", "impressions", "train.refit_epochs", "train.precision")
 _ALWAYS = {"compute.device": "cpu", "compute.ranks": 1, "tracking.loggers": [], "train.refit_epochs": 0}
-"""What holds for a command that does not read the setting."""
+"""The values that apply when a command does not read the setting."""
 
 
 def load_for(command: Command, source: Source, version: str | None = None) -> Project:
-    """The model to act on. Each override must be read by the command, or be true of the model already."""
+    """Loads the model to act on. Each override must be read by the command, or match the stored model."""
     switches = command in ("promote", "rollback")
     chosen = source.load(None if switches else RETRIEVAL)
-    keys = [key for override in source.overrides for key in _flat(parse_override(override))]
+    keys = [key for override in source.overrides for key in flatten(parse_override(override))]
     for name, project in source.models().items():
         acted_on, prefix = project.store == chosen.store, f"{MODELS}.{name}."
         rerank = project.recommend.rerank
@@ -62,7 +62,7 @@ def _check(command: Command, key: str, own: str, project: Project, model: Artifa
     if _under(own, read) and not _under(own, unread):
         return
     values = [record[own] for record in _records(Store(project.store), model) if own in record]
-    if _under(own, unread) or _flat(project.model_dump(mode="json")).get(own) not in values:
+    if _under(own, unread) or flatten(project.model_dump(mode="json")).get(own) not in values:
         fact = f", where it is {json.dumps(values[0])}" if values else ""
         raise InputError(
             f"--set {key} would have no effect on `{command}` with the {task.name} model "
@@ -71,7 +71,7 @@ def _check(command: Command, key: str, own: str, project: Project, model: Artifa
 
 
 def _model(project: Project, command: Command, version: str | None) -> Artifact | None:
-    """Its bundle, or its checkpoint if it has none. Where there is neither, the command says so itself."""
+    """The bundle that the command acts on, else its checkpoint. The command itself reports a missing one."""
     store = Store(project.store)
     if version:
         bundles = store.all("bundle")[::-1]
@@ -95,19 +95,7 @@ def _records(store: Store, model: Artifact) -> list[dict[str, Any]]:
         *({"gate": own} for own in sharing("champion", "checkpoint")),
         *({"evaluation": own} for own in sharing("evaluation", "checkpoint")),
     ]
-    return [*map(_flat, records), _ALWAYS]
-
-
-def _flat(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """By dotted keys."""
-
-    def leaves(section: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-        for key, value in section.items():
-            yield from (
-                leaves(value, f"{prefix}{key}.") if isinstance(value, dict) else [(f"{prefix}{key}", value)]
-            )
-
-    return dict(leaves(settings, ""))
+    return [*map(flatten, records), _ALWAYS]
 
 
 def _under(key: str, sections: tuple[str, ...]) -> bool:

@@ -36,7 +36,7 @@ def plan_cluster(
     specs, optimizer = _sized_tables(project, rows), project.train.table_optimizer.kind
     try:
         from rec_pipeline.tables.planning import plan_shards
-    except (ImportError, OSError, RuntimeError, AttributeError):  # As fbgemm fails to load.
+    except (ImportError, OSError, RuntimeError, AttributeError):  # fbgemm's load failures.
         raise InputError("`plan` needs TorchRec, which does not load. Run `rec-pipeline doctor`.") from None
     devices, sharding = _devices(project.compute, nodes, gpus), _sharding(project.compute, specs)
     shards = [_sizes(shard, optimizer) for shard in plan_shards(specs, optimizer, sharding, devices)]
@@ -90,7 +90,7 @@ def _parse_rows(text: str, tables: list[str]) -> tuple[str, int]:
 
 
 def _devices(compute: ComputeSettings, nodes: int | None, gpus: int | None) -> "Devices":
-    """What the options leave unsaid is as `compute` would run."""
+    """The devices to plan for. Options that were not given come from the `compute` settings."""
     from rec_pipeline.tables.planning import Devices, device_memory
 
     placement, cluster = place(compute), compute.launcher
@@ -109,7 +109,7 @@ def _devices(compute: ComputeSettings, nodes: int | None, gpus: int | None) -> "
 
 
 def _sharding(compute: ComputeSettings, specs: Sequence[TableSpec]) -> ShardingSettings:
-    """Local tables are whole on every rank."""
+    """The sharding settings. Local tables are planned as data-parallel, since each rank has a full copy."""
     if compute.tables != "local" and compute.strategy in ("auto", "torchrec"):
         return compute.sharding
     return compute.sharding.model_copy(update={"pinned": {spec.name: "data_parallel" for spec in specs}})

@@ -40,7 +40,7 @@ _OFFERED = {
 
 
 def project_file(project: Project, inspection: Inspection) -> str:
-    """Every setting that is not the default, and what `inspection` found. Paths are written as they are."""
+    """The file's text: every setting that is not the default, and what `inspection` detected."""
     summary = inspection.summary
     can_choose = "split" not in project.model_fields_set and "leave_one_out" in project.task.splits
     counts = summary.hashes.counts()
@@ -52,7 +52,7 @@ def project_file(project: Project, inspection: Inspection) -> str:
     }
     if inspection.catalogue:
         detected |= {f"data.catalogue.{key}": value for key, value in inspection.catalogue.detected.items()}
-    # Tomorrow's file may have a second candidate for a column, or no day above 12. All else may vary.
+    # Pin the columns and the date order, which a later file could leave ambiguous. The rest may vary.
     fixed = {
         path: value
         for path, value in detected.items()
@@ -71,7 +71,7 @@ def project_file(project: Project, inspection: Inspection) -> str:
 
 
 def _offered(project: Project) -> dict[str, Any]:
-    """Those that the project's model has, with their values."""
+    """The offered settings that apply to the project's model, with their values."""
     paths = (
         f"{section}.{name}"
         for section, names in _OFFERED.items()
@@ -92,7 +92,7 @@ def _findings(inspection: Inspection) -> str:
 def _body(
     settings: Settings, prefix: str, fixed: Mapping[str, Any], detected: Mapping[str, Any]
 ) -> list[str]:
-    """In force is what the user set and what is `fixed`. What is only `detected` is a comment."""
+    """A section's lines. The user's settings and `fixed` are active, and `detected` ones are comments."""
     lines: list[str] = []
     sections: list[str] = []
     for name, field in type(settings).model_fields.items():
@@ -116,7 +116,7 @@ def _body(
 
 
 def _section(name: str, body: list[str], nested: bool) -> list[str]:
-    """To YAML a section of comments is null, which only the top level accepts."""
+    """A section of only comments is null in YAML, so below the top level its heading is commented out too."""
     if not body:
         return []
     only_comments = all(line.lstrip().startswith("#") for line in body if line)
@@ -146,7 +146,7 @@ def _comment(text: str) -> Iterable[str]:
 
 
 def _spell(value: object) -> str:
-    """JSON is YAML; a plain word or path needs no quotes."""
+    """A value as YAML: a plain word or path as it is, and anything else as JSON."""
     is_word = isinstance(value, str) and re.fullmatch(r"(?:\.*/|[A-Za-z_])[\w/.=-]*(://[\w/.=*-]+)?", value)
     if is_word and str(value).lower() not in ("null", "true", "false", "yes", "no", "on", "off"):
         return str(value)

@@ -20,7 +20,7 @@ log = logging.getLogger("rec_pipeline")
 def serve_champion(project: Project, host: str, port: int) -> None:
     log.addHandler(Messages())
     log.setLevel(logging.INFO)
-    torch.set_num_threads(project.compute.threads or 1)  # A request's products are too small to share out.
+    torch.set_num_threads(project.compute.threads or 1)  # One request is too small for more threads.
     try:
         listener = socket.create_server(
             (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET

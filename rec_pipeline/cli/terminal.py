@@ -17,14 +17,14 @@ _SECONDS_BETWEEN_LINES = 15
 
 
 def escaped(text: str) -> str:
-    """With all that a terminal would obey spelt out as in Python, except for line feeds."""
+    """Replaces control characters, except line feeds, with their Python escapes."""
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in text)
 
 
 class _Console(Console):
-    """Any string can hold users' text, so none is markup or a command to the terminal."""
+    """A console that escapes control characters, since any string can hold users' text."""
 
     def render_str(self, text: str, **options: Any) -> Text:
         return super().render_str(escaped(text), **options)
@@ -39,8 +39,8 @@ def print_json(result: Mapping[str, Any]) -> None:
 
 
 def printable(text: object) -> str:
-    """Users' text on one line, with nothing in it that a terminal would obey."""
-    return " ".join("".join(letter if letter.isprintable() else " " for letter in str(text)).split())
+    """Users' text on one line, with control characters replaced by spaces."""
+    return " ".join("".join(char if char.isprintable() else " " for char in str(text)).split())
 
 
 def complain(label: str, message: str) -> None:
@@ -64,7 +64,7 @@ class Messages(logging.Handler):
 
 
 class _Bars:
-    """A bar for each stage. Where there is no terminal to redraw, a line now and then."""
+    """A progress bar for each stage. Without a terminal, it prints a line periodically."""
 
     def __init__(self) -> None:
         self.display = Progress(

@@ -150,7 +150,7 @@ def show_forgotten(result: Mapping[str, Any]) -> None:
 
 
 def show_tuning(result: Mapping[str, Any]) -> None:
-    """All of it is YAML."""
+    """Prints valid YAML, which can be pasted into a project file."""
     states = Counter(trial["state"] for trial in result["trials"])
     _line(
         f"# The best of {states.total()} trials ({states['pruned']} pruned, {states['fail']} failed): "

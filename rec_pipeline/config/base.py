@@ -1,6 +1,7 @@
 """What all settings have in common."""
 
-from typing import Annotated, get_origin
+from collections.abc import Mapping
+from typing import Annotated, Any, get_origin
 from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, model_validator
@@ -35,3 +36,11 @@ class Settings(BaseModel):
             return given
         lists = {name for name, field in cls.model_fields.items() if get_origin(field.annotation) is tuple}
         return given | {name: [given[name]] for name in lists if isinstance(given.get(name), str | int)}
+
+
+def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings as one mapping with dotted keys, such as `train.epochs`."""
+    flat: dict[str, Any] = {}
+    for key, value in settings.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
+    return flat

@@ -57,7 +57,7 @@ class DataSettings(Settings):
 
     @property
     def other_paths(self) -> tuple[str, ...]:
-        """The store and the files other than logs that any model names. They may lie among the events."""
+        """The store and the models' other files. They are skipped if they lie among the events."""
         return self._other_paths
 
     def beside(self, paths: Iterable[str]) -> Self:

@@ -29,7 +29,7 @@ class FeatureSettings(Settings):
     categories: Words = ()
     """Columns with one category or several, as a list or with `category_separator` between them."""
     category_separator: str = Field(default="|", min_length=1)
-    """Stands between the categories in one field."""
+    """The separator between the categories in one field."""
     category_buckets: PositiveInt = 4096
     """All categories are hashed onto this many learned vectors."""
     numbers: Words = ()

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from runpy import run_path
 
-_CAPABILITY_ATTRIBUTES = (75, 76)  # The numbers of its major and minor part in CUDA's driver interface.
+_CAPABILITY_ATTRIBUTES = (75, 76)  # CUDA's attribute ids of the major and minor compute capability.
 _FBGEMM_CUDA = 13
 
 

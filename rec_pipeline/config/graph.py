@@ -14,31 +14,31 @@ class KGESettings(Settings):
     task: ClassVar[TaskTraits] = GRAPH
 
     kind: Literal["kge"] = "kge"
-    """A vector for each node. An edge scores the similarity of its two, each through an operator."""
+    """A vector for each node. An edge's score is the similarity of its two nodes' transformed vectors."""
     width: PositiveInt = Field(default=64, multiple_of=4)
     """Length of a node's vector. A complex one has half as many components."""
     operator: Operator = "complex"
     """What a relation does to the source's vector."""
     destination_operator: Operator = "identity"
-    """What it does to the destination's."""
+    """What a relation does to the destination's vector."""
     similarity: Literal["dot", "cosine", "distance"] = "dot"
-    """Between the two results; the Euclidean distance counts negatively."""
+    """Compares the two transformed vectors. `distance` is the negative Euclidean distance."""
     scale: PositiveFloat = 1.0
     """Multiplies the similarity. A cosine needs about 10."""
     margin: float = 0.0
-    """Is added to every score, so that `bce` can call a small distance likely."""
+    """Added to every score, so that under `bce` a small distance can mean a high probability."""
     reciprocal: bool = True
     """A relation has separate parameters for finding the source."""
     sampling: Literal["uniform", "in_batch", "all"] = "uniform"
     """Negatives are nodes of the right type, or the batch's own within the relation, or all of the type."""
     negatives: PositiveInt = 1024
-    """How many are drawn for a batch, for each side and node type."""
+    """Negatives drawn for a batch, for each side and node type."""
     loss: Literal["softmax", "bce", "bpr"] = "softmax"
-    """How the true node has to beat the negatives."""
+    """The loss that ranks the true node above the negatives."""
     n3: NonNegativeFloat = 0.01
     """Weight of the penalty on the cubed moduli of an edge's nodes and relation."""
     deviation: PositiveFloat = 0.01
-    """Of the nodes' first weights."""
+    """Standard deviation of the nodes' initial weights."""
 
 
 class EdgeSettings(Settings):
@@ -47,10 +47,10 @@ class EdgeSettings(Settings):
     relation_column: str | None = None
     """The column with the edge's relation; without one, all edges have the relation `edge`."""
     destination_column: str | None = None
-    """The column with the node that it leads to."""
+    """The column with the node that an edge leads to."""
     source_type_column: str | None = None
     """The column with the source's type."""
     destination_type_column: str | None = None
     """The column with the destination's type."""
     types: dict[str, tuple[str, str]] = Field(default={})
-    """In place of those two, by relation: `{bought: [user, item]}`. Otherwise the type is `node`."""
+    """Node types by relation, in place of type columns: `{bought: [user, item]}`. The default is `node`."""

@@ -8,11 +8,11 @@ from rec_pipeline.config.base import Settings
 from rec_pipeline.config.source import Words
 
 BY_NAME = ("labels", "categorical", "vectors")
-"""The keys whose members can also be given as a plain list."""
+"""Settings that are mappings by name, but can also be given as a plain list of names."""
 
 
 def as_named(given: Any) -> Any:
-    """Such a list as a mapping, and anything else as it is."""
+    """Turns a list of names into a mapping with default options. Any other value is returned unchanged."""
     if isinstance(given, str):
         given = [name.strip() for name in given.split(",")]
     if isinstance(given, list | tuple) and all(isinstance(name, str | int) for name in given):
@@ -40,7 +40,7 @@ class Category(_OfColumn):
     buckets: PositiveInt | None = None
     """Hash the values onto this many rows, in place of a vocabulary."""
     min_count: PositiveInt = 2
-    """Rarer values share one row, which thus learns to stand for new ones."""
+    """Rarer values share one row, which is also used for new values."""
     max_size: PositiveInt = 1_000_000
     """The vocabulary keeps only so many of the commonest values."""
     multi: bool = False
@@ -63,7 +63,7 @@ class Vector(_OfColumn):
     model: str | None = None
     """In place of `size`: the column holds ids, whose vectors come from this graph model of the project."""
     node_type: str = "item"
-    """Of those ids in the graph."""
+    """The node type of those ids in the graph."""
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
@@ -80,15 +80,15 @@ class ImpressionSettings(Settings):
     categorical: dict[str, Category] = Field(default={})
     vectors: dict[str, Vector] = Field(default={})
     separator: str = Field(default="|", min_length=1)
-    """Stands between the values in one field."""
+    """The separator between the values of a multi-valued field."""
     weight_column: str | None = None
-    """Has each example's weight in the loss and in the metrics."""
+    """The column with each example's weight in the loss and in the metrics."""
     negative_rate: float = Field(default=1.0, gt=0, le=1)
     """Training keeps this share of the negatives. The probabilities are corrected for it."""
     user_column: str | None = None
-    """Has the user's id, for `data.exclude_users`, for re-ranking, and beside the scores."""
+    """The column with the user's id, for `data.exclude_users`, for re-ranking, and beside the scores."""
     item_column: str | None = None
-    """Has the item's id."""
+    """The column with the item's id."""
     id_columns: Words = ()
     """More columns to put beside the scores, such as a request's id."""
     of_user: Words = ()
@@ -103,7 +103,7 @@ class ImpressionSettings(Settings):
     @field_validator(*BY_NAME, mode="before")
     @classmethod
     def _by_name(cls, given: Any) -> Any:
-        """In the order of the names, so that equal declarations give equal weights."""
+        """Sorts the entries by name, so that equal declarations give equal weights."""
         if not isinstance(given := as_named(given), dict):
             return given
         named: dict[str, Any] = {str(name): {} if own is None else own for name, own in given.items()}

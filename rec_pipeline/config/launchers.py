@@ -43,7 +43,7 @@ class SlurmLauncher(ClusterLauncher):
     minutes: PositiveInt | None = None
     """The time limit of one submission; by default the partition's."""
     options: tuple[_Text, ...] = ()
-    """More for `sbatch`, such as `[--qos=high, --constraint=h100]`."""
+    """More options for `sbatch`, such as `[--qos=high, --constraint=h100]`."""
     python: _Name | None = None
     """The nodes' interpreter, with rec-pipeline installed; by default the path of this one."""
 
@@ -58,7 +58,7 @@ class SlurmLauncher(ClusterLauncher):
 
 class Toleration(Settings):
     key: _Name
-    """The key of a taint that the pods may be placed in spite of."""
+    """The key of a taint that the pods tolerate."""
     value: _Name | None = None
     """Its value; by default any."""
     effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] | None = None
@@ -73,7 +73,7 @@ class KubernetesLauncher(ClusterLauncher):
     namespace: str = Field(default="default", pattern=r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$")
     """Where the Job is made."""
     context: _Name | None = None
-    """Of the kubeconfig; by default its current one, or inside a pod the pod's own cluster."""
+    """The kubeconfig's context; by default its current one, or inside a pod the pod's own cluster."""
     service_account: _Name | None = None
     """The pods' identity, which needs access to the store."""
     node_selector: dict[_Name, _Text] = Field(default={})
@@ -81,7 +81,7 @@ class KubernetesLauncher(ClusterLauncher):
     tolerations: tuple[Toleration, ...] = ()
     """Taints that the machines may have."""
     labels: dict[_Name, _Text] = Field(default={})
-    """For the Job and its pods, such as a queue's name."""
+    """Labels for the Job and its pods, such as a queue's name."""
     secrets: tuple[_Name, ...] = ()
     """Names of Secrets whose keys become variables, such as `HF_TOKEN`."""
     shared_memory: ByteSize = Field(default=ByteSize(2**33), gt=0)

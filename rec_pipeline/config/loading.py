@@ -75,7 +75,7 @@ def load_project(
 def load_models(
     file: str | None = None, preset: str | None = None, overrides: Sequence[str] = ()
 ) -> dict[str, Project]:
-    """Every model by its name, which is empty for the one of a project without `models`."""
+    """Every model by name. A project without `models` has one, whose name is the empty string."""
     shared = load_project(file, preset, overrides)
     models = {name: load_project(file, preset, overrides, name) for name in shared.models} or {"": shared}
     check_links(models)
@@ -93,7 +93,7 @@ def anchor_override(override: str) -> str:
 
 
 def _with_other_paths(project: Project, layers: Sequence[Layer]) -> Project:
-    """From the layers, which also have the other models and the shared settings that this task leaves."""
+    """Sets `data.other_paths` from the raw layers, which also hold the other models' paths."""
     merged = _merged(layers)
     _anchor_paths(merged, Path.cwd())
     # Under the `given` split a file's name decides, and the test file can well be the candidates too.

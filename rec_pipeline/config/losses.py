@@ -1,4 +1,4 @@
-"""The parts of the `model` section that say how items are scored, and what the next item has to beat."""
+"""The parts of the `model` section that choose the similarity and the loss."""
 
 from typing import Literal
 
@@ -28,7 +28,7 @@ class SampledSoftmax(Settings):
     kind: Literal["sampled_softmax"] = "sampled_softmax"
     """Each target competes with a sample of items that the whole batch shares, over all ranks."""
     negatives: PositiveInt = 512
-    """How many are drawn for a batch. An item that is drawn twice counts once."""
+    """Negatives drawn for a batch. An item that is drawn twice counts once."""
     sampling: Literal["uniform", "popularity", "in_batch"] = "uniform"
     """Drawn from the items, from the training events, or from the batch's own targets."""
     log_q: bool = True
@@ -44,7 +44,7 @@ class GeneralizedBce(Settings):
     kind: Literal["gbce"] = "gbce"
     """Binary cross-entropy against uniform negatives, corrected for the overconfidence that they cause."""
     negatives: PositiveInt = 256
-    """How many are drawn for a batch."""
+    """Negatives drawn for a batch."""
     calibration: float = Field(default=0.75, ge=0, le=1)
     """0 is plain binary cross-entropy, and 1 makes the scores' sigmoids probabilities."""
 

@@ -39,7 +39,7 @@ class _Retrieval(Settings):
     similarity: Cosine | Dot = Field(default=Cosine(), discriminator="kind")
     """How a query scores an item."""
     loss: Loss = Field(default=SampledSoftmax(), discriminator="kind")
-    """What the next item has to beat."""
+    """The training loss."""
 
     @property
     def learns_scale(self) -> bool:
@@ -89,9 +89,9 @@ class HLLMSettings(_Retrieval):
     similarity: LearnedCosine | Dot = Field(default=LearnedCosine(), discriminator="kind")
     """How a query scores an item."""
     item_tower: ItemTower = ItemTower()
-    """From an item's text to its vector."""
+    """The model that turns an item's text into its vector."""
     user_tower: Tower = Tower()
-    """From the vectors of a history's items to the query."""
+    """The model that turns the vectors of a history's items into the query."""
 
 
 RetrieverSettings = SASRecSettings | HSTUSettings | HLLMSettings
@@ -100,6 +100,6 @@ _TASKS = {variant.model_fields["kind"].default: variant.task for variant in get_
 
 
 def task_of(settings: Mapping[str, Any]) -> TaskTraits:
-    """From a project's unchecked settings, or those of a checkpoint or a bundle."""
+    """The task of a project's raw settings, or of a checkpoint's or bundle's settings."""
     model = settings.get("model")
     return _TASKS.get(str(model.get("kind")) if isinstance(model, dict) else "", RETRIEVAL)

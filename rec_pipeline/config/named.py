@@ -44,7 +44,7 @@ def layers_of(
     read_preset: Callable[[str], dict[str, Any]],
     unused: Sequence[str] = (),
 ) -> list[dict[str, Any]]:
-    """For each layer what is shared, less the `unused` settings, then the model's preset and its sections."""
+    """One model's layers. Each layer gives its shared settings less `unused`, the preset, and its own."""
     require_name(name, names_in(layers))
     result = []
     for shared in deepcopy(layers):
@@ -71,7 +71,7 @@ def check_links(models: Mapping[str, Project]) -> None:
 
 
 def with_needed(models: Mapping[str, Project], name: str) -> dict[str, Project]:
-    """That model and those that it builds on."""
+    """The named model, with the ranker and the graphs that it depends on."""
     needed = {require_name(name, list(models))}
     if rerank := models[name].recommend.rerank:
         needed.add(rerank.model)

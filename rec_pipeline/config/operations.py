@@ -45,7 +45,7 @@ class AutomationSettings(Settings):
     watch_days: PositiveInt = 3
     """How many of the latest days with events that sensor retrains, if their events change."""
     watch_seconds: PositiveInt = 300
-    """Seconds between two looks of a sensor."""
+    """Seconds between two evaluations of a sensor."""
     webhook: SecretStr | None = None
     """A URL, or `$VARIABLE` holding one, to tell of failed runs, rejected models and a stale champion."""
     stale_days: PositiveInt = 3
@@ -94,4 +94,4 @@ class ServeSettings(Settings):
     max_request_size: ByteSize = Field(default=ByteSize(2**20), gt=0)
     """The largest body that a request can have."""
     poll_seconds: PositiveFloat = 5
-    """Seconds between two looks for a new champion, or changed lists of ids."""
+    """Seconds between two checks for a new champion or changed lists of ids."""

@@ -1,4 +1,4 @@
-"""What `auto` means on this machine or a cluster. It follows from flags and devices, never from a timing.
+"""Resolves `auto` device, ranks, threads and precision, from CPU flags and devices but never from timings.
 
 Nothing here imports torch, so that a step can find its version in a fraction of a second.
 """
@@ -48,7 +48,7 @@ def place(compute: ComputeSettings) -> Placement:
 
 
 def _place_on_cluster(compute: ComputeSettings, cluster: ClusterLauncher) -> Placement:
-    """From the settings alone: this machine says nothing about the nodes."""
+    """The placement on a cluster. It uses only the settings, since the nodes can differ from this machine."""
     natural = 1 if compute.strategy == "single" else cluster.nodes * max(cluster.gpus_per_node, 1)
     ranks = natural if compute.ranks == "auto" else compute.ranks
     cores = cluster.cpus_per_node * cluster.nodes // ranks if cluster.cpus_per_node else _CORES_PER_RANK

@@ -53,7 +53,7 @@ class Project(Settings):
         return {source.model for source in sources if source and source.model}
 
     def store_of(self, model: str) -> str:
-        """From one named model, that of another."""
+        """The store of another named model in the same project."""
         return f"{self.store.rpartition('/')[0]}/{model}"
 
     @property
@@ -69,8 +69,7 @@ class Project(Settings):
 
     @model_validator(mode="after")
     def _model_fits_strategy(self) -> Self:
-        sharded = self.compute.tables == "sharded" or self.compute.strategy == "torchrec"
-        if sharded and isinstance(self.model, HLLMSettings):
+        if self.compute.requires_sharding and isinstance(self.model, HLLMSettings):
             raise ValueError(
                 "model.kind=hllm has no table for TorchRec to shard. Set compute.strategy to ddp or deepspeed"
             )

@@ -12,11 +12,11 @@ class _Ranker(Settings):
     task: ClassVar[TaskTraits] = RANKING
 
     width: PositiveInt = Field(default=16, multiple_of=4)
-    """A ranker's: length of a category's vector."""
+    """In a ranker, the length of a category's vector."""
     tower: tuple[PositiveInt, ...] = (64,)
     """Hidden layers of each label's own network."""
     dropout: float = Field(default=0.0, ge=0, le=0.99)
-    """A ranker's: share of each hidden layer's outputs that training drops."""
+    """In a ranker, the share of each hidden layer's outputs that training drops."""
 
 
 class MaskNetSettings(_Ranker):
@@ -27,9 +27,9 @@ class MaskNetSettings(_Ranker):
     blocks: PositiveInt = 2
     """Number of MaskNet's blocks."""
     mask_width: PositiveInt = 128
-    """Of the hidden layer that makes a block's mask."""
+    """Width of the hidden layer that makes a block's mask."""
     block_width: PositiveInt = 128
-    """Of a block's output."""
+    """Width of a block's output."""
 
 
 class DLRMSettings(_Ranker):
@@ -47,7 +47,7 @@ class DCNSettings(_Ranker):
     cross_layers: PositiveInt = 2
     """Each raises the order of the products between features by one."""
     rank: PositiveInt | None = None
-    """Of a cross layer's matrix; by default full."""
+    """Rank of a cross layer's matrix; by default full."""
     top: tuple[PositiveInt, ...] = (256, 128)
     """Layers over the products."""
 

@@ -1,4 +1,4 @@
-"""What the settings must know of each task: its metrics, its splits, and the keys that are not for it."""
+"""What the settings need to know about each task: its metrics, its splits and its unused keys."""
 
 import re
 from dataclasses import dataclass, field
@@ -16,18 +16,18 @@ _OF_HISTORIES = (
 @dataclass(frozen=True)
 class TaskTraits:
     name: str
-    """Also that of the task's module in each package that has one for every task."""
+    """The task's key in the registry."""
     unit: str
-    """What its test set counts."""
+    """What its test set counts: users, impressions or edges."""
     metric: str
-    """The one that stands for a model where the user has not chosen."""
+    """The default metric for early stopping and the gate."""
     metrics: str
-    """A pattern of those that can choose weights and champions. Higher is better in all."""
+    """A pattern for the metrics that early stopping and the gate accept. Higher is better in all."""
     splits: tuple[str, ...]
     unused: tuple[str, ...]
     """Settings that only other tasks read."""
     defaults: dict[str, Any] = field(default_factory=dict)
-    """Where they differ from those of the settings' classes."""
+    """The task's defaults, where they differ from those of the settings classes."""
 
     def chooses_by(self, metric: str) -> bool:
         return bool(re.fullmatch(self.metrics, metric))

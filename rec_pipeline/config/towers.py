@@ -9,7 +9,7 @@ from rec_pipeline.config.base import Settings
 
 class Lora(Settings):
     rank: PositiveInt = 16
-    """Of the adapters on the attention projections."""
+    """Rank of the adapters on the attention projections."""
     alpha: PositiveInt = 64
     """An adapter's output is multiplied by `alpha / rank`."""
     dropout: float = Field(default=0.05, ge=0, lt=1)
@@ -29,7 +29,7 @@ class Tower(Settings):
 
 class ItemTower(Tower):
     instruction: str = "Compress this item into one vector."
-    """Stands before every item's text."""
+    """A prompt that is put before every item's text."""
     pooling: Literal["token", "mean"] = "token"
     """The item's vector is the state at a learned token after its text, or the mean of all states."""
     batching: Literal["packed", "by_length"] = "packed"

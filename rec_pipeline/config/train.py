@@ -29,7 +29,7 @@ class WarmSettings(Settings):
     epochs: PositiveInt = 8
     """The most passes over the new rows, or the users with new events, and never more than `train.epochs`."""
     replay: NonNegativeFloat = 2.0
-    """For each of those, so many others are trained on too. The catch-up does the same."""
+    """How many older rows or users are replayed for each new one, in the catch-up too."""
     rate_factor: PositiveFloat = 0.5
     """Multiplies `train.optimizer.rate`, in the catch-up too."""
     full_retrain_days: PositiveInt | None = 90
@@ -70,7 +70,7 @@ class TrainSettings(Settings):
     warm_start: Literal["auto"] | bool = "auto"
     """Start from the latest earlier model that passed the gate; `auto` does so with the `time` split."""
     warm: WarmSettings = WarmSettings()
-    """How training goes on from such a parent."""
+    """How a warm start trains."""
     refit_epochs: NonNegativeInt = 2
     """Passes in which a model that passed the gate catches up on the `time` split's held-out days."""
     checkpoint_every: PositiveInt | None = 1000
@@ -80,4 +80,4 @@ class TrainSettings(Settings):
 
 
 NOT_IN_VERSION = {"checkpoint_every", "keep_checkpoints", "warm_start", "warm", "refit_epochs"}
-"""Settings that cannot change the weights, or only by way of a parent and the other settings."""
+"""Settings left out of a checkpoint's version. They affect the weights only through a parent, if at all."""

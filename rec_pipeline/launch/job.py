@@ -1,4 +1,4 @@
-"""What a step asks of its ranks, and what each of them answers. Both travel as JSON in the job's folder."""
+"""The job that a step gives its ranks, and each rank's answer. Both are JSON files in the job's folder."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -10,17 +10,23 @@ from rec_pipeline.config.model import task_of
 from rec_pipeline.config.placement import Placement
 from rec_pipeline.config.project import Project
 from rec_pipeline.config.tasks import TaskTraits
+from rec_pipeline.errors import DivergedError, InputError, PipelineError, StoppedError
 from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import Artifact, Checksum, Recipe
-from rec_pipeline.storage.files import join
 from rec_pipeline.storage.store import Store
 
 JOB_FILE = "job.json"
+FAILURE_KINDS = {
+    "stopped": StoppedError,
+    "input": InputError,
+    "diverged": DivergedError,
+    "explained": PipelineError,
+}
 
 
 class Job(BaseModel):
     recipe: Recipe
-    """Of the artifact to make. Its kind names the work."""
+    """The recipe of the artifact to make. Its kind selects the program that the ranks run."""
     project: Project
     placement: Placement
     draft: str
@@ -31,7 +37,7 @@ class Job(BaseModel):
 
     @property
     def task(self) -> TaskTraits:
-        """That of the weights that the job reads, if it reads any. The project may be set to another."""
+        """The task of the weights that the job reads, or else the project's. The two can differ."""
         kinds = [kind for kind in ("bundle", "checkpoint", "refit") if kind in self.recipe.inputs]
         return task_of(self.input(kinds[0]).settings) if kinds else self.project.task
 
@@ -53,12 +59,12 @@ class Failure(BaseModel):
 
 
 Launch = Callable[[Job], list[Answer]]
-"""Runs a job to its end, and gives the ranks' answers in their order."""
+"""Runs a job to its end, and returns the answers in the order of the ranks."""
 
 
 def work_folder(store: Store, recipe: Recipe) -> str:
-    """Where unfinished work outlasts a failure. It is removed once the artifact exists."""
-    return join(store.uri, "work", recipe.kind, recipe.version)
+    """The folder that keeps unfinished work across failures. It is removed once the artifact exists."""
+    return files.join(store.uri, "work", recipe.kind, recipe.version)
 
 
 def answer_file(folder: Path, rank: int) -> Path:

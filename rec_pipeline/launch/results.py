@@ -1,4 +1,4 @@
-"""What came of a job, judged from the files that its ranks left."""
+"""A job's result or cause of failure, from the files that its ranks wrote."""
 
 import re
 import signal
@@ -7,15 +7,14 @@ from typing import Self
 
 from pydantic import BaseModel
 
-from rec_pipeline.errors import DivergedError, InputError, PipelineError, StoppedError
-from rec_pipeline.launch.job import Answer, Failure, answer_file, failure_file
+from rec_pipeline.errors import PipelineError, StoppedError
+from rec_pipeline.launch.job import FAILURE_KINDS, Answer, Failure, answer_file, failure_file
 
 _LOG_TAIL_LINES = 25
-_EXPLAINED = {"input": InputError, "diverged": DivergedError, "explained": PipelineError}
 
 
 class Results(BaseModel):
-    """By rank. One that was killed has neither."""
+    """Answers and failures by rank. A rank that was killed has neither."""
 
     answers: dict[int, Answer] = {}
     failures: dict[int, Failure] = {}
@@ -37,10 +36,10 @@ class Results(BaseModel):
         return [rank for rank in range(ranks) if rank not in self.answers and rank not in self.failures]
 
     def raise_explained(self) -> None:
-        """The others then fail on a broken connection, or are stopped, and can be quicker to say so."""
+        """Raises the first failure that has a message for the user. It is the cause of the other ranks'."""
         for _, failure in self.in_order():
-            if failure.kind in _EXPLAINED:
-                raise _EXPLAINED[failure.kind](failure.message)
+            if failure.kind not in ("stopped", "unexpected"):
+                raise FAILURE_KINDS[failure.kind](failure.message)
 
 
 def read_answers(folder: Path, ranks: int, output: str) -> list[Answer]:
@@ -48,7 +47,7 @@ def read_answers(folder: Path, ranks: int, output: str) -> list[Answer]:
 
 
 def answers_of(results: Results, ranks: int, output: str) -> list[Answer]:
-    """Unless all ranks answered, raises the failure of the one that went first. `output` is torchrun's."""
+    """Returns all answers, or raises the failure of the rank that failed first. `output` is torchrun's."""
     if len(results.answers) == ranks:
         return [results.answers[rank] for rank in range(ranks)]
     results.raise_explained()
@@ -63,7 +62,7 @@ def answers_of(results: Results, ranks: int, output: str) -> list[Answer]:
 
 
 def killed_line(rank: int, number: int) -> str:
-    """For a rank without torchrun, the report that `signal_of` reads."""
+    """Reports a killed rank in torchrun's format, for `signal_of`, when the rank ran without torchrun."""
     return f"\nrank: {rank} (local_rank: {rank}) exitcode: -{number}\n"
 
 

@@ -1,4 +1,4 @@
-"""Running a job's ranks under torchrun, and seeing that none outlives its caller."""
+"""Running a job's ranks under torchrun. No rank outlives the caller."""
 
 import math
 import os
@@ -38,7 +38,7 @@ _ALONE = {
     **dict.fromkeys(["WORLD_SIZE", "LOCAL_WORLD_SIZE"], "1"),
     "MASTER_ADDR": "127.0.0.1",
 }
-"""What torchrun would tell a single rank, after seconds of importing torch. Port 0 is any free one."""
+"""The variables that torchrun would set for a single rank. Port 0 means any free port."""
 
 
 def run_ranks(
@@ -47,9 +47,9 @@ def run_ranks(
     poll: Callable[[], None] = lambda: None,
     show: Callable[[str], None] = lambda _: None,
 ) -> list[Answer]:
-    """Where `compute.launcher` says. Calls `poll` until the ranks end. If it raises, they are stopped.
+    """Runs the ranks with `compute.launcher`, calling `poll` until they end. If it raises, they are stopped.
 
-    `show` gets what a cluster's nodes print, which would otherwise go with them.
+    `show` receives the output of a cluster's nodes.
     """
     if job.project.compute.launcher.kind != "local":
         return run_on_cluster(job, environment or {}, poll, show)
@@ -121,7 +121,7 @@ def _has_ended(process: subprocess.Popen[bytes], seconds: float) -> bool:
 
 
 def _stop(process: subprocess.Popen[bytes], grace: float) -> None:
-    """The ranks save and end by themselves, within `grace`, once their lifeline is cut."""
+    """Closes the ranks' standard input, which makes them save and exit. Kills torchrun after `grace`."""
     assert process.stdin
     process.stdin.close()
     if not _has_ended(process, grace + 2):

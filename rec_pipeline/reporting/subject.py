@@ -19,12 +19,12 @@ NAMES = {
 class Subject:
     dataset: Artifact
     description: str
-    """Of the dataset's size."""
+    """The dataset's size, in words."""
     checkpoint: Artifact
     evaluation: Artifact
     titles: pa.Table
     verdict: Artifact | None
     champion_evaluation: Artifact | None
-    """On the same dataset."""
+    """The champion's evaluation on the same dataset."""
     earlier_verdicts: list[Artifact]
     """Oldest first."""

@@ -1,1 +1,1 @@
-"""The bundle, and recommending from it."""
+"""What all tasks share for serving: the HTTP app, reloading, serving rules, search and ONNX export."""

@@ -45,7 +45,7 @@ def create_app(reloader: ModelReloader[Any], settings: ServeSettings) -> FastAPI
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=settings.max_request_size)
     app.add_exception_handler(RequestValidationError, _explain)
     app.add_exception_handler(RequestError, _explain)
-    # The routes are async, so run in turn: threads would fight over the GIL and take twice as long.
+    # The routes are async, so they run one at a time. Threads would contend for the GIL and be slower.
     reloader.server.add_routes(app, reloader, settings)
 
     @app.get("/health")
@@ -71,7 +71,7 @@ def create_app(reloader: ModelReloader[Any], settings: ServeSettings) -> FastAPI
 
 
 async def _explain(request: Request, error: Exception) -> JSONResponse:
-    """FastAPI's own answer repeats the input, which can be large or, with a NaN, not valid JSON."""
+    """A short 422 response. FastAPI's own repeats the input, which can be large or, with a NaN, not JSON."""
     problems: Sequence[Any] = (
         error.errors()[:10]
         if isinstance(error, RequestValidationError)
@@ -93,7 +93,7 @@ def _short(part: str | int, length: int) -> str | int:
 
 
 async def _only_known_parameters(request: Request) -> None:
-    """FastAPI would pass over an unknown parameter, all but the last of a repeated one, and a GET's body."""
+    """Rejects unknown or repeated query parameters and unexpected bodies, which FastAPI would ignore."""
     operation = request.app.openapi()["paths"][request.scope["route"].path_format][request.method.lower()]
     known = [own["name"] for own in operation.get("parameters", ()) if own["in"] == "query"]
     for name in request.query_params:

@@ -20,7 +20,7 @@ def as_count(k: object, name: str = "k") -> int:
 
 
 def as_ids(values: Iterable[object], name: str) -> pa.Array:
-    """Text stays as it is, and a whole number becomes its digits."""
+    """Converts ids to strings. Text is unchanged, and a whole number becomes its digits."""
     if isinstance(values, str | bytes | Integral):
         raise RequestError(f"{name} must be a list of ids, such as [{values!r}].")
     if isinstance(values, pd.DataFrame) or not isinstance(values, Iterable):
@@ -52,7 +52,7 @@ def _as_id(value: object, name: str) -> str:
 
 
 def as_microseconds(times: pd.Series, name: str = "timestamp") -> np.ndarray:
-    """From datetimes or Unix seconds, either perhaps as text. A datetime without a zone is UTC."""
+    """Converts datetimes or Unix seconds, also given as text. A datetime without a zone is UTC."""
     if times.isna().any():
         raise RequestError(f"{name} is missing in {times.isna().sum():,} of {len(times):,} rows.")
     if isinstance(times.dtype, pd.CategoricalDtype):

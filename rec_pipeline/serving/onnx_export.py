@@ -1,4 +1,4 @@
-"""Writing a module as ONNX, and seeing that the file computes the same."""
+"""Exporting a module to ONNX, and checking the file's outputs against torch's."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -12,7 +12,7 @@ from torch import nn
 from rec_pipeline.errors import PipelineError
 
 _TOLERANCE = 1e-3
-"""As a share of the output's largest element."""
+"""The largest allowed error, as a share of the output's largest element."""
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -27,10 +27,10 @@ def export_checked(
     checked: Arrays,
     expected: np.ndarray,
 ) -> float:
-    """Gives onnxruntime's largest error in the first output, on the `checked` inputs.
+    """Exports the module, and returns onnxruntime's largest error in the first output on `checked`.
 
-    The first axis of everything can have any size, and so can `axes`. Weights that would take the file past
-    2 GiB go to files beside it.
+    The first axis of each input and output is dynamic, unless `axes` names others. Weights that would take
+    the file past 2 GiB go to files beside it.
     """
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         # The tracing exporter takes a fraction of a second, where torch's newer one takes many.

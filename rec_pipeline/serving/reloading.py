@@ -1,4 +1,4 @@
-"""Keeping a service on the store's champion."""
+"""Reloading the served model when the store's champion changes."""
 
 import logging
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 
 class Service(Protocol):
-    """A bundle that is ready to answer."""
+    """A loaded bundle that can answer requests."""
 
     artifact: Artifact
     search_recall: float
@@ -30,12 +30,12 @@ ServiceT = TypeVar("ServiceT", bound=Service)
 
 
 class TaskServer(Protocol[ServiceT]):
-    """What the HTTP server asks of a task. Each task's module `routes` implements this."""
+    """The interface between the HTTP server and a task. Each task's module `routes` implements it."""
 
     def load(self, store: Store, bundle: Artifact, project: Project) -> ServiceT: ...
 
     def watched(self, store: Store, project: Project) -> object:
-        """Whatever, besides a new champion, calls for a new service when it changes."""
+        """A value that triggers a reload when it changes, as a new champion does."""
 
     def add_routes(
         self, app: "FastAPI", reloader: "ModelReloader[ServiceT]", settings: ServeSettings
@@ -43,7 +43,7 @@ class TaskServer(Protocol[ServiceT]):
 
 
 class ModelReloader(Generic[ServiceT]):
-    """A new service is made beside the old one and then takes its place, so no request finds neither."""
+    """Loads a new service in the background and then swaps it in, so requests are never interrupted."""
 
     service: ServiceT
 
@@ -52,7 +52,7 @@ class ModelReloader(Generic[ServiceT]):
         self._task = task_of(champion_bundle(self._store).settings)
         self._loaded: object = None
         self.problem: str | None = None
-        """Why the latest look failed. What was loaded before is still being served."""
+        """Why the last reload failed, if it did. The previous model is still being served."""
         self.refresh()
 
     def refresh(self) -> None:
@@ -77,7 +77,7 @@ class ModelReloader(Generic[ServiceT]):
             try:
                 self.refresh()
                 self.problem = None
-            except Exception as error:  # Whatever it is, the model that works goes on serving.
+            except Exception as error:  # On any error, the previous model goes on serving.
                 if str(error) != self.problem:
                     log.warning("Still serving %s: %s", self.service.artifact.version, error)
                 self.problem = str(error)

@@ -24,7 +24,7 @@ from rec_pipeline.storage.erasures import ErasureLog, erasure_count
 from rec_pipeline.storage.store import Store
 
 RULES_FILE = "_rules.json"
-"""Beside the lists that follow them. Readers of a Parquet folder pass over such a name."""
+"""Stored beside the lists that were made with these rules. Parquet readers skip names that start with `_`."""
 _SETTINGS = {
     "allowed_items": ("recommend", "allow_items"),
     "blocked_items": ("recommend", "block_items"),
@@ -37,7 +37,7 @@ class Rules(BaseModel):
     allowed_items: list[str] | None = None
     blocked_items: list[str] = []
     excluded_hashes: list[str] = []
-    """Of the excluded and the forgotten users, whose ids a store must not hold."""
+    """Hashes of the excluded and forgotten users' ids. A store must not hold the ids themselves."""
 
     @classmethod
     def read(cls, project: Project) -> Self:
@@ -45,21 +45,21 @@ class Rules(BaseModel):
 
     @classmethod
     def of_lists(cls, lists: Artifact | None) -> Self:
-        """Format 1 has the excluded ids themselves, and keeps rules only for a retriever."""
+        """The rules stored with these lists. Release 0.1.0 stored unhashed ids, and only for a retriever."""
         stored = json.loads(lists.read(RULES_FILE)) if lists and lists.names(RULES_FILE) else {}
         return cls(**{"excluded_hashes": sorted(map(hash_user, stored.pop("excluded_users", [])))} | stored)
 
     @classmethod
     def in_force(cls, store: Store, project: Project, lenient: bool = False) -> Self:
-        """Each rule whose setting the project leaves out is that of the current lists. `null` lifts it.
+        """The project's rules. An unset rule is inherited from the current lists, and `null` lifts it.
 
-        If `lenient`, so is a rule whose file cannot be read.
+        With `lenient`, a rule whose file cannot be read is inherited too.
         """
         rules = dict(cls.of_lists(_current_lists(store)))
         for rule, (section, key) in _SETTINGS.items():
             settings = getattr(project, section)
             with suppress(InputError) if lenient else nullcontext():
-                if getattr(settings, key) == "":  # As an unset shell variable leaves it.
+                if getattr(settings, key) == "":  # Likely from an unset shell variable.
                     raise InputError(
                         f"{section}.{key} is empty. Name a file, or set it to null to lift the rule."
                     )
@@ -98,7 +98,7 @@ def _read_rule(rule: str, project: Project) -> list[str] | None:
 
 
 def rules_state(store: Store, project: Project) -> object:
-    """Changes whenever the rules in force may have, and is quick to get."""
+    """A cheap value that changes whenever the rules in force may have changed."""
     named = (getattr(getattr(project, section), key) for section, key in _SETTINGS.values())
     return (
         [files.list_files(uri) for uri in named if uri],
@@ -108,7 +108,7 @@ def rules_state(store: Store, project: Project) -> object:
 
 
 def _current_lists(store: Store) -> Artifact | None:
-    """The newest lists stand in for a published file that is missing or damaged, so no rule is lost."""
+    """The published lists, or the newest if that file is missing or damaged, so that no rule is lost."""
     lists = store.find("recommendations", published(store).get("version", "none"))
     return lists or next(reversed(store.all("recommendations")), None)
 
@@ -118,7 +118,7 @@ def _among(ids: pa.Array | pa.ChunkedArray, listed: list[str]) -> np.ndarray:
 
 
 def as_in_current_lists(store: Store, project: Project) -> Project:
-    """What the project leaves unsaid in `recommend`, as with `--store` alone, is taken from those."""
+    """Fills unset `recommend` settings from the current lists: `k`, or all if only `--store` was given."""
     if not (lists := _current_lists(store)):
         return project
     kept = {key: value for key, value in lists.settings.items() if key == "k" or not project.data.events}

@@ -9,7 +9,7 @@ from rec_pipeline.config.operations import ExactSearch, FaissSearch
 from rec_pipeline.errors import InputError
 
 Search = Callable[[np.ndarray, int], tuple[np.ndarray, np.ndarray]]
-"""From a query `[width]` and a count to that many rows at most, best first, and their scores."""
+"""Takes a query `[width]` and a count. Returns at most that many rows, best first, and their scores."""
 
 _TRAINING_ROWS_PER_CLUSTER = 40
 

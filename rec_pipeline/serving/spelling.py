@@ -1,4 +1,4 @@
-"""Tells ids that were changed on their way to the model, as `007` to `7`, from ids that are merely new."""
+"""Detects ids that were mangled on their way to the model, such as `007` read as `7`, among unknown ids."""
 
 import numpy as np
 import pyarrow as pa
@@ -21,10 +21,10 @@ class KnownIds:
         """Only an id that matches this can be misspelt, which spares most requests the look-ups."""
 
     def refuse_misspelt(self, ids: pa.Array, name: str, strict: bool = False) -> None:
-        """Raises if unknown `ids` are known ones but for leading zeros, `.0`, spaces or letter case.
+        """Raises if an unknown id differs from a known one only in leading zeros, `.0`, spaces or case.
 
-        `7` and `007` can be two items, so such ids pass as new while more of the others keep their zeros,
-        or their case. With `strict`, one passes only if the known spelling is given too.
+        `7` and `007` can be two items, so such ids count as new when outnumbered by ids that kept their
+        zeros or case. With `strict`, one counts as new only if the known spelling is given too.
         """
         ids = ids.unique().drop_null()
         if not matches(ids, self._suspect).any():
@@ -54,5 +54,5 @@ class KnownIds:
 
 
 def _bare(ids: pa.Array) -> pa.Array:
-    """Without the spaces around an id, and a whole number without leading zeros or `.0`."""
+    """Strips the spaces around an id, and a whole number's leading zeros and `.0`."""
     return pc.replace_substring_regex(pc.utf8_trim_whitespace(ids), r"^0*(\d+)(\.0+)?$", r"\1")

@@ -1,4 +1,4 @@
-"""The parts of a request's body. Validation stops at the first fault, so a body of faults costs little."""
+"""Types for request bodies. Validation stops at the first error, so a bad body is cheap to reject."""
 
 from typing import Annotated, Any
 
@@ -28,7 +28,7 @@ class Body(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _few_fields(cls, given: Any) -> Any:
-        """Pydantic would make an error of each unknown field."""
+        """Rejects a body with many fields in one error. Pydantic would build one for each unknown field."""
         if isinstance(given, dict) and len(given) > 2 * len(cls.model_fields):
             raise ValueError(f"the only fields are {', '.join(cls.model_fields)}")
         return given

@@ -1,4 +1,4 @@
-"""What a place that holds files must offer. The modules `disk` and `gcs` do."""
+"""The interface of a file backend. The modules `disk` and `gcs` implement it."""
 
 from dataclasses import dataclass, field
 from math import inf

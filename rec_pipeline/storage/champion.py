@@ -1,6 +1,6 @@
-"""Which bundle is being served: the last entry of `promotions/`, a log that is only ever added to.
+"""The promotion log, `promotions/`. It is append-only, and its last entry names the served bundle.
 
-An entry is created only if its number is free, so of two writers one wins and the other looks again.
+An entry is created only if its number is free. Of two concurrent writers, one wins and the other retries.
 """
 
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from rec_pipeline.storage.artifact import FORMAT
 from rec_pipeline.storage.store import Store
 
 Redate = Callable[[date], date]
-"""From the `last_day` that a promotion recorded to the one that the log still bears out."""
+"""Corrects a promotion's recorded `last_day` to the one that the current event log supports."""
 _LOG = "promotions"
 
 
@@ -25,12 +25,12 @@ class Promotion(BaseModel):
     action: Literal["gate", "promote", "rollback"] = "gate"
     """What made the bundle the champion: a run, or one of the two commands."""
     bundle: str
-    """A version, as are the next two."""
+    """The bundle's version. `checkpoint` and `verdict` are versions too."""
     checkpoint: str
     """The evaluated weights, from before any catch-up."""
     verdict: str | None
     last_day: date | None
-    """Of the events in the model's dataset; none for a log without times."""
+    """The last day of events in the model's dataset; `None` for a log without times."""
     time: datetime = Field(default_factory=lambda: datetime.now(UTC))
 
     def is_later_than(self, day: date | None, redate: Redate | None = None) -> bool:
@@ -69,7 +69,7 @@ class PromotionLog:
     def obstacle(
         self, candidate: Promotion, compared_with: str | None, redate: Redate | None = None
     ) -> str | None:
-        """Why a model that passed the gate against that checkpoint does not become the champion."""
+        """Why a candidate that passed the gate against `compared_with` cannot be promoted, or `None`."""
         if not (champion := self.champion) or champion.bundle == candidate.bundle:
             return None
         if champion.is_later_than(candidate.last_day, redate):
@@ -93,7 +93,7 @@ def current_champion(store: Store) -> Promotion | None:
 
 
 def change_champion(store: Store, choose: Callable[[PromotionLog], Promotion | None]) -> PromotionLog:
-    """Adds the entry that `choose` gives, asking again if another writer came first. Gives the log then."""
+    """Appends the entry that `choose` returns, retrying if another writer came first. Returns the new log."""
     while True:
         log = PromotionLog.read(store)
         if not (entry := choose(log)):
@@ -105,7 +105,7 @@ def change_champion(store: Store, choose: Callable[[PromotionLog], Promotion | N
 def promote(
     store: Store, candidate: Promotion, compared_with: str | None, redate: Redate | None = None
 ) -> str | None:
-    """Makes a model that passed the gate the champion, or says why not."""
+    """Promotes a model that passed the gate. Returns `None`, or the reason why it was not promoted."""
 
     def choose(log: PromotionLog) -> Promotion | None:
         serving = log.champion and log.champion.bundle == candidate.bundle

@@ -14,7 +14,7 @@ from rec_pipeline.storage.store import Store
 
 
 def current_lists(store: Store) -> str:
-    """One file, because a single file can be replaced atomically both on a disk and in a bucket."""
+    """The URI of the published lists. They are one file, so they can be replaced atomically."""
     return files.join(store.uri, "current", "recommendations.parquet")
 
 
@@ -26,7 +26,7 @@ def published(store: Store) -> dict[str, str]:
 
 
 def outdated_lists(store: Store) -> str | None:
-    """Says so, if a command was killed between changing the champion and publishing its lists."""
+    """A message if the published lists are not the champion's, as after a killed promotion."""
     if (champion := current_champion(store)) and published(store).get("bundle") != champion.bundle:
         return (
             f"{current_lists(store)} does not hold the champion's lists. "
@@ -37,7 +37,7 @@ def outdated_lists(store: Store) -> str | None:
 
 @contextmanager
 def publishing(store: Store, lists: Artifact) -> Iterator[None]:
-    """Around a change of champion: the current lists follow it, even if a signal stops the command."""
+    """Wraps a change of champion, and then publishes `lists`, even if a signal interrupts the block."""
     try:
         yield
         publish(store, lists)
@@ -50,7 +50,7 @@ def publishing(store: Store, lists: Artifact) -> Iterator[None]:
 def publish(store: Store, lists: Artifact) -> None:
     """Makes these the current lists, if they are the champion's.
 
-    It looks again after writing, so that a writer with an older champion never has the last word.
+    It checks the champion again after writing, so a slow writer cannot leave an older champion's lists.
     """
     candidates = [lists]
     while champion := current_champion(store):

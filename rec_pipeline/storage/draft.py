@@ -33,14 +33,14 @@ class Draft:
             self.add(path.name, path)
 
     def copy(self, artifact: Artifact, prefixes: tuple[str, ...]) -> None:
-        """Those of its files whose names start so."""
+        """Copies the artifact's files whose names start with one of the `prefixes`."""
         for name in artifact.names():
             if name.startswith(prefixes):
                 self.write(name, artifact.read(name))
 
     @contextmanager
     def writing(self, name: str) -> Iterator[Path]:
-        """A path on this machine to write to. The file joins the draft if the block ends well."""
+        """Yields a local path to write to. The file is added to the draft unless the block raises."""
         with files.scratch_folder(near=self.uri) as folder:
             path = folder / Path(name).name
             yield path

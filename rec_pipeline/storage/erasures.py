@@ -1,4 +1,4 @@
-"""Who has been erased from a store: `erasures/`, a log that holds hashes and never an id."""
+"""The erasure log, `erasures/`, which records the users erased from a store as hashes of their ids."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -44,7 +44,7 @@ class ErasureLog:
 
     @cached_property
     def erased(self) -> frozenset[str]:
-        """All whose rows the store must not hold."""
+        """The hashes of all users whose rows the store must not hold."""
         excluded: set[str] = set()
         for entry in self.entries:
             (excluded.update if entry.action == "exclude" else excluded.difference_update)(entry.users)
@@ -59,14 +59,14 @@ class ErasureLog:
         return sum(entry.action == "readmit" for entry in self.entries)
 
     def exclusion_digest(self, excluded: list[str]) -> str:
-        """Of who is kept out of a dataset. No model starts from one with another digest.
+        """A hash of the users kept out of a dataset. A warm start needs a parent with the same hash.
 
-        Readmissions count, because the datasets of before have lost those users' rows.
+        Readmissions change it too, because earlier datasets have lost those users' rows.
         """
         erasures = [sorted(self.forgotten), self.readmissions]
         return fingerprint(excluded, erasures) if any(erasures) else fingerprint(excluded)
 
 
 def erasure_count(store: Store) -> int:
-    """The length of the log. What was read from the store is out of date once this has changed."""
+    """The length of the log. When it changes, anything read from the store earlier is out of date."""
     return max(store.log_numbers(_LOG), default=0)

@@ -34,7 +34,7 @@ def _split(uri: str) -> tuple[str, str]:
 
 
 def _inside(uri: str) -> str:
-    """What the keys of the objects in a folder start with."""
+    """The key prefix of the objects in a folder."""
     _, key = _split(uri)
     return f"{key}/" if key else ""
 
@@ -69,7 +69,7 @@ def _describe(uri: str) -> dict[str, Any] | None:
 
 
 def _require_bucket(uri: str) -> None:
-    """Status 404 does not say what is missing, but a listing only gets it if the bucket is."""
+    """Raises if the bucket is missing. Only then does a listing get status 404."""
     next(_pages(uri, _split(uri)[1], maxResults=1))
 
 
@@ -79,7 +79,7 @@ def _not_found(uri: str) -> FileNotFoundError:
 
 
 def _files(uri: str, objects: Iterable[dict[str, Any]]) -> list[FileInfo]:
-    """Leaves out the empty objects with which the console and Hadoop stand in for folders."""
+    """Describes the objects, except the empty folder placeholders that the console and Hadoop write."""
     return [
         FileInfo(
             f"gs://{_split(uri)[0]}/{each['name']}",

@@ -46,7 +46,7 @@ class _Response(aiohttp.ClientResponse):
 
 
 class _Transfer:
-    """The tries of one request. After a download is cut off, the next asks only for the rest."""
+    """The attempts of one request. After a download is cut off, the next attempt asks only for the rest."""
 
     def __init__(self, request: aiohttp.ClientRequest, send: Any) -> None:
         self._request, self._send, self._range = request, send, request.headers.get("Range", "")
@@ -94,7 +94,7 @@ def _parsed(body: bytearray) -> Any:
 
 
 async def _retry(credentials: Any, request: aiohttp.ClientRequest, send: Any) -> _Response:
-    """The patience runs from the first failure, and anew whenever a download has got further."""
+    """Retries until a deadline that starts at the first failure, and restarts when a download progresses."""
     is_cancel = request.method == "DELETE" and "upload_id" in request.url.query
     patience, deadline, pause, furthest = 0 if is_cancel else _patience(), math.inf, 0.05, 0
     transfer = _Transfer(request, send)
@@ -114,7 +114,7 @@ async def _retry(credentials: Any, request: aiohttp.ClientRequest, send: Any) ->
             if response.status not in (401, 408, 429, 500, 502, 503, 504):
                 raise failure
         except (aiohttp.ClientError, OSError, GoogleAuthError) as error:
-            failure = PipelineError(_passing_fault(error))
+            failure = PipelineError(_transient_fault(error))
         if len(transfer.downloaded) > furthest:
             furthest, deadline, pause = len(transfer.downloaded), math.inf, 0.05
         deadline = min(deadline, time.monotonic() + patience)
@@ -145,8 +145,8 @@ def _failure(response: _Response, method: str) -> PipelineError:
     return kind(f"the service answers with status {response.status}. {reason}".strip())
 
 
-def _passing_fault(error: Exception) -> str:
-    """Raises what another try cannot mend. Never gives the error's text, which can hold signed URLs."""
+def _transient_fault(error: Exception) -> str:
+    """Describes a transient error, or raises a permanent one. The error's text may hold signed URLs."""
     if isinstance(error, GoogleAuthError):
         if error.retryable or any(isinstance(one, TransportError) for one in (error, error.__cause__)):
             return "the credentials cannot be refreshed."
@@ -159,7 +159,7 @@ def _passing_fault(error: Exception) -> str:
 
 
 def _no_credentials() -> InputError:
-    """Not Google's own words: they quote the variable, into which people paste the key itself."""
+    """Google's own message quotes the variable, and people sometimes paste the key itself into it."""
     return InputError(f"there are no usable Google credentials. {_SIGN_IN}")
 
 

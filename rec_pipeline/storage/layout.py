@@ -1,4 +1,4 @@
-"""Which files of a store are ours. Users keep files of their own there too, as the demo does."""
+"""Which files in a store belong to rec-pipeline. Users may keep their own there too, as the demo does."""
 
 import re
 
@@ -6,7 +6,7 @@ KINDS = (
     *("recommendations", "bundle", "refit", "report", "reranking", "evaluation", "item_embeddings"),
     *("checkpoint", "increment", "parent", "item_features", "dataset", "events", "source"),
 )
-"""Of artifacts that can be removed, each before those that it is made from. Verdicts stay for ever."""
+"""The kinds of artifact that can be removed, each listed before its inputs. Verdicts are never removed."""
 
 _VERSION_FOLDER = re.compile(f"(work/)?({'|'.join(KINDS)})/[0-9a-f]{{16}}(?=/)")
 

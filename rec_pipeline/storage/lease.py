@@ -1,7 +1,7 @@
 """A readers-writer lock on a store, for a disk and a bucket alike.
 
-Whatever adds to a store holds a shared lease, and whatever removes from it an exclusive one. A lease is a
-file. Each party writes its own and then looks for rivals, so two that come at once cannot both go on.
+A command that adds to a store holds a shared lease, and one that removes an exclusive lease. A lease is a
+file. Each process writes its own and then looks for conflicting ones, so two cannot both proceed.
 """
 
 import logging
@@ -39,10 +39,10 @@ class Lease(BaseModel):
     exclusive: bool
     host: str
     machine: str
-    """The kernel's boot and the namespace within which `pid` has its meaning."""
+    """The boot id, PID namespace and user id, within which `pid` identifies a process."""
     pid: int
     started: str | None
-    """When that process began, which tells it from a later one with its id."""
+    """The process's start time, which tells it from a later process with the same id."""
 
     @classmethod
     def of_this_process(cls, purpose: str, exclusive: bool) -> Self:
@@ -59,7 +59,7 @@ class Lease(BaseModel):
 
 @contextmanager
 def leased(store: Store, purpose: str, exclusive: bool = False) -> Iterator[None]:
-    """Waits for as long as a rival lives. An exclusive lease that waits holds nobody up."""
+    """Holds a lease, first waiting for conflicting ones to end. While it waits, it blocks nobody."""
     lease = Lease.of_this_process(purpose, exclusive)
     uri, stop = files.join(store.uri, f"_lease-{uuid.uuid4().hex}.json"), Event()
     renewer = Thread(target=_renew, args=(uri, lease, stop), name="lease", daemon=True)
@@ -78,17 +78,17 @@ def _acquire(store: Store, uri: str, lease: Lease) -> None:
     pause = 0.0
     while True:
         files.create(uri, lease.model_dump_json().encode())
-        if not (rival := _rival(store, uri, lease)):
+        if not (holder := _conflicting_lease(store, uri, lease)):
             return
         files.remove(uri)
         if not pause:
-            log.warning("Waiting for %s (process %d on %s) to end.", rival.purpose, rival.pid, rival.host)
+            log.warning("Waiting for %s (process %d on %s) to end.", holder.purpose, holder.pid, holder.host)
         pause = min(2 * pause + 0.1, 3)
         time.sleep(random.uniform(pause / 2, pause))
 
 
-def _rival(store: Store, uri: str, ours: Lease) -> Lease | None:
-    """A live lease that rules ours out. Dead ones are removed on the way."""
+def _conflicting_lease(store: Store, uri: str, ours: Lease) -> Lease | None:
+    """A live lease that conflicts with ours, if any. Leases of dead holders are removed."""
     for name in filter(_NAME.fullmatch, files.list_names(store.uri)):
         if (other := files.join(store.uri, name)) == uri:
             continue
@@ -111,7 +111,7 @@ def _renewed(uri: str) -> float:
 
 def _renew(uri: str, lease: Lease, stop: Event) -> None:
     while not stop.wait(RENEW_SECONDS):
-        with suppress(PipelineError):  # Many more tries come before it expires.
+        with suppress(PipelineError):  # It is renewed many more times before it would expire.
             files.write(uri, lease.model_dump_json().encode())
 
 

@@ -23,7 +23,7 @@ def from_bytes(content: bytes, columns: Sequence[str] | None = None) -> pa.Table
 
 
 def to_bytes(table: pa.Table) -> bytes:
-    """With checksums of its own, for a file that no manifest lists."""
+    """Parquet with page checksums, for a file that no manifest lists."""
     sink = pa.BufferOutputStream()
     pq.write_table(table, sink, write_page_checksum=True)
     return sink.getvalue().to_pybytes()

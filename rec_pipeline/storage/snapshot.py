@@ -1,6 +1,6 @@
-"""A folder of unfinished work that several ranks fill, none waiting for another.
+"""A snapshot of unfinished training: a folder that all ranks write to without waiting for each other.
 
-Each rank writes a receipt after its files. The parcel is complete once every rank's receipt is there.
+Each rank writes its manifest after its files. The snapshot is complete once all ranks' manifests exist.
 """
 
 import hashlib
@@ -19,7 +19,7 @@ class RankManifest(BaseModel):
     ranks: int
     files: dict[str, Checksum]
     needs: str | None = None
-    """The name of another parcel beside this one, without which this one is of no use."""
+    """The name of the `best` snapshot, in the same folder, that is needed to resume from this one."""
 
 
 class DamagedSnapshotError(PipelineError):
@@ -33,18 +33,18 @@ class ShardedSnapshot:
     needs: str | None
 
     @staticmethod
-    def sign(uri: str, rank: int, receipt: RankManifest) -> None:
-        files.create(_receipt_uri(uri, rank), receipt.model_dump_json().encode())
+    def commit(uri: str, rank: int, manifest: RankManifest) -> None:
+        files.create(_manifest_uri(uri, rank), manifest.model_dump_json().encode())
 
     @classmethod
     def find(cls, uri: str) -> "ShardedSnapshot | None":
-        """`None` unless the parcel is complete."""
+        """`None` unless the snapshot is complete."""
         try:
-            first = _read_receipt(uri, 0)
-            receipts = [first, *(_read_receipt(uri, rank) for rank in range(1, first.ranks))]
+            first = _read_manifest(uri, 0)
+            manifests = [first, *(_read_manifest(uri, rank) for rank in range(1, first.ranks))]
         except (FileNotFoundError, NotADirectoryError):
             return None
-        listed = {name: checksum for receipt in receipts for name, checksum in receipt.files.items()}
+        listed = {name: checksum for manifest in manifests for name, checksum in manifest.files.items()}
         return cls(uri, dict(sorted(listed.items())), first.needs)
 
     def file(self, name: str) -> str:
@@ -63,12 +63,12 @@ def damage(uri: str, checksum: Checksum) -> str | None:
     return None if digest.hexdigest() == checksum.sha256 else f"{uri} does not match its checksum"
 
 
-def _receipt_uri(uri: str, rank: int) -> str:
+def _manifest_uri(uri: str, rank: int) -> str:
     return files.join(uri, f"rank-{rank}.json")
 
 
-def _read_receipt(uri: str, rank: int) -> RankManifest:
-    location = _receipt_uri(uri, rank)
+def _read_manifest(uri: str, rank: int) -> RankManifest:
+    location = _manifest_uri(uri, rank)
     content = files.read_bytes(location)
     try:
         return parse_stored(RankManifest, content, location)

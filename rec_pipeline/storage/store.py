@@ -22,7 +22,7 @@ class Store:
     def __init__(self, uri: str) -> None:
         self.uri = files.normalize(uri)
         self.published: list[Artifact] = []
-        """What was made through this object, as opposed to reused."""
+        """The artifacts that this object has made, as opposed to reused."""
         self._found_folder = disk.nearest_existing(Path(self.uri)) if files.is_local(self.uri) else None
         """On a disk, the store's folder or the closest above it that was there before we wrote anything."""
 
@@ -117,7 +117,7 @@ class Store:
             raise
 
     def withdraw_published(self, keep: int = 0) -> None:
-        """Removes what was made through this object but the first `keep`, each manifest before its files."""
+        """Removes the artifacts in `published` after the first `keep`, each manifest before its files."""
         while len(self.published) > keep:
             artifact = self.published.pop()
             files.remove(files.join(artifact.uri, MANIFEST))

@@ -18,14 +18,14 @@ from rec_pipeline.storage.store import Store
 class Verification:
     artifacts: int = 0
     snapshots: int = 0
-    """Complete parcels of unfinished training."""
+    """Complete snapshots of unfinished training."""
     files: int = 0
     bytes: int = 0
     problems: list[str] = field(default_factory=list)
 
 
 def verify(store: Store) -> Verification:
-    """What an interrupted run left without a manifest or receipts is no problem: nothing ever reads it."""
+    """Checks the files that manifests list. Nothing reads the others, such as an interrupted run's."""
     stored = [file.uri for file in files.list_files(store.uri)]
     if not stored:
         raise InputError(f"There is no store at {store.uri}.")
@@ -46,7 +46,7 @@ def verify(store: Store) -> Verification:
 
 
 def _listed_by(uri: str, store: Store, result: Verification) -> Mapping[str, Checksum]:
-    """The files that `uri` vouches for, if it is a manifest or a parcel's first receipt."""
+    """The files that `uri` lists, if it is an artifact's manifest or a snapshot's first rank manifest."""
     folder, _, name = uri.rpartition("/")
     if name == MANIFEST and folder.removeprefix(store.uri).count("/") == 2:
         artifact = Artifact.open(folder)
@@ -54,9 +54,9 @@ def _listed_by(uri: str, store: Store, result: Verification) -> Mapping[str, Che
         if not artifact.version == artifact.manifest.recipe.version == folder.rpartition("/")[2]:
             result.problems.append(f"{uri} does not match its version")
         return {artifact.file(name): checksum for name, checksum in artifact.manifest.files.items()}
-    if name == "rank-0.json" and (parcel := ShardedSnapshot.find(folder)):
+    if name == "rank-0.json" and (snapshot := ShardedSnapshot.find(folder)):
         result.snapshots += 1
-        return {parcel.file(name): checksum for name, checksum in parcel.files.items()}
+        return {snapshot.file(name): checksum for name, checksum in snapshot.files.items()}
     return {}
 
 

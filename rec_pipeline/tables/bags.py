@@ -26,7 +26,7 @@ Bags = Mapping[str, Tensor]
 
 
 class Pool(Protocol):
-    """Tables that are looked up together and learn at one rate. It gets only the bags of its own features."""
+    """Tables that share one lookup and one learning rate. It gets only the bags of its own features."""
 
     specs: Sequence[TableSpec]
 
@@ -119,7 +119,7 @@ class BagTables(Tables):
 
 
 class LocalPool:
-    """Its tables lie end to end in one local table, so a step costs the same for any number of them."""
+    """Concatenates its tables into one local table, so a step costs the same for any number of tables."""
 
     _ALL = "all"
 

@@ -50,7 +50,7 @@ class LocalTables(Tables):
         weights.index_put_((ids,), weights.index_select(0, ids).sub_(gradient, alpha=rate))
 
     def _sum_over_ranks(self, ids: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
-        """Only the rows that some rank used travel, and every rank gets the same bits."""
+        """Sums gradients over the ranks. Only rows in use are sent, and all ranks get bit-equal results."""
         longest = torch.tensor(len(ids), device=self.device)
         dist.all_reduce(longest, dist.ReduceOp.MAX)
         gathered = ids.new_empty(self._ranks * int(longest))

@@ -60,13 +60,13 @@ def sharders() -> list[Any]:
 
 @dataclass(frozen=True)
 class Devices:
-    """What tables are planned for: one device for each rank."""
+    """The devices to plan for, one for each rank."""
 
     kind: str
     nodes: int
     per_node: int
     memory: int
-    """Bytes of each."""
+    """The memory of each device, in bytes."""
 
     @property
     def count(self) -> int:
@@ -90,7 +90,7 @@ class PlannedShard:
 def plan_tables(
     specs: Sequence[TableSpec], optimizer: str, settings: ShardingSettings, device: torch.device, ranks: int
 ) -> ShardingPlan:
-    """For the ranks that this process is one of."""
+    """The sharding plan for the running process group."""
     per_node = int(os.environ.get("LOCAL_WORLD_SIZE", ranks))
     memory = settings.memory_per_rank or device_memory(device, per_node)
     return _plan(specs, optimizer, settings, Devices(device.type, ranks // per_node, per_node, memory))[0]
@@ -99,7 +99,7 @@ def plan_tables(
 def plan_shards(
     specs: Sequence[TableSpec], optimizer: str, settings: ShardingSettings, devices: Devices
 ) -> list[PlannedShard]:
-    """What `plan_tables` would come to on devices that need not exist."""
+    """The shards that `plan_tables` would choose on these devices, which need not exist."""
     return _plan(specs, optimizer, settings, devices)[1]
 
 
@@ -137,7 +137,7 @@ def _plan(
 
 
 class _ChosenShards(Stats):
-    """The planner tells its estimates only to those who keep its statistics."""
+    """Captures the chosen shards. The planner exposes its size estimates only through `Stats`."""
 
     shards: list[PlannedShard]
 
@@ -179,7 +179,7 @@ def _constraints(spec: TableSpec, settings: ShardingSettings, devices: Devices) 
 
 
 def device_memory(device: torch.device, ranks_here: int) -> int:
-    """A GPU's, or a rank's share of the host's within its container's limit."""
+    """A GPU's memory in bytes, or on a CPU one rank's share of the host's or container's memory."""
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

@@ -99,7 +99,7 @@ def is_pipelined(device: torch.device, settings: ShardingSettings) -> bool:
 
 
 _BAGS = 1024
-"""A lookup's ids are cut into so many, because on a GPU fbgemm gives each bag to a single warp."""
+"""The number of bags that a lookup's ids are split into. On a GPU, fbgemm gives each bag a single warp."""
 
 
 class ShardedTables(Tables):

@@ -1,9 +1,9 @@
-"""Weights as they lie in a `checkpoint`, read here without torch.
+"""The layout of the weights in a `checkpoint`, and reading them without torch.
 
 `dense.safetensors` has all that is not a table. A table is cut into `tables/NAME/ROW-COLUMN.safetensors`,
 each with one fp32 tensor `weights` whose corner is at that row and column, so that no process has to
 hold a whole table to write or read it. `ids/NAME.parquet` has each row's id, and whether it was trained.
-Adagrad's sums of squares, which only a warm start reads, lie in the same way under `squares/`.
+Adagrad's sums of squares, which only a warm start reads, are stored in the same way under `squares/`.
 """
 
 import hashlib
@@ -43,7 +43,7 @@ def trained_items(weights: Artifact) -> pa.ChunkedArray:
 
 
 def weights_sha256(draft: Draft) -> str:
-    """Of the values alone, in the order of their names: the same however the tables were cut."""
+    """A hash of the weights' values, in the order of their names. It does not depend on the sharding."""
 
     def read(name: str) -> bytes:
         return files.read_bytes(files.join(draft.uri, name))
@@ -59,7 +59,7 @@ def weights_sha256(draft: Draft) -> str:
 def export_table(checkpoint: Artifact, table: str, path: Path, unit: bool = False) -> tuple[int, int]:
     """Writes the trained rows to Parquet as their id and a `vector`, and gives their number and width.
 
-    With `unit`, each is brought to length 1.
+    With `unit`, each vector is normalized to length 1.
     """
     if table not in (tables := {PurePosixPath(name).parent.name for name in checkpoint.names(f"{WEIGHTS}/")}):
         known = ", ".join(sorted(tables)) or "none"
@@ -74,7 +74,7 @@ def export_table(checkpoint: Artifact, table: str, path: Path, unit: bool = Fals
 
 
 def trained_rows(checkpoint: Artifact, table: str, unit: bool = False) -> Iterator[pa.Table]:
-    """A block at a time, each row as its id and a `vector`."""
+    """Yields the trained rows block by block, each row as its id and a `vector`."""
     ids = read_parquet(checkpoint, ids_name(table))
     for first, rows in row_blocks(checkpoint.names(f"{WEIGHTS}/{table}/"), checkpoint.read):
         if unit:

@@ -1,1 +1,1 @@
-"""The one training loop, and what it asks of a task."""
+"""The training loop, and the interface that a task implements for it."""

@@ -63,7 +63,7 @@ def assemble(
 
 
 def _by_rate(specs: Sequence[TableSpec], rates: Mapping[str, float]) -> list[TableSpec]:
-    """A collection has one rate, so pooled tables that `train.groups` sets apart get their own."""
+    """Splits collections by learning rate, since a collection has one rate and `train.groups` can differ."""
     distinct = list(dict.fromkeys(rates.get(spec.name) for spec in specs))
     return [
         replace(spec, collection=f"{spec.collection}_{distinct.index(rates.get(spec.name))}")
@@ -101,6 +101,11 @@ def _sharding_obstacle(specs: Sequence[TableSpec], settings: ShardingSettings, d
         import_module("rec_pipeline.tables.sharded_bags")
     except InputError as error:
         return str(error)
-    except (ImportError, OSError, RuntimeError, AttributeError) as error:  # As fbgemm fails to load.
+    except (
+        ImportError,
+        OSError,
+        RuntimeError,
+        AttributeError,
+    ) as error:  # fbgemm's load failures.
         return f"TorchRec does not load ({str(error).partition(chr(10))[0]}). {fix}"
     return None

@@ -12,7 +12,7 @@ from rec_pipeline.tables.base import Sent
 
 @dataclass
 class Batch:
-    """Tensors that move together, as TorchRec's `Pipelineable` asks. Fields may nest in lists and dicts."""
+    """A group of tensors that implements TorchRec's `Pipelineable`. Fields may nest in lists and dicts."""
 
     def to(self, device: torch.device, non_blocking: bool = False) -> Self:
         return _apply(self, lambda tensor: tensor.to(device, non_blocking=non_blocking))
@@ -31,11 +31,11 @@ class Step(Batch):
     lookups: dict[str, Tensor]
     """By table: the distinct ids that the parts use."""
     parts: list[Batch]
-    """One for each accumulated pass. Every rank has the same number, though some may hold no target."""
+    """The micro-batches. Every rank has the same number of them, though some may hold no target."""
     targets: int
-    """In the whole global batch."""
+    """The number of targets in the global batch."""
     sent: Sent | None = None
-    """Set if the ids went ahead to the ranks that own their rows."""
+    """Set if the ids have already been sent to the ranks that own their rows."""
 
     def record_stream(self, stream: torch.Stream) -> None:
         super().record_stream(stream)

@@ -12,18 +12,18 @@ _LEAST_SPREAD = 0.01
 
 
 @torch.no_grad()
-def diagnose(contest: LossInputs) -> dict[str, float]:
-    """The loss as a share of chance's, and top-k accuracy with its lift over chance."""
-    _refuse_collapse(contest.candidates)
-    negatives = len(contest.candidates)
-    sample = contest.real.nonzero().squeeze(1)
+def diagnose(inputs: LossInputs) -> dict[str, float]:
+    """The loss relative to that of random scores, and top-k accuracy with its lift over random scores."""
+    _refuse_collapse(inputs.candidates)
+    negatives = len(inputs.candidates)
+    sample = inputs.real.nonzero().squeeze(1)
     if not len(sample):
         return {}
     sample = sample[:: -(-len(sample) * negatives // _SAMPLE_LOGITS)]
-    queries = contest.queries[sample].float()
-    positives = (queries * contest.targets[sample]).sum(1, keepdim=True)
-    logits = torch.cat([queries @ contest.candidates.T, positives], 1)
-    logits.scatter_(1, contest.clashes[sample, None], -torch.inf)[:, -1:] = positives
+    queries = inputs.queries[sample].float()
+    positives = (queries * inputs.targets[sample]).sum(1, keepdim=True)
+    logits = torch.cat([queries @ inputs.candidates.T, positives], 1)
+    logits.scatter_(1, inputs.clashes[sample, None], -torch.inf)[:, -1:] = positives
     ranks = (logits >= positives).sum(1)
     figures = {"loss_over_chance": float(-logits.log_softmax(1)[:, -1].mean()) / math.log(negatives + 1)}
     for k in (1, 5, 10, 50, 100):

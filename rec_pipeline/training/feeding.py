@@ -1,4 +1,4 @@
-"""Bringing steps to the device, ahead of their turn where that gains time."""
+"""Copying batches to the device. With pipelined tables, the next batches are prefetched."""
 
 from collections.abc import Iterator
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""All that the loop counts and remembers besides tensors.
+"""The training state other than tensors: the step, and statistics of each epoch and validation.
 
 The step is also the position in the data and in the schedule, and it seeds each rank's random stream.
 """
@@ -17,7 +17,7 @@ class Epoch(BaseModel):
     targets: int = 0
     loss_sum: float = 0.0
     seconds: float = 0.0
-    """With data loading; without validation and saving."""
+    """Includes data loading, but not validation or saving."""
 
     @property
     def loss(self) -> float:
@@ -42,7 +42,7 @@ class History(BaseModel):
     validations: list[Validation] = []
 
     def best(self, metric: str) -> Validation:
-        """The earliest of the best."""
+        """The validation with the highest `metric`. The earliest wins a tie."""
         return max(self.validations, key=lambda validation: validation.metrics[metric])
 
     def out_of_patience(self, settings: EarlyStopping, steps_per_epoch: int) -> bool:

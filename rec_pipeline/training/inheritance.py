@@ -1,4 +1,4 @@
-"""Starting from a parent's tables. Rows are matched by id, so the tables can have grown or be renumbered."""
+"""Warm-starting tables from a parent's. Rows are matched by id, so tables may grow or be renumbered."""
 
 from collections.abc import Callable
 
@@ -14,7 +14,7 @@ from rec_pipeline.tables.stored import SQUARES, WEIGHTS, ids_name, row_blocks
 
 
 def inherit_tables(tables: Tables, parent: Artifact, row_ids: Callable[[str], pa.ChunkedArray]) -> None:
-    """Rows that the parent trained get its weights and Adagrad's sums. The others stay as they are."""
+    """Copies the weights and Adagrad's sums of the rows that the parent trained. Other rows are unchanged."""
     for table, spec in tables.specs.items():
         theirs = read_parquet(parent, ids_name(table))
         ours = np.where(theirs["trained"].to_numpy(), numbers_in(theirs.column(0), row_ids(table)), -1)
@@ -22,7 +22,7 @@ def inherit_tables(tables: Tables, parent: Artifact, row_ids: Callable[[str], pa
             if table not in state:
                 continue
             for first, block in row_blocks(parent.names(f"{folder}/{table}/"), parent.read):
-                # Row-wise Adagrad's sums for column shards lie one set after the other, on either side.
+                # Row-wise Adagrad keeps one set of sums for each column shard, stored one after another.
                 rows = ours[np.arange(first, first + len(block)) % len(ours)]
                 for start in range(0, state[table].shape[0], spec.rows):
                     _scatter(state[table], start + rows[rows >= 0], block[rows >= 0])

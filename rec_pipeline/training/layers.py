@@ -15,7 +15,7 @@ _BAND = 32
 
 
 class Projection(nn.Linear):
-    """Of `[rows, inputs]`, without a bias."""
+    """A linear layer without a bias, for inputs of shape `[rows, inputs]`."""
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__(inputs, outputs, bias=False)
@@ -25,7 +25,7 @@ class Projection(nn.Linear):
 
 
 class Dropout(nn.Module):
-    """Spends one random byte on an element. torch's own takes five times as long on a CPU."""
+    """Dropout that draws one random byte for each element: five times as fast as torch's on a CPU."""
 
     def __init__(self, share: float) -> None:
         super().__init__()
@@ -51,7 +51,7 @@ def attend(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor) -> Tenso
 
 
 def attend_causally(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor) -> Tensor:
-    """`attend`, where `bias` bars later keys. Scoring on a CPU leaves most of those out of the products."""
+    """`attend` for a causal `bias`. Inference on a CPU works in bands, and skips most masked keys."""
     if torch.is_grad_enabled() or torch.jit.is_tracing() or not queries.is_cpu or len(queries) == 1:
         return attend(queries, keys, values, bias)
     bands = []
@@ -62,22 +62,22 @@ def attend_causally(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor)
 
 
 def compute_dtype(device: torch.device) -> torch.dtype:
-    """What matrix products run in at this point."""
+    """The autocast dtype if autocast is on, and otherwise fp32."""
     return torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else torch.float32
 
 
 def start_in_half(weight: Tensor, half: int) -> None:
-    """Zeroes a projection's other outputs. HLLM's items start in half 0 and its queries in half 1.
+    """Zeroes the weights outside one half of the outputs: 0 for HLLM's items, and 1 for its queries.
 
-    So all scores start at zero. Random ones are worse than chance, and the quickest way out of that is to
+    All scores then start at zero. Random scores are worse than chance, and training's quickest fix is to
     give all items the same vector, from which a tower is slow to recover.
     """
     weight.detach().chunk(2)[1 - half].zero_()
 
 
 def restore(build: Callable[[], Module], weights: Mapping[str, Tensor], device: torch.device) -> Module:
-    """A module for scoring, which shares the memory of those weights that are its own."""
-    with torch.random.fork_rng(devices=[]):  # The first weights are drawn only to be replaced.
+    """Builds a module for inference. It takes the tensors that it needs from `weights`, without copying."""
+    with torch.random.fork_rng(devices=[]):  # Initialization must not advance the caller's generator.
         module = build()
     module.load_state_dict({name: weights[name] for name in module.state_dict()}, assign=True)
     return module.to(device).eval()

@@ -27,7 +27,7 @@ class Loop:
     checkpointer: Checkpointer
     tracker: Tracker
     title: str
-    """What the progress line calls it."""
+    """The label of the progress bar."""
 
     @property
     def planned_steps(self) -> int:
@@ -35,7 +35,7 @@ class Loop:
         return min(whole, self.settings.max_steps or whole)
 
     def run(self, history: History) -> None:
-        """Trains on from `history`, and adds to it, until the plan or the patience ends."""
+        """Continues from `history` and updates it, until the last planned step or early stopping."""
         with closing(self.task.steps(history.step)) as source:
             steps = feed(source, self.stepper.tables)
             while not self._finished(history):

@@ -1,4 +1,4 @@
-"""Losses over a target and candidates that a whole batch shares: the catalogue, or a sample of it."""
+"""Losses that score a target against negatives shared by the batch: the catalogue, or a sample of it."""
 
 import math
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from torch.nn.functional import pad, softplus
 from rec_pipeline.training.layers import compute_dtype
 
 _CHUNK_LOGITS = {"cpu": 2**19, "cuda": 2**26}
-"""A CPU's chunk stays in its cache."""
+"""Logits in one chunk. On a CPU, a chunk fits in the cache."""
 _LEAST_CHUNK_ROWS = 256
 _ALIGNED = 16
 """Rows of logits are faster when they fill whole cache lines."""
@@ -36,33 +36,33 @@ class LossInputs:
     """The logarithm of the candidates' chance to be drawn, for all or as `[m]`. It corrects their logits."""
 
 
-def gbce_loss(contest: LossInputs, catalogue: int, calibration: float) -> Tensor:
-    """The sum of the binary cross-entropies, with the targets' own weighed less the fewer are sampled."""
-    negatives = len(contest.candidates)
+def gbce_loss(inputs: LossInputs, catalogue: int, calibration: float) -> Tensor:
+    """The summed gBCE loss. The smaller the sampled share of items, the less the positive term weighs."""
+    negatives = len(inputs.candidates)
     sampled = min(negatives / max(catalogue - 1, 1), 1.0)
     beta = calibration * (sampled - 1) + 1
-    logits = pad(contest.queries @ contest.candidates.T, (0, 1), value=-_CERTAIN).float()
-    rivals = softplus(logits.scatter(1, contest.clashes.unsqueeze(1), -_CERTAIN)).sum(1)
-    positives = (contest.queries * contest.targets).sum(1).float()
-    return ((beta * softplus(-positives) + rivals) * contest.real).sum()
+    logits = pad(inputs.queries @ inputs.candidates.T, (0, 1), value=-_CERTAIN).float()
+    negative_terms = softplus(logits.scatter(1, inputs.clashes.unsqueeze(1), -_CERTAIN)).sum(1)
+    positives = (inputs.queries * inputs.targets).sum(1).float()
+    return ((beta * softplus(-positives) + negative_terms) * inputs.real).sum()
 
 
-def softmax_loss(contest: LossInputs) -> Tensor:
+def softmax_loss(inputs: LossInputs) -> Tensor:
     """The sum of the cross-entropies, in fp32."""
-    positives, bias = (contest.queries * contest.targets).sum(1), None
+    positives, bias = (inputs.queries * inputs.targets).sum(1), None
     dtype = compute_dtype(positives.device)
-    if isinstance(contest.log_q, Tensor):
-        bias = -contest.log_q.to(dtype)
+    if isinstance(inputs.log_q, Tensor):
+        bias = -inputs.log_q.to(dtype)
     else:
-        positives = positives + contest.log_q  # As good as raising all others.
-    positives = positives.masked_fill(~contest.real, _CERTAIN)
+        positives = positives + inputs.log_q  # Same as subtracting it from every candidate's logit.
+    positives = positives.masked_fill(~inputs.real, _CERTAIN)
     with torch.autocast(positives.device.type, enabled=False):
-        queries = contest.queries.to(dtype)
-        return _ChunkedSoftmax.apply(queries, contest.candidates, positives, contest.clashes, bias)
+        queries = inputs.queries.to(dtype)
+        return _ChunkedSoftmax.apply(queries, inputs.candidates, positives, inputs.clashes, bias)
 
 
 class _ChunkedSoftmax(torch.autograd.Function):
-    """Takes the gradients chunk by chunk in the forward pass, so that the logits never exist as a whole."""
+    """Computes the gradients chunk by chunk in the forward pass, so the full logits are never in memory."""
 
     @staticmethod
     def forward(
@@ -81,16 +81,18 @@ class _ChunkedSoftmax(torch.autograd.Function):
         for start in range(0, len(queries), size):
             chunk = slice(start, start + size)
             lanes = _lanes(queries[chunk])
-            rivals = candidates.expand(len(lanes), -1, -1)
-            logits = torch.bmm(lanes, rivals.mT) if bias is None else torch.baddbmm(bias, lanes, rivals.mT)
+            negatives = candidates.expand(len(lanes), -1, -1)
+            logits = (
+                torch.bmm(lanes, negatives.mT) if bias is None else torch.baddbmm(bias, lanes, negatives.mT)
+            )
             logits.view(-1).index_fill_(0, cells[chunk], -torch.inf)  # `scatter_` would copy bf16 to fp32.
             logits[:, :, count:] = -torch.inf
             logits[:, :, -1] = positives[chunk].view(len(lanes), -1)
             shares = torch.softmax(logits, 2, out=logits)
             chances[chunk] = shares[:, :, -1].flatten()
-            torch.bmm(shares, rivals, out=to_queries[chunk].view(lanes.shape))
-            for to_rivals in torch.bmm(shares.mT, lanes):
-                to_candidates += to_rivals
+            torch.bmm(shares, negatives, out=to_queries[chunk].view(lanes.shape))
+            for lane_gradient in torch.bmm(shares.mT, lanes):
+                to_candidates += lane_gradient
         ctx.save_for_backward(to_queries, to_candidates[:count], chances - 1)
         return -chances.clamp_min(torch.finfo(torch.float32).tiny).log().sum()
 
@@ -100,9 +102,9 @@ class _ChunkedSoftmax(torch.autograd.Function):
 
 
 def _lanes(queries: Tensor) -> Tensor:
-    """As `[lanes, rows, width]`. A thread with a lane of its own finds the logits in its core's cache.
+    """Reshapes to `[lanes, rows, width]`, one lane for each thread, so logits stay in the core's cache.
 
-    Each lane has a gradient for the candidates, so there are no more than fit into the logits' size.
+    Each lane needs its own gradient for the candidates. If those would outgrow the logits, there is one lane.
     """
     rows, width = queries.shape
     threads = torch.get_num_threads() if queries.is_cpu and queries.dtype == torch.float32 else 1

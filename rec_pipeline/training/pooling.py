@@ -1,4 +1,4 @@
-"""Sharing out the making of a matrix's rows among the ranks, with gradients."""
+"""Differentiable all-gather: each rank computes some rows, and all ranks get the whole matrix."""
 
 from typing import Any
 
@@ -8,9 +8,9 @@ from torch import Tensor
 
 
 def pool_rows(mine: Tensor) -> Tensor:
-    """From each rank's equally many rows, `whole[rank::ranks]`, to the whole on every rank.
+    """Takes this rank's rows, `whole[rank::ranks]`, and returns `whole`. All ranks need equally many rows.
 
-    A row's gradient is the sum of those that all ranks find for it.
+    In the backward pass, a row's gradient is summed over all ranks.
     """
     return _Pool.apply(mine)
 

@@ -38,9 +38,9 @@ def join_ranks(device: str, precision: Precision, timeout: float) -> Fabric:
 
 
 def _let_threads_finish() -> None:
-    """Keeps a waking thread from taking another's core. gloo's threads inherit this as they start.
+    """Turns off wake-up pre-emption (`SCHED_BATCH`) for this thread, and for gloo's, which inherit it.
 
-    Its network thread would else displace the holder of a lock, and spin on that lock for a millisecond.
+    Otherwise gloo's network thread pre-empts the holder of a lock, and spins on it for a millisecond.
     """
     with suppress(OSError):  # A sandbox may refuse.
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))

@@ -1,4 +1,4 @@
-"""How fast each parameter learns at each step: the schedule, and the exceptions by name."""
+"""Learning rates: the schedule, and the parameter groups of `train.groups`."""
 
 import math
 import re
@@ -13,7 +13,7 @@ from rec_pipeline.errors import InputError
 
 
 def schedule_factor(schedule: Schedule, done: int, planned: int) -> float:
-    """What multiplies every rate in the step that follows `done` of the `planned` ones."""
+    """The factor on all learning rates in the next step, after `done` of the `planned` steps."""
     factor = min((done + 1) / max(schedule.warmup_steps, 1), 1.0)
     if isinstance(schedule, PiecewiseSchedule):
         passed = [step for step in schedule.factors if step <= done]
@@ -31,7 +31,7 @@ def table_parameter(table: str) -> str:
 
 
 def _outline(names: list[str]) -> list[str]:
-    """Of repeated layers, only the first's."""
+    """The parameter names, with repeated layers represented by the first."""
     return [name for name in names if not re.search(r"\.[1-9]\d*\.", name)]
 
 
@@ -77,7 +77,7 @@ class Groups:
         ]
 
     def table_rates(self) -> dict[str, float]:
-        """Before the schedule, for the tables that are not frozen."""
+        """The learning rate of each table that is not frozen, before the schedule's factor."""
         groups = {table: self._group_of(table_parameter(table)) for table in self._tables}
         rate = self._settings.table_optimizer.rate
         return {table: rate * group.rate_multiplier for table, group in groups.items() if not group.frozen}

@@ -1,4 +1,4 @@
-"""What the tasks over impressions and edges have in common."""
+"""The base class for training on impressions or edges."""
 
 from collections.abc import Callable, Generator
 from contextlib import closing
@@ -18,7 +18,7 @@ from rec_pipeline.training.batch import Step
 
 class RecordTraining:
     def __init__(self, project: Project, training: Artifact, validation: Shards, fabric: Fabric) -> None:
-        """`training` is a dataset, or an increment of the one that `validation` is a part of."""
+        """`training` is the dataset that `validation` belongs to, or an increment of it."""
         self._project, self._fabric = project, fabric
         self._train, self._validation = Shards(training, "train"), validation
         self.steps_per_epoch = -(-self._train.rows // project.train.batch_size)

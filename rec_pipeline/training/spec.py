@@ -1,4 +1,4 @@
-"""All that it takes to build a model. A checkpoint's settings hold it, and no torch is imported."""
+"""Everything needed to build a model. It is stored in a checkpoint's settings, and needs no torch."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -9,11 +9,11 @@ from pydantic import BaseModel
 
 class ModelSpec(BaseModel, ABC):
     model: Any
-    """The project's section of that name."""
+    """The project's `model` section."""
 
     @classmethod
     def of(cls, settings: Mapping[str, Any]) -> Self:
-        """From the settings of a checkpoint or a bundle."""
+        """Reads the spec from the settings of a checkpoint or a bundle."""
         return cls.model_validate(settings)
 
     @property
@@ -23,4 +23,4 @@ class ModelSpec(BaseModel, ABC):
     @property
     @abstractmethod
     def shape(self) -> dict[str, Any]:
-        """What a model must share with the one that it starts from."""
+        """The settings that must equal the parent's for a warm start."""

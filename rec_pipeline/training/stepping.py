@@ -21,13 +21,13 @@ from rec_pipeline.training.strategies.base import Strategy
 
 @dataclass
 class Outcome:
-    """The same on every rank, but for `outputs` and the times."""
+    """The result of a step. It is the same on every rank, except for `outputs` and `seconds`."""
 
     loss_sum: float = 0.0
     gradient_norm: float = 0.0
     told_to_stop: bool = False
     outputs: Any = None
-    """Of this rank's last pass."""
+    """The model's outputs for this rank's last micro-batch."""
     seconds: dict[str, float] = field(default_factory=dict)
     """By phase: `forward`, `backward` and `update`."""
 
@@ -40,10 +40,10 @@ class Stepper:
     table_rates: Mapping[str, float]
     settings: TrainSettings
     stop: Event
-    """Set on any rank, it shows in the same step's outcome on all of them."""
+    """When any rank sets this, all ranks see `told_to_stop` in the same step."""
 
     def take(self, step: Step, number: int, rate_factor: float) -> Outcome:
-        """The loss is the sum over all ranks and passes divided by their targets, however they are cut."""
+        """Takes one step. The loss is summed over all ranks and micro-batches, and divided by the targets."""
         outcome, clock = Outcome(), _Clock()
         self._seed(number)
         rates = {table: rate * rate_factor for table, rate in self.table_rates.items()}
@@ -65,7 +65,7 @@ class Stepper:
         return outcome
 
     def _seed(self, number: int) -> None:
-        """Each rank's random stream starts anew from the step's number, which makes that its whole state."""
+        """Reseeds this rank's generator from the step number, so a snapshot needs no generator state."""
         key = np.random.SeedSequence([self.settings.seed, number, self.fabric.global_rank])
         seed = int(key.generate_state(1, np.uint64)[0])
         torch.default_generator.manual_seed(seed)

@@ -1,4 +1,4 @@
-"""What the loop asks of a task. It never asks for a model's name."""
+"""The interface between the training loop and a task."""
 
 from collections.abc import Generator, Mapping
 from typing import Any, Protocol
@@ -25,13 +25,13 @@ class Trainable(Protocol):
         """
 
     def row_ids(self, table: str) -> pa.ChunkedArray:
-        """What each row of a table stands for. A warm start matches rows by this."""
+        """The original id of each row of a table. A warm start matches rows by it."""
 
     def blocks(self, model: nn.Module) -> list[nn.Module]:
         """The model's repeated layers, which can be compiled and recomputed one by one."""
 
     def steps(self, start: int) -> Generator[Step, None, None]:
-        """The steps that follow the first `start`. Each depends only on the settings and its number."""
+        """Yields the batches after the first `start`. Each depends only on the settings and its number."""
 
     def diagnose(self, outputs: Any) -> dict[str, float]:
         """Figures that show whether the model learns. Raises `DivergedError` if it has collapsed."""

@@ -1,6 +1,6 @@
-"""One node of a job on a cluster: `python -m rec_pipeline.worker.node INDEX_VARIABLE MAILBOX`.
+"""One node of a job on a cluster: `python -m rec_pipeline.worker.node INDEX_VARIABLE CHANNEL_URI`.
 
-It takes the job from the mailbox, runs its ranks under torchrun, and writes back what they print and answer.
+It reads the job from the control channel, runs its ranks under torchrun, and reports their output and result.
 """
 
 import os
@@ -17,14 +17,14 @@ from rec_pipeline.errors import PipelineError, StoppedError
 from rec_pipeline.launch.cluster.control import (
     LONGEST_SILENCE,
     ControlChannel,
-    Ending,
+    JobRequest,
+    NodeExit,
     NodeReport,
-    Order,
-    Pace,
+    PollTimer,
     code_digest,
     silence,
 )
-from rec_pipeline.launch.cluster.outages import Service, longest_outage
+from rec_pipeline.launch.cluster.outages import OutageTracker, longest_outage
 from rec_pipeline.launch.cluster.pipes import redirected
 from rec_pipeline.launch.job import Job
 from rec_pipeline.launch.results import Results
@@ -36,7 +36,7 @@ _MESSAGES_FILE = "messages.jsonl"
 
 
 class _Lines:
-    """The whole lines that a growing file has gained."""
+    """Reads the complete lines that have been added to a file since the last read."""
 
     def __init__(self, path: Path) -> None:
         self._path, self._position = path, 0
@@ -51,43 +51,43 @@ class _Lines:
 
 
 class _Node:
-    def __init__(self, number: int, mailbox: ControlChannel, job: Job, folder: Path, address: str) -> None:
-        self._number, self._mailbox, self._job = number, mailbox, job
+    def __init__(self, number: int, channel: ControlChannel, job: Job, folder: Path, address: str) -> None:
+        self._number, self._channel, self._job = number, channel, job
         self._folder, self._address = folder, address
         self._silence = silence(job.project.compute)
         self._output, self._messages = _Lines(folder / OUTPUT_FILE), _Lines(folder / _MESSAGES_FILE)
         self._unsent: list[NodeReport] = []
-        self._store, self._beat = Service(job.project.compute, print), mailbox.read_beat()
-        os.environ[PATIENCE_VARIABLE] = "2"  # From here on it polls, and must stay awake for signals.
+        self._store, self._heartbeat = OutageTracker(job.project.compute, print), channel.read_heartbeat()
+        os.environ[PATIENCE_VARIABLE] = "2"  # Short retries keep the polling loop responsive to signals.
         self._heard_at, self._written_at = self._store.uptime, -float("inf")
-        self._pace = Pace(0.3, min(5, self._silence / 5))
-        self._has_signal = self._signalled = self._abandoned = self._missed_beat = False
+        self._timer = PollTimer(0.3, min(5, self._silence / 5))
+        self._has_signal = self._signalled = self._abandoned = self._missed_heartbeat = False
         for stop in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(stop, self._note_signal)
 
-    def run(self, order: Order) -> bool:
-        """Whether all its ranks answered."""
+    def run(self, request: JobRequest) -> bool:
+        """Runs this node's ranks, and returns whether all of them succeeded."""
         placement = self._job.placement
-        environment = redirected(order.environment, self._folder / _MESSAGES_FILE)
+        environment = redirected(request.environment, self._folder / _MESSAGES_FILE)
         environment[PATIENCE_VARIABLE] = str(longest_outage(self._job.project.compute))
         with suppress(StoppedError):
-            while not self._beat.endpoint:  # Pods can start many minutes apart.
+            while not self._heartbeat.endpoint:  # Pods can start many minutes apart.
                 self._poll()
                 time.sleep(0.1)
-            endpoint = self._beat.endpoint if placement.nodes > 1 else None
+            endpoint = self._heartbeat.endpoint if placement.nodes > 1 else None
             run_torchrun(self._job, self._folder, environment, self._poll, endpoint)
         results = Results.read(self._folder, placement.ranks)
         with suppress(StoppedError):
             self._poll()  # For a signal that reached the ranks too, and ended them first.
-        self._compose(Ending(results=results, signalled=self._signalled, abandoned=self._abandoned))
+        self._queue_report(NodeExit(results=results, signalled=self._signalled, abandoned=self._abandoned))
         with self._store.polling():
             self._send()
         # Node 0 holds the rendezvous. And when a node leaves, the scheduler may stop the others, which
         # must know by then that this is no pre-emption.
-        self._pace = Pace(0.3, 5)
-        while not self._abandoned and (self._unsent or not (self._beat.over or self._has_signal)):
+        self._timer = PollTimer(0.3, 5)
+        while not self._abandoned and (self._unsent or not (self._heartbeat.over or self._has_signal)):
             time.sleep(0.1)
-            if self._pace.is_due():
+            if self._timer.is_due():
                 self._exchange()
         return len(results.answers) == placement.ranks_per_node
 
@@ -96,30 +96,30 @@ class _Node:
 
     def _poll(self) -> None:
         had_signal = self._has_signal
-        if self._pace.is_due() or had_signal:
+        if self._timer.is_due() or had_signal:
             self._exchange()
-        self._signalled |= had_signal and not self._beat.over
-        if had_signal or self._beat.over or self._abandoned:
+        self._signalled |= had_signal and not self._heartbeat.over
+        if had_signal or self._heartbeat.over or self._abandoned:
             raise StoppedError
 
     def _exchange(self) -> None:
-        """A store that fails for a while stops nothing."""
-        self._compose()
+        """Reads the heartbeat and sends the waiting reports. A short outage of the store is tolerated."""
+        self._queue_report()
         try:
             with self._store.polling():
-                if (beat := self._mailbox.read_beat()) != self._beat:
-                    self._beat, self._heard_at = beat, self._store.uptime
-                self._missed_beat = False
+                if (heartbeat := self._channel.read_heartbeat()) != self._heartbeat:
+                    self._heartbeat, self._heard_at = heartbeat, self._store.uptime
+                self._missed_heartbeat = False
                 self._send()
             self._store.require()
-        except FileNotFoundError:  # Once may be a network file system, caught while the file is replaced.
-            self._abandoned, self._missed_beat = self._missed_beat, True
+        except FileNotFoundError:  # A network file system can miss a file once while it is being replaced.
+            self._abandoned, self._missed_heartbeat = self._missed_heartbeat, True
         except PipelineError:
             self._abandoned = True
         if self._store.uptime - self._heard_at > self._silence:
             self._abandoned = True
 
-    def _compose(self, ending: Ending | None = None) -> None:
+    def _queue_report(self, ending: NodeExit | None = None) -> None:
         output, messages = self._output.take(), self._messages.take().splitlines()
         print(output, end="", flush=True)
         if output or messages or ending or time.monotonic() - self._written_at > self._silence / 5:
@@ -130,15 +130,15 @@ class _Node:
 
     def _send(self) -> None:
         while self._unsent:
-            self._mailbox.send(self._number, self._unsent[0])
+            self._channel.send(self._number, self._unsent[0])
             del self._unsent[0]
 
 
 @contextmanager
 def _address(hosts_rendezvous: bool) -> Iterator[str]:
-    """The rendezvous lives here, not in torchrun, which leaves 5 minutes after its own ranks have ended.
+    """Yields this node's address. Node 0 also hosts the rendezvous for as long as the block lasts.
 
-    The other nodes' agents would then stop ranks that are still at work.
+    torchrun's own would close 5 minutes after its local ranks end, which stops ranks that still work.
     """
     if not hosts_rendezvous:
         yield socket.getfqdn()
@@ -149,13 +149,13 @@ def _address(hosts_rendezvous: bool) -> Iterator[str]:
     yield f"{socket.getfqdn()}:{store.port}"
 
 
-def _refusal(order: Order) -> str | None:
-    if order.code != code_digest():
+def _refusal(request: JobRequest) -> str | None:
+    if request.code != code_digest():
         return (
-            f"has other code of rec-pipeline ({code_digest()}) than the launcher ({order.code}). "
+            f"has other code of rec-pipeline ({code_digest()}) than the launcher ({request.code}). "
             "Install the same, or build the image again."
         )
-    placement = Job.model_validate(order.job).placement
+    placement = Job.model_validate(request.job).placement
     if placement.device == "cuda" and gpu_count() < placement.ranks_per_node:
         return (
             f"needs {placement.ranks_per_node} GPU(s), and torch can use {gpu_count()} there. "
@@ -164,16 +164,16 @@ def _refusal(order: Order) -> str | None:
     return None
 
 
-def serve(number: int, mailbox: ControlChannel) -> bool:
+def serve(number: int, channel: ControlChannel) -> bool:
     try:
-        os.environ[PATIENCE_VARIABLE] = str(LONGEST_SILENCE)  # It knows no settings yet.
-        order = mailbox.read_order()
-        if refusal := _refusal(order):
-            mailbox.send(number, NodeReport(address=socket.getfqdn(), ending=Ending(refusal=refusal)))
+        os.environ[PATIENCE_VARIABLE] = str(LONGEST_SILENCE)  # The job's settings are not known yet.
+        request = channel.read_request()
+        if refusal := _refusal(request):
+            channel.send(number, NodeReport(address=socket.getfqdn(), ending=NodeExit(refusal=refusal)))
             return False
-        job = Job.model_validate(order.job)
+        job = Job.model_validate(request.job)
         with files.scratch_folder() as folder, _address(number == 0 and job.placement.nodes > 1) as address:
-            return _Node(number, mailbox, job, folder, address).run(order)
+            return _Node(number, channel, job, folder, address).run(request)
     except FileNotFoundError as error:
         sys.exit(f"{socket.gethostname()} does not find {error.filename}. All nodes must share the store.")
     except PipelineError as error:

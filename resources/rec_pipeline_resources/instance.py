@@ -33,7 +33,7 @@ def dagster_home(store: str) -> Path:
 
 
 def open_instance(store: str) -> dg.DagsterInstance:
-    """For runs in this process. Dagster would otherwise take over its terminal to copy the output."""
+    """Opens the instance for runs in this process, without Dagster's capture of the terminal's output."""
     home = dagster_home(store)
     no_capture = {"module": "dagster.core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"}
     try:
@@ -52,7 +52,7 @@ def open_instance(store: str) -> dg.DagsterInstance:
 
 
 def _prepare_settings(path: Path) -> None:
-    """A file that exists is the user's. It names the variable, and so never holds the password."""
+    """Writes the default settings if there are none. They name the database's variable, not its URL."""
     url = os.environ.get(POSTGRES_VARIABLE)
     if url:
         _require_postgres(url)
@@ -76,7 +76,7 @@ def _upgrade_settings(path: Path) -> None:
 
 
 def _require_postgres(url: str) -> None:
-    """Dagster would try for some seconds, and then end in a traceback."""
+    """Checks the connection first, since Dagster would retry for seconds and then print a traceback."""
     if not (find_spec("dagster_postgres") and find_spec("psycopg2")):
         raise InputError(f"{POSTGRES_VARIABLE} needs dagster-postgres and psycopg2. See docs/install.md.")
     import psycopg2
@@ -88,7 +88,7 @@ def _require_postgres(url: str) -> None:
     address = url[scheme.end() :]
     try:
         psycopg2.connect(f"postgresql://{address}", connect_timeout=30).close()
-    except psycopg2.ProgrammingError:  # Its words would quote the password.
+    except psycopg2.ProgrammingError:  # The error would quote the password.
         raise malformed from None
     except psycopg2.OperationalError as error:
         kind = InputError if "FATAL" in str(error) else PipelineError

@@ -39,7 +39,7 @@ class LauncherResource(dg.ConfigurableResource):
 
 
 class _Relay:
-    """Repeats the ranks' progress and warnings in this process, where the terminal and the asset listen."""
+    """Re-emits the ranks' progress and warnings in this process, for the terminal and the run's log."""
 
     def __init__(self) -> None:
         self._done = 0

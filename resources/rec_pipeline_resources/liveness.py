@@ -1,6 +1,6 @@
 """Letting Dagster's run monitoring notice a run whose process has died, so that its pool slot comes free.
 
-A run holds a lock on a file for as long as it lasts, and the kernel lets go of it however the process ends.
+A run holds a file lock while it lasts, and the kernel releases the lock however the process ends.
 """
 
 import fcntl
@@ -28,7 +28,7 @@ def alive(instance: dg.DagsterInstance, run_id: str) -> Iterator[None]:
 
 
 class WatchedRunLauncher(dg.DefaultRunLauncher):
-    """Dagster's default launcher, which by itself cannot tell whether a run is still alive."""
+    """Dagster's default launcher, plus a health check that tells whether a run's process is alive."""
 
     @property
     def supports_check_run_worker_health(self) -> bool:

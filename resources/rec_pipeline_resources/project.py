@@ -22,7 +22,7 @@ class ProjectResource(dg.ConfigurableResource):
 
     @classmethod
     def from_environment(cls) -> Self:
-        """From `REC_PIPELINE_FILE`, `_PRESET` and `_SET`; without any, `pipeline.yaml` or else the demo."""
+        """Reads `REC_PIPELINE_FILE`, `_PRESET` and `_SET`. Without them, uses `pipeline.yaml` or the demo."""
         file, preset = os.environ.get("REC_PIPELINE_FILE"), os.environ.get("REC_PIPELINE_PRESET")
         overrides = shlex.split(os.environ.get("REC_PIPELINE_SET", ""))
         if not file and not any(override.startswith("data.events=") for override in overrides):

@@ -27,18 +27,18 @@ class StoreResource(dg.ConfigurableResource):
 
     @contextmanager
     def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[Self]:
-        """Every asset uses the store, so this spans any run."""
+        """Holds the liveness lock and the leases. Every asset uses the store, so this spans the whole run."""
         with ExitStack() as self._leases:
             if context.instance and context.run:
                 self._leases.enter_context(alive(context.instance, context.run.run_id))
             yield self
 
     def pipelines(self, context: dg.AssetExecutionContext) -> dict[str, Pipeline]:
-        """Of all the project's models, by name."""
+        """The pipelines of all the project's models, by name."""
         return open_pipelines(self.project.models(), self.launcher.for_asset(context))
 
     def pipeline(self, context: dg.AssetExecutionContext, *overrides: str) -> Pipeline:
-        """Of the asset's model. The run's first call leases the stores until its end."""
+        """The pipeline of the asset's model. The first call leases the stores until the run ends."""
         if not self._leased:
             self._leases.enter_context(writing_to(self.pipelines(context), f"the run {context.run.run_id}"))
             self._leased = True
@@ -63,7 +63,7 @@ class ArtifactReferences(dg.ConfigurableIOManager):
 
 
 def _find(instance: dg.DagsterInstance, run_id: str, key: dg.AssetKey, partition: str | None) -> Artifact:
-    """What that run materialized, or else the latest: another run can be at work on the same date."""
+    """The artifact that this run materialized, or else the latest. Other runs may work on the same date."""
     name = key.to_user_string()
     wanted = dg.AssetRecordsFilter(asset_key=key, asset_partitions=[partition] if partition else None)
     records = instance.fetch_materializations(wanted, _RECENT_MATERIALIZATIONS).records

@@ -29,11 +29,11 @@ class Training:
 
     def saved(self):
         """The step of the latest snapshot that both ranks have written."""
-        receipts = [
+        manifests = [
             {file.uri.split("/")[-2] for file in files.list_files(f"{self.store.uri}/work/*/*/step-*/{name}")}
             for name in ("rank-0.json", "rank-1.json")
         ]
-        return max((int(name.split("-")[1]) for name in set.intersection(*receipts)), default=0)
+        return max((int(name.split("-")[1]) for name in set.intersection(*manifests)), default=0)
 
     def until_it_saves(self):
         before = self.saved()

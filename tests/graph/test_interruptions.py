@@ -17,8 +17,8 @@ LONG = sets(
 
 
 def steps_saved(store):
-    receipts = store.glob("work/checkpoint/*/step-*/rank-1.json")
-    return max((int(path.parent.name.split("-")[1]) for path in receipts), default=0)
+    manifests = store.glob("work/checkpoint/*/step-*/rank-1.json")
+    return max((int(path.parent.name.split("-")[1]) for path in manifests), default=0)
 
 
 class Running:

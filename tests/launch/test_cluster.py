@@ -13,10 +13,10 @@ from rec_pipeline.errors import DivergedError, InputError, PipelineError
 from rec_pipeline.launch.cluster import launching
 from rec_pipeline.launch.cluster.control import (
     ControlChannel,
-    Ending,
     Heartbeat,
+    JobRequest,
+    NodeExit,
     NodeReport,
-    Order,
     code_digest,
 )
 from rec_pipeline.launch.cluster.outages import retry
@@ -42,11 +42,11 @@ def job_with(folder, *settings):
 
 def failed(rank, kind, message, time=0, signalled=False):
     results = Results(failures={rank: Failure(kind=kind, message=message, time=time)})
-    return Node("b", 0, message, Ending(results=results, signalled=signalled))
+    return Node("b", 0, message, NodeExit(results=results, signalled=signalled))
 
 
 def killed(number, output=""):
-    return Node("b", 0, f"{output}\nrank : 1 (local_rank: 0)\n  exitcode : -{number}", Ending())
+    return Node("b", 0, f"{output}\nrank : 1 (local_rank: 0)\n  exitcode : -{number}", NodeExit())
 
 
 @pytest.mark.parametrize(
@@ -59,9 +59,9 @@ def killed(number, output=""):
         (killed(9), PipelineError, "Rank 1 was killed by SIGKILL"),
         (killed(6), PipelineError, "Rank 1 was killed by SIGABRT"),
         (killed(6, "Watchdog caught collective operation timeout"), PipelineError, "no contact"),
-        (Node("b", 0, ending=Ending(abandoned=True)), InterruptionError, "lost contact with the launcher"),
+        (Node("b", 0, ending=NodeExit(abandoned=True)), InterruptionError, "lost contact with the launcher"),
         (Node("b", 0), InterruptionError, "was lost"),
-        (Node("b", 0, ending=Ending(refusal="is full.")), InputError, r"Node 1 \(b\) of the job is full"),
+        (Node("b", 0, ending=NodeExit(refusal="is full.")), InputError, r"Node 1 \(b\) of the job is full"),
     ],
 )
 def test_the_cause_is_shown_and_not_the_broken_connection_that_follows(tmp_path, second, kind, message):
@@ -70,10 +70,10 @@ def test_the_cause_is_shown_and_not_the_broken_connection_that_follows(tmp_path,
     assert type(raised.value) is kind
 
 
-def test_a_letter_that_is_sent_twice_arrives_once(anywhere):
+def test_a_report_that_is_sent_twice_arrives_once(anywhere):
     launcher, node, forgetful = (ControlChannel(anywhere) for _ in range(3))
     node.send(10, NodeReport(address="first"))
-    assert [letter.address for _, letter in launcher.receive()] == ["first"]
+    assert [report.address for _, report in launcher.receive()] == ["first"]
     forgetful.send(10, NodeReport(address="first"))
     node.send(10, NodeReport(address="second"))
     assert list(launcher.receive()) == [(10, NodeReport(address="second"))] and not files.list_files(anywhere)
@@ -87,23 +87,23 @@ class Scripted:
     def __init__(self, *endings, outages=0):
         self.endings, self.outages, self.withdrawn = endings, outages, False
 
-    def submit(self, mailbox):
-        self.mailbox = ControlChannel(mailbox)
+    def submit(self, channel_uri):
+        self.channel = ControlChannel(channel_uri)
         for number, ending in enumerate(self.endings):
-            self.mailbox.send(number, NodeReport(address="host", ending=ending))
+            self.channel.send(number, NodeReport(address="host", ending=ending))
 
     def status(self):
         self.outages -= 1
         if self.outages >= 0:
             raise PipelineError("The scheduler is down.")
-        return Status("ended" if self.mailbox.read_beat().over else "active")
+        return Status("ended" if self.channel.read_heartbeat().over else "active")
 
     def withdraw(self):
         self.withdrawn = True
 
 
 def answered(rank):
-    return Ending(results=Results(answers={rank: Answer(facts={"rank": rank})}))
+    return NodeExit(results=Results(answers={rank: Answer(facts={"rank": rank})}))
 
 
 @pytest.fixture
@@ -138,14 +138,14 @@ def test_a_scheduler_that_hangs_or_hiccups_stops_no_heartbeat_and_leaves_no_job(
                 self.failures.remove(call)
                 raise PipelineError("The scheduler is down.")
 
-        def submit(self, mailbox):
+        def submit(self, channel_uri):
             self.fail_once("submit")
-            super().submit(mailbox)
+            super().submit(channel_uri)
 
         def status(self):
-            wait_for(lambda: self.mailbox.read_beat().count > 4, 30)
+            wait_for(lambda: self.channel.read_heartbeat().count > 4, 30)
             for number in range(2):
-                self.mailbox.send(number, NodeReport(address="host", ending=answered(number)))
+                self.channel.send(number, NodeReport(address="host", ending=answered(number)))
             return Status("ended")
 
         def withdraw(self):
@@ -168,13 +168,13 @@ def test_a_slurm_job_whose_sbatch_timed_out_is_not_submitted_twice(tmp_path, mon
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     job = job_with(tmp_path)
     submission = SlurmSubmission("name", job.project.compute.launcher, job.placement)
-    retry(lambda: submission.submit("mailbox"), 30)
+    retry(lambda: submission.submit("channel"), 30)
     assert submission.title == "Slurm job 17" and (tmp_path / "jobs").read_text() == "17\n"
 
 
 def test_a_store_that_stays_down_is_named_and_the_job_withdrawn(run_scripted, bucket, gcs_proxy, monkeypatch):
     class LosingTheStore(Scripted):
-        def submit(self, mailbox):
+        def submit(self, channel_uri):
             gcs_proxy.inject(503, times=None)
 
         def status(self):
@@ -189,8 +189,8 @@ def test_a_store_that_stays_down_is_named_and_the_job_withdrawn(run_scripted, bu
 class OneRealNode:
     title = "the job"
 
-    def submit(self, mailbox):
-        command = node_command(sys.executable, "NUMBER", mailbox)
+    def submit(self, channel_uri):
+        command = node_command(sys.executable, "NUMBER", channel_uri)
         self.node = subprocess.Popen(command, env=os.environ | {"NUMBER": "0"})
 
     def status(self):
@@ -224,20 +224,20 @@ def test_launcher_node_and_rank_ride_out_an_outage_longer_than_the_silence(
 
 
 def test_restarts_come_to_an_end(run_scripted):
-    submissions = [Scripted(answered(0), Ending(signalled=True)) for _ in range(2)]
+    submissions = [Scripted(answered(0), NodeExit(signalled=True)) for _ in range(2)]
     with pytest.raises(PipelineError, match=r"told to stop\. compute\.launcher\.restarts \(1\) is used up"):
         run_scripted(submissions, "compute.launcher.restarts=1")
 
 
 @pytest.mark.parametrize("code", [code_digest(), "other"], ids=["killed-launcher", "other-code"])
 def test_a_node_does_not_work_for_a_dead_launcher_or_with_other_code(tmp_path, code, monkeypatch):
-    mailbox, job = ControlChannel(str(tmp_path)), job_with(tmp_path, "compute.timeout=1")
-    mailbox.write_order(Order(code=code, job=job.model_dump(mode="json"), environment={}))
-    mailbox.write_beat(Heartbeat())
+    channel, job = ControlChannel(str(tmp_path)), job_with(tmp_path, "compute.timeout=1")
+    channel.write_request(JobRequest(code=code, job=job.model_dump(mode="json"), environment={}))
+    channel.write_heartbeat(Heartbeat())
     monkeypatch.setenv("NUMBER", "1")
-    command = node_command(sys.executable, "NUMBER", mailbox.uri)
+    command = node_command(sys.executable, "NUMBER", channel.uri)
     assert subprocess.run(command, timeout=60).returncode == 1
-    *_, (number, last) = mailbox.receive()
+    *_, (number, last) = channel.receive()
     assert number == 1 and not last.ending.signalled
     assert last.ending.abandoned == (code != "other")
     assert ("has other code" in (last.ending.refusal or "")) == (code == "other")

@@ -44,7 +44,7 @@ def stopped(lab, step, *overrides):
     return store
 
 
-def parcels(store, kind):
+def snapshots(store, kind):
     return sorted(Path(store.uri).glob(f"work/checkpoint/*/{kind}-*"))
 
 
@@ -69,7 +69,7 @@ def test_a_stopped_run_ends_bit_for_bit_as_an_unbroken_one(lab, placement):
     assert resumed.facts["best"]["step"] > 7
     assert resumed.sha == unbroken.sha
     assert record(resumed) == record(unbroken)
-    assert not parcels(store, "step")
+    assert not snapshots(store, "step")
 
 
 @pytest.mark.parametrize("step", [10, 20])
@@ -120,20 +120,20 @@ def test_the_last_snapshots_are_kept_and_the_best_apart_from_them(lab):
     store = stopped(
         lab, 19, *RUN, "train.keep_checkpoints=3", "train.schedule={kind: piecewise, factors: {5: 0}}"
     )
-    assert steps_of(parcels(store, "step")) == [15, 18, 19]
-    assert steps_of(parcels(store, "best")) == [5]
+    assert steps_of(snapshots(store, "step")) == [15, 18, 19]
+    assert steps_of(snapshots(store, "best")) == [5]
 
 
 def test_snapshots_count_steps_across_epochs(lab):
     store = stopped(lab, 13, *RUN, "train.keep_checkpoints=99")
-    assert steps_of(parcels(store, "step")) == [3, 5, 6, 9, 10, 12, 13]
+    assert steps_of(snapshots(store, "step")) == [3, 5, 6, 9, 10, 12, 13]
 
 
 @pytest.mark.parametrize("victim", ["__1_0.distcp", ".metadata", "history.json", "rank-1.json"])
 def test_a_damaged_snapshot_gives_way_to_the_one_before(lab, victim):
     settings = (*RUN, *STRATEGIES["torchrec"])
     store = stopped(lab, 8, *settings)
-    older, newest = parcels(store, "step")[-2:]
+    older, newest = snapshots(store, "step")[-2:]
     content = bytearray((newest / victim).read_bytes())
     content[len(content) // 2] ^= 0xFF
     (newest / victim).write_bytes(content)
@@ -148,7 +148,7 @@ def test_a_damaged_snapshot_gives_way_to_the_one_before(lab, victim):
 def test_damaged_best_weights_are_never_published(lab):
     settings = (*RUN, "train.validate_every_steps=10")
     store = stopped(lab, 10, *settings)
-    (parcels(store, "best")[-1] / "dense.safetensors").write_bytes(b"")
+    (snapshots(store, "best")[-1] / "dense.safetensors").write_bytes(b"")
     resumed = lab.train(*settings, store=store)
     assert (resumed.facts["resumed_from_step"], resumed.sha) == (9, lab.train(*settings).sha)
 
@@ -157,7 +157,7 @@ def test_sigkill_in_the_middle_of_a_save(lab):
     settings, store = (*RUN, *STRATEGIES["torchrec"]), lab.new_store()
     with pytest.raises(PipelineError, match="Rank 1 was killed by SIGKILL"):
         lab.train(*settings, store=store, hook=["killed_while_saving", 12])
-    assert 12 in steps_of(parcels(store, "step"))
+    assert 12 in steps_of(snapshots(store, "step"))
     resumed = lab.train(*settings, store=store)
     assert (resumed.facts["resumed_from_step"], resumed.sha) == (10, lab.reference(*settings).sha)
 

@@ -1,8 +1,8 @@
-"""The folder in the store through which a launcher and the nodes of one submission talk.
+"""The control channel: a folder in the store through which a launcher and its nodes exchange messages.
 
-`order.json` is written once. The launcher keeps rewriting `beat.json`. Each node writes numbered letters,
-which the launcher removes as it reads them. Either side takes long silence for the other's end, each by
-its own clock, and only while the store works.
+The launcher writes `request.json` once, and keeps rewriting `heartbeat.json`. Each node writes numbered
+reports, which the launcher removes as it reads them. After a long silence each side treats the other as
+dead. It measures the silence by its own clock, and only while the store works.
 """
 
 import hashlib
@@ -21,16 +21,16 @@ from rec_pipeline.launch.results import Results
 from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import FORMAT, parse_stored
 
-_LETTER = re.compile(r"node-(\d+)-(\d+)\.json")
+_REPORT_NAME = re.compile(r"node-(\d+)-(\d+)\.json")
 LONGEST_SILENCE = 300
 
 
-class Order(BaseModel):
+class JobRequest(BaseModel):
     format: int = FORMAT
     code: str
     """The launcher's `code_digest`."""
     job: dict[str, Any]
-    """A `Job`, which only the same code can be trusted to read."""
+    """A serialized `Job`. A node parses it only if it runs the same code."""
     environment: dict[str, str]
 
 
@@ -38,19 +38,19 @@ class Heartbeat(BaseModel):
     format: int = FORMAT
     count: int = 0
     endpoint: str | None = None
-    """Where torchrun's agents meet. It is set once all nodes have arrived."""
+    """The address of torchrun's rendezvous. It is set once all nodes have reported."""
     over: bool = False
-    """All ranks have answered, or never will."""
+    """The job has finished or failed, so the nodes should stop."""
 
 
-class Ending(BaseModel):
+class NodeExit(BaseModel):
     results: Results = Results()
     refusal: str | None = None
     """Why the node could not take the job."""
     signalled: bool = False
-    """It was told to stop while the job was not yet over: by the cluster, then, and not by the launcher."""
+    """The node got a signal before the job was over, so the cluster stopped it, not the launcher."""
     abandoned: bool = False
-    """It stopped because the launcher's heartbeats did not reach it."""
+    """The node stopped because the launcher's heartbeats did not reach it."""
 
 
 class NodeReport(BaseModel):
@@ -59,52 +59,50 @@ class NodeReport(BaseModel):
     """The node's host name. On node 0 it ends in the port of the rendezvous."""
     output: str = ""
     messages: list[str] = []
-    """Of Dagster Pipes."""
-    ending: Ending | None = None
+    """The ranks' new Dagster Pipes messages."""
+    ending: NodeExit | None = None
 
 
 class ControlChannel:
     def __init__(self, uri: str) -> None:
         self.uri = uri
-        self._letters: Counter[int] = Counter()
-        """By node: how many have been sent, or received."""
+        self._counts: Counter[int] = Counter()
+        """The number of reports sent or received so far, by node."""
 
-    def write_order(self, order: Order) -> None:
-        files.create(files.join(self.uri, "order.json"), order.model_dump_json().encode())
+    def write_request(self, request: JobRequest) -> None:
+        files.create(files.join(self.uri, "request.json"), request.model_dump_json().encode())
 
-    def read_order(self) -> Order:
-        uri = files.join(self.uri, "order.json")
-        return parse_stored(Order, files.read_bytes(uri), uri)
+    def read_request(self) -> JobRequest:
+        uri = files.join(self.uri, "request.json")
+        return parse_stored(JobRequest, files.read_bytes(uri), uri)
 
-    def write_beat(self, beat: Heartbeat) -> None:
-        with files.scratch_folder(near=self.uri) as folder:
-            (folder / "beat").write_text(beat.model_dump_json())
-            files.move_in(folder / "beat", files.join(self.uri, "beat.json"))
+    def write_heartbeat(self, heartbeat: Heartbeat) -> None:
+        files.write(files.join(self.uri, "heartbeat.json"), heartbeat.model_dump_json().encode())
 
-    def read_beat(self) -> Heartbeat:
-        uri = files.join(self.uri, "beat.json")
+    def read_heartbeat(self) -> Heartbeat:
+        uri = files.join(self.uri, "heartbeat.json")
         return parse_stored(Heartbeat, files.read_bytes(uri), uri)
 
-    def send(self, node: int, letter: NodeReport) -> None:
-        """If this fails, the same letter can be sent again and arrives once."""
-        name = f"node-{node}-{self._letters[node]:09d}.json"
-        files.create(files.join(self.uri, name), letter.model_dump_json().encode())
-        self._letters[node] += 1
+    def send(self, node: int, report: NodeReport) -> None:
+        """Safe to retry: a report that is sent twice is received once."""
+        name = f"node-{node}-{self._counts[node]:09d}.json"
+        files.create(files.join(self.uri, name), report.model_dump_json().encode())
+        self._counts[node] += 1
 
     def receive(self) -> Iterator[tuple[int, NodeReport]]:
-        """New letters with their node's number, each node's in order."""
-        for name in filter(None, map(_LETTER.fullmatch, files.list_names(self.uri))):
+        """Yields the new reports with their node's number. Each node's reports come in order."""
+        for name in filter(None, map(_REPORT_NAME.fullmatch, files.list_names(self.uri))):
             node, number, uri = int(name[1]), int(name[2]), files.join(self.uri, name[0])
-            if number == self._letters[node]:
-                letter = parse_stored(NodeReport, files.read_bytes(uri), uri)
-                self._letters[node] += 1
-                yield node, letter
-            if number < self._letters[node]:
+            if number == self._counts[node]:
+                report = parse_stored(NodeReport, files.read_bytes(uri), uri)
+                self._counts[node] += 1
+                yield node, report
+            if number < self._counts[node]:
                 files.remove(uri)
 
 
-class Pace:
-    """When to ask again: often at first, so that a short job is quick, and in the end every `longest` s."""
+class PollTimer:
+    """Backs off from polling every `shortest` seconds, which keeps short jobs quick, to every `longest`."""
 
     def __init__(self, shortest: float, longest: float) -> None:
         self._shortest, self._longest = shortest, longest
@@ -118,13 +116,13 @@ class Pace:
 
 
 def silence(compute: ComputeSettings) -> float:
-    """Seconds without a sign after which a node, or the launcher, counts as gone."""
+    """Seconds without a message after which a node, or the launcher, counts as dead."""
     return min(compute.timeout, LONGEST_SILENCE)
 
 
 @cache
 def code_digest() -> str:
-    """Of the library's source. Other code on a node would make an artifact that is not what its name says."""
+    """A hash of the library's source. With other code, a node's artifact would not match its version."""
     digest, root = hashlib.sha256(), Path(__file__).parents[2]
     for path in sorted(root.rglob("*.py")):
         digest.update(path.read_bytes())

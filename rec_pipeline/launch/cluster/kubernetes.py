@@ -17,13 +17,13 @@ from rec_pipeline.launch.cluster.manifests import POD_LABEL, Manifest, job_manif
 from rec_pipeline.launch.cluster.submission import Status
 
 _REQUEST_SECONDS = 30
-_HOPELESS = ("InvalidImageName", "ErrImageNeverPull")
-"""Reasons for a container's waiting that no more of it will mend."""
+_FATAL = ("InvalidImageName", "ErrImageNeverPull")
+"""Reasons for a waiting container that will never start."""
 _RETRIED = (
     *("ErrImagePull", "ImagePullBackOff", "RegistryUnavailable", "ImageInspectError"),
     *("CreateContainerConfigError", "CreateContainerError"),
 )
-"""Those after which the kubelet tries again."""
+"""Reasons after which the kubelet tries to start the container again."""
 
 
 class _NotFoundError(InputError):
@@ -41,21 +41,21 @@ class KubernetesSubmission:
         connection = _connect(settings.context)
         self._batch, self._core = client.BatchV1Api(connection), client.CoreV1Api(connection)
 
-    def submit(self, mailbox: str) -> None:
-        manifest = job_manifest(self._name, self._settings, self._placement, mailbox, self._grace)
+    def submit(self, channel_uri: str) -> None:
+        manifest = job_manifest(self._name, self._settings, self._placement, channel_uri, self._grace)
         try:
-            job = self._ask(self._batch.create_namespaced_job, body=manifest)
+            job = self._call(self._batch.create_namespaced_job, body=manifest)
         except _ExistsError:
-            job = self._ask(self._batch.read_namespaced_job, name=self._name)
+            job = self._call(self._batch.read_namespaced_job, name=self._name)
         service = service_manifest(self._name, job["metadata"]["uid"])
         with suppress(_ExistsError):
-            self._ask(self._core.create_namespaced_service, body=service)
+            self._call(self._core.create_namespaced_service, body=service)
 
     def status(self) -> Status:
         job = None
         with suppress(_NotFoundError):
-            job = self._ask(self._batch.read_namespaced_job, name=self._name)
-        pods = self._ask(self._core.list_namespaced_pod, label_selector=f"{POD_LABEL}={self._name}")["items"]
+            job = self._call(self._batch.read_namespaced_job, name=self._name)
+        pods = self._call(self._core.list_namespaced_pod, label_selector=f"{POD_LABEL}={self._name}")["items"]
         if not job or job["metadata"].get("deletionTimestamp"):
             return _once_stopped(pods, Status("cancelled", "it was deleted"))
         for condition in job["status"].get("conditions", []):
@@ -65,18 +65,18 @@ class KubernetesSubmission:
 
     def withdraw(self) -> None:
         with suppress(_NotFoundError):  # Without a policy, a Job's pods would be left running.
-            self._ask(self._batch.delete_namespaced_job, name=self._name, propagation_policy="Background")
+            self._call(self._batch.delete_namespaced_job, name=self._name, propagation_policy="Background")
 
     def _why_no_pods(self, job: Manifest) -> Status:
         about = f"involvedObject.uid={job['metadata']['uid']},reason=FailedCreate"
-        if not (events := self._ask(self._core.list_namespaced_event, field_selector=about)["items"]):
+        if not (events := self._call(self._core.list_namespaced_event, field_selector=about)["items"]):
             return Status("active", "suspended" if job["spec"].get("suspend") else "")
         message = events[-1]["message"]
         is_final = "is forbidden" in message and "exceeded quota" not in message
         return Status("stuck" if is_final else "active", message)
 
-    def _ask(self, request: Callable[..., Any], **arguments: Any) -> Manifest:
-        """The answer as it came, since the client's own classes refuse some that newer servers give."""
+    def _call(self, request: Callable[..., Any], **arguments: Any) -> Manifest:
+        """Calls the API and returns raw JSON: the client's classes reject some newer servers' answers."""
         try:
             response = request(
                 namespace=self._settings.namespace,
@@ -134,7 +134,7 @@ def _explain(error: Any) -> PipelineError:
 
 
 def _containers(pods: list[Manifest], state: str) -> list[tuple[str, Manifest]]:
-    """Those in that state, with their pod's name."""
+    """The pods' containers that are in `state`, each with its pod's name."""
     return [
         (pod["metadata"]["name"], container["state"][state])
         for pod in pods
@@ -150,7 +150,7 @@ def _once_stopped(pods: list[Manifest], status: Status) -> Status:
 def _progress(pods: list[Manifest]) -> Status:
     for name, waiting in _containers(pods, "waiting"):
         reason, message = waiting.get("reason"), waiting.get("message", "")
-        if reason in _HOPELESS or (reason == "CreateContainerConfigError" and "not found" in message):
+        if reason in _FATAL or (reason == "CreateContainerConfigError" and "not found" in message):
             return Status("stuck", f"pod {name}: {reason}: {message}")
         if reason in _RETRIED:
             return Status("retrying", f"pod {name}: {reason}: {message}")

@@ -1,4 +1,4 @@
-"""Submitting a job to a cluster, and again whenever the cluster takes its machines away."""
+"""Submitting a job to a cluster, and resubmitting it after pre-emption or the loss of a node."""
 
 import logging
 import shutil
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 def check_launcher(project: Project) -> None:
-    """Refuses a launcher that cannot work from this machine. It asks no cluster."""
+    """Checks that this machine has what the launcher needs. It does not contact the cluster."""
     kind = project.compute.launcher.kind
     if kind == "slurm" and not all(map(shutil.which, ("sbatch", "squeue", "scancel"))):
         raise InputError("compute.launcher.kind=slurm needs sbatch, squeue and scancel on the PATH.")
@@ -35,7 +35,7 @@ def check_launcher(project: Project) -> None:
 def run_on_cluster(
     job: Job, environment: Mapping[str, str], poll: Callable[[], None], show: Callable[[str], None]
 ) -> list[Answer]:
-    """All nodes start again together: ranks cannot go on without one of them, and resume from the store."""
+    """Runs the job. After an interruption, all nodes restart together and resume from the store."""
     check_launcher(job.project)
     settings = job.project.compute.launcher
     assert isinstance(settings, SlurmLauncher | KubernetesLauncher)
@@ -44,9 +44,9 @@ def run_on_cluster(
         while True:
             name = f"rec-{job.recipe.kind.replace('_', '-')}-{job.recipe.version[:8]}-{uuid.uuid4().hex[:8]}"
             # In the draft, so that `gc` finds what a killed launcher leaves. Parquet readers skip the name.
-            mailbox = files.join(job.draft, f"_{name}")
+            channel_uri = files.join(job.draft, f"_{name}")
             try:
-                return JobMonitor(job, _submission(name, settings, job), mailbox, pipes, show).run(
+                return JobMonitor(job, _submission(name, settings, job), channel_uri, pipes, show).run(
                     environment, poll
                 )
             except InterruptionError as error:

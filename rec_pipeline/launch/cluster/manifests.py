@@ -1,4 +1,4 @@
-"""The Job and the Service of a submission to Kubernetes, as data."""
+"""The manifests of the Kubernetes Job and Service for one submission."""
 
 import math
 from typing import Any
@@ -10,13 +10,13 @@ from rec_pipeline.launch.cluster.submission import SECONDS_TO_REPORT, cores_per_
 POD_LABEL = "rec-pipeline/job"
 
 _SECONDS_KEPT = 3600
-"""After which the cluster removes a finished Job whose launcher did not live to do so."""
+"""The cluster removes a finished Job after this time, in case its launcher has died."""
 
 Manifest = dict[str, Any]
 
 
 def job_manifest(
-    name: str, settings: KubernetesLauncher, placement: Placement, mailbox: str, grace: float
+    name: str, settings: KubernetesLauncher, placement: Placement, channel_uri: str, grace: float
 ) -> Manifest:
     labels = {**settings.labels, "app.kubernetes.io/name": "rec-pipeline", POD_LABEL: name}
     pod = {
@@ -30,7 +30,7 @@ def job_manifest(
         ],
         "terminationGracePeriodSeconds": math.ceil(grace) + SECONDS_TO_REPORT,
         "enableServiceLinks": False,
-        "containers": [_container(settings, placement, mailbox)],
+        "containers": [_container(settings, placement, channel_uri)],
         "volumes": [
             {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": str(int(settings.shared_memory))}},
             {"name": "scratch", "emptyDir": {}},
@@ -45,7 +45,7 @@ def job_manifest(
             "completions": placement.nodes,
             "parallelism": placement.nodes,
             "backoffLimit": 0,
-            # So that the Job says that a pod was evicted, when the pod itself is long gone.
+            # Makes the Job record an eviction, since the evicted pod itself may be deleted.
             "podFailurePolicy": {
                 "rules": [{"action": "FailJob", "onPodConditions": [{"type": "DisruptionTarget"}]}]
             },
@@ -56,7 +56,7 @@ def job_manifest(
 
 
 def service_manifest(name: str, job_uid: str) -> Manifest:
-    """It gives each pod a host name that the others can resolve, and goes when the Job goes."""
+    """A headless Service, which gives each pod a resolvable host name. It is deleted with the Job."""
     owner = {"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": job_uid}
     return {
         "apiVersion": "v1",
@@ -66,14 +66,14 @@ def service_manifest(name: str, job_uid: str) -> Manifest:
     }
 
 
-def _container(settings: KubernetesLauncher, placement: Placement, mailbox: str) -> Manifest:
+def _container(settings: KubernetesLauncher, placement: Placement, channel_uri: str) -> Manifest:
     amounts = {"memory": settings.memory_per_node, "nvidia.com/gpu": settings.gpus_per_node}
     limits = {resource: str(int(amount)) for resource, amount in amounts.items() if amount}
     disk = {"ephemeral-storage": str(int(settings.scratch_per_node))} if settings.scratch_per_node else {}
     return {
         "name": "node",
         "image": settings.image,
-        "command": list(map(_literal, node_command("python", "JOB_COMPLETION_INDEX", mailbox))),
+        "command": list(map(_literal, node_command("python", "JOB_COMPLETION_INDEX", channel_uri))),
         "env": [{"name": name, "value": _literal(value)} for name, value in settings.environment.items()],
         "envFrom": [{"secretRef": {"name": secret}} for secret in settings.secrets],
         "resources": {

@@ -1,4 +1,4 @@
-"""Riding out outages of the store and of the scheduler's API."""
+"""Tolerating outages of the store and of the scheduler's API."""
 
 import logging
 import time
@@ -13,11 +13,11 @@ log = logging.getLogger(__name__)
 
 
 def longest_outage(compute: ComputeSettings) -> float:
-    """Seconds for which a job outlasts a service that fails."""
+    """The longest outage of the store or the scheduler that a job survives, in seconds."""
     return max(compute.timeout, 6 * silence(compute))
 
 
-class Service:
+class OutageTracker:
     """Tracks the health of something that is polled: the store, or the scheduler."""
 
     def __init__(self, compute: ComputeSettings, show: Callable[[str], None]) -> None:
@@ -25,9 +25,9 @@ class Service:
         self._show = show
         self._polled_at = self._failing_since = time.monotonic()
         self.error: PipelineError | None = None
-        """Of the last poll."""
+        """The last poll's error, if it failed."""
         self.uptime = 0.0
-        """A clock that stands while polls fail or hang. Missed heartbeats are timed by it."""
+        """Seconds in which polls have worked. Heartbeats are timed by this, so outages do not count."""
 
     @contextmanager
     def polling(self) -> Iterator[None]:

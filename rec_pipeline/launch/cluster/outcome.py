@@ -1,11 +1,11 @@
-"""What came of a submission, judged from the nodes' letters and the scheduler's last word."""
+"""A submission's result or cause of failure, from the nodes' reports and the scheduler's final status."""
 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from rec_pipeline.errors import InputError, PipelineError, StoppedError
-from rec_pipeline.launch.cluster.control import Ending
+from rec_pipeline.launch.cluster.control import NodeExit
 from rec_pipeline.launch.cluster.submission import InterruptionError, Status
 from rec_pipeline.launch.job import Answer, Job
 from rec_pipeline.launch.results import Results, answers_of, signal_of, silent_end
@@ -20,18 +20,18 @@ _NO_CONTACT = re.compile(
 
 @dataclass
 class Node:
-    """What the launcher knows of one that has written."""
+    """What the launcher knows about a node that has reported."""
 
     address: str
     heard_at: float
-    """By the store's `Service.uptime`."""
+    """The time of its last report, on the clock of the store's `OutageTracker.uptime`."""
     output: str = ""
-    """The end of it."""
-    ending: Ending | None = None
+    """The last part of what it has printed."""
+    ending: NodeExit | None = None
 
 
 def judge(job: Job, title: str, nodes: Mapping[int, Node], status: Status) -> list[Answer]:
-    """Once one node fails, all do. This raises the cause, and none of its consequences."""
+    """Returns the ranks' answers, or raises the root cause: one failing node makes all the others fail."""
     ranks, results = job.placement.ranks, Results()
     for number, node in sorted(nodes.items()):
         if node.ending and node.ending.refusal:
@@ -41,8 +41,8 @@ def judge(job: Job, title: str, nodes: Mapping[int, Node], status: Status) -> li
             results.failures |= node.ending.results.failures
     if len(results.answers) < ranks:
         results.raise_explained()
-        _raise_clusters_doing(job, title, nodes, status)
-        _raise_ranks_doing(job, results, nodes)
+        _raise_cluster_fault(job, title, nodes, status)
+        _raise_rank_fault(job, results, nodes)
     return answers_of(results, ranks, "\n".join(node.output for node in nodes.values()))
 
 
@@ -50,7 +50,7 @@ def name(number: int, node: Node) -> str:
     return f"Node {number} ({node.address.partition(':')[0]})"
 
 
-def _raise_clusters_doing(job: Job, title: str, nodes: Mapping[int, Node], status: Status) -> None:
+def _raise_cluster_fault(job: Job, title: str, nodes: Mapping[int, Node], status: Status) -> None:
     if status.phase == "cancelled":
         raise StoppedError(f"{title} was cancelled from outside. Run again to go on.")
     if status.phase == "interrupted":
@@ -71,8 +71,8 @@ def _raise_clusters_doing(job: Job, title: str, nodes: Mapping[int, Node], statu
             raise InterruptionError(f"{name(number, node)} of {title} lost contact with the launcher.")
 
 
-def _raise_ranks_doing(job: Job, results: Results, nodes: Mapping[int, Node]) -> None:
-    """The nodes' clocks differ, so the time of a failure does not show that it was the first."""
+def _raise_rank_fault(job: Job, results: Results, nodes: Mapping[int, Node]) -> None:
+    """Finds the rank at fault by the kind of its failure. Times do not help: the nodes' clocks differ."""
     for rank in results.silent(job.placement.ranks):
         for node in nodes.values():
             signal = signal_of(rank, node.output)

@@ -9,7 +9,7 @@ from dagster_pipes import decode_param, encode_param
 
 
 def redirected(environment: Mapping[str, str], path: Path) -> dict[str, str]:
-    """The same variables, with the messages going to `path` if there is a session."""
+    """The environment, with Pipes messages redirected to `path` if there is a Pipes session."""
     return {
         **environment,
         **({VARIABLE: encode_param({"path": str(path)})} if VARIABLE in environment else {}),
@@ -21,17 +21,17 @@ class PipesRelay:
 
     def __init__(self, environment: Mapping[str, str]) -> None:
         self._path = Path(decode_param(environment[VARIABLE])["path"]) if VARIABLE in environment else None
-        self._farewell: list[str] = []
+        self._closing_messages: list[str] = []
 
     def add(self, messages: list[str]) -> None:
         for message in messages:
             if json.loads(message)["method"] == "closed":  # Another submission may follow.
-                self._farewell = [message]
+                self._closing_messages = [message]
             else:
                 self._write([message])
 
     def close(self) -> None:
-        self._write(self._farewell)
+        self._write(self._closing_messages)
 
     def _write(self, messages: list[str]) -> None:
         if self._path:

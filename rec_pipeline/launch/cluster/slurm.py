@@ -21,7 +21,7 @@ _PHASES: dict[str, Any] = {
     "CANCELLED": "cancelled",
     "OUT_OF_MEMORY": "out_of_memory",
 }
-_PASSING = (
+_TRANSIENT = (
     "Unable to contact",
     "timed out",
     "temporarily",
@@ -31,7 +31,7 @@ _PASSING = (
     "standby",
 )
 _NOT_INHERITED = ("SLURM_", "SQUEUE_", "SCANCEL_", "CUDA_VISIBLE_DEVICES")
-"""They describe this machine or an allocation that the launcher is in, or would filter our own job out."""
+"""These variables describe the launcher's own machine or allocation, or would hide our job from `squeue`."""
 _INHERITED = ("SLURM_CONF", "SLURM_CLUSTERS", "SLURM_JWT")
 
 
@@ -41,19 +41,19 @@ class SlurmSubmission:
         self._name, self._settings, self._placement = name, settings, placement
         self._number, self._has_tried = "", False
 
-    def submit(self, mailbox: str) -> None:
+    def submit(self, channel_uri: str) -> None:
         if self._has_tried:
             self._number = _squeue(f"--name={self._name}", "--format=%i").partition("\n")[0]
         self._has_tried = True
-        self._number = self._number or self._sbatch(mailbox)
+        self._number = self._number or self._sbatch(channel_uri)
         self.title = f"Slurm job {self._number}"
 
-    def _sbatch(self, mailbox: str) -> str:
-        command = node_command(self._settings.python or sys.executable, "SLURM_PROCID", mailbox)
+    def _sbatch(self, channel_uri: str) -> str:
+        command = node_command(self._settings.python or sys.executable, "SLURM_PROCID", channel_uri)
         with resources.as_file(resources.files(__package__) / "batch.sh") as script:
             done = _run(["sbatch", *self._options(), str(script), *command], self._settings.environment)
         if done.returncode:
-            kind = PipelineError if any(words in done.stderr for words in _PASSING) else InputError
+            kind = PipelineError if any(words in done.stderr for words in _TRANSIENT) else InputError
             raise kind(f"Slurm did not take the job that compute.launcher describes: {done.stderr.strip()}")
         number = done.stdout.strip().rpartition("\n")[2].partition(";")[0]
         if not number.isdecimal():
@@ -76,9 +76,9 @@ class SlurmSubmission:
             raise PipelineError(f"scancel failed: {done.stderr.strip()}")
 
     def _options(self) -> list[str]:
-        """Of two equal options the later holds, so the user's stand between our defaults and our needs."""
+        """The last of two equal options wins, so the order is our defaults, the user's, and what we need."""
         settings, nodes = self._settings, self._placement.nodes
-        wishes = {
+        defaults = {
             "output": "/dev/null",  # The nodes need not have this machine's folders.
             "partition": settings.partition,
             "account": settings.account,
@@ -88,7 +88,7 @@ class SlurmSubmission:
             "gres": settings.gpus_per_node and f"gpu:{settings.gpus_per_node}",
         }
         return [
-            *(f"--{option}={value}" for option, value in wishes.items() if value),
+            *(f"--{option}={value}" for option, value in defaults.items() if value),
             *settings.options,
             *(f"--job-name={self._name}", f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1"),
             *("--export=ALL", "--no-requeue", "--parsable"),

@@ -1,4 +1,4 @@
-"""What a launcher asks of a cluster's scheduler."""
+"""The interface to a cluster's scheduler."""
 
 from dataclasses import dataclass
 from typing import Literal, Protocol
@@ -8,7 +8,7 @@ from rec_pipeline.config.placement import Placement
 from rec_pipeline.errors import PipelineError
 
 SECONDS_TO_REPORT = 20
-"""What the nodes get, beyond `compute.stop_grace`, to say how they ended."""
+"""The time that nodes get, beyond `compute.stop_grace`, to report how they ended."""
 
 
 class InterruptionError(PipelineError):
@@ -21,7 +21,7 @@ class Status:
     """`active` includes waiting and winding down. `retrying`: a node failed to start, and the cluster tries
     again. A `stuck` job will never start. All others have ended."""
     detail: str = ""
-    """In the scheduler's words."""
+    """The scheduler's own description."""
 
     @property
     def has_ended(self) -> bool:
@@ -34,21 +34,21 @@ class Submission(Protocol):
     title: str
     """Such as `Slurm job 17`."""
 
-    def submit(self, mailbox: str) -> None:
-        """Has each node run `node_command`, once. If one ends in failure, the others get SIGTERM.
+    def submit(self, channel_uri: str) -> None:
+        """Runs `node_command` once on each node. If one node fails, the others get SIGTERM.
 
-        After a failure it can be called again, and takes up a job that was accepted all the same.
+        Safe to retry: if a failed call had been accepted after all, that job is adopted.
         """
 
     def status(self) -> Status: ...
 
     def withdraw(self) -> None:
-        """Stops what still runs and removes what is left, however far `submit` came."""
+        """Cancels the job and removes its objects, even if `submit` failed halfway."""
 
 
-def node_command(python: str, index_variable: str, mailbox: str) -> list[str]:
-    """`index_variable` is the one in which the scheduler gives a node its number."""
-    return [python, "-P", "-m", "rec_pipeline.worker.node", index_variable, mailbox]
+def node_command(python: str, index_variable: str, channel_uri: str) -> list[str]:
+    """The command of a node. The scheduler puts the node's number in the variable `index_variable`."""
+    return [python, "-P", "-m", "rec_pipeline.worker.node", index_variable, channel_uri]
 
 
 def cores_per_node(settings: ClusterLauncher, placement: Placement) -> int:

@@ -13,7 +13,7 @@ class Rank:
     number: int
     placement: Placement
     scratch: Path
-    """A folder of its own on this machine."""
+    """This rank's temporary folder on the local disk."""
     watchdog: Watchdog
 
     @property

@@ -8,8 +8,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
 
-from rec_pipeline.errors import DivergedError, InputError, PipelineError, StoppedError
-from rec_pipeline.launch.job import Failure, Job, answer_file, failure_file
+from rec_pipeline.launch.job import FAILURE_KINDS, Failure, Job, answer_file, failure_file
 from rec_pipeline.launch.rank.context import Rank
 from rec_pipeline.launch.rank.recommend import recommend
 from rec_pipeline.launch.rank.relay import reporting
@@ -19,7 +18,7 @@ from rec_pipeline.storage import disk, files
 
 
 def answer(job: Job, folder: Path, watchdog: Watchdog, load_worker: Callable[[str], TaskWorker]) -> bool:
-    """Whether the work was done."""
+    """Runs this rank's program and writes its answer or failure. Returns whether it succeeded."""
     number = int(os.environ["RANK"])
     try:
         with reporting(number == 0), files.scratch_folder(near=str(folder)) as scratch:
@@ -34,7 +33,7 @@ def answer(job: Job, folder: Path, watchdog: Watchdog, load_worker: Callable[[st
 
 @cache
 def _load_program(load_worker: Callable[[str], TaskWorker], task: str, kind: str) -> Program:
-    """Imports what makes that kind of artifact. The garbage collector pauses, and then skips all of it."""
+    """Imports the program for that kind of artifact, keeping the modules out of garbage collection."""
     gc.disable()
     try:
         worker = load_worker(task)
@@ -57,21 +56,9 @@ def _load_program(load_worker: Callable[[str], TaskWorker], task: str, kind: str
 def record_failure(folder: Path, error: BaseException) -> None:
     if isinstance(error, OSError) and error.errno in disk.FULL:
         error = disk.explain(error, "write", error.filename or str(folder))
-    if isinstance(error, StoppedError):
-        failure = Failure(kind="stopped", message=str(error), time=time.time())
-    elif isinstance(error, PipelineError):
-        kind = (
-            "input"
-            if isinstance(error, InputError)
-            else "diverged"
-            if isinstance(error, DivergedError)
-            else "explained"
-        )
-        failure = Failure(kind=kind, message=str(error), time=time.time())
-    else:
-        failure = Failure(
-            kind="unexpected", message="".join(traceback.format_exception(error)), time=time.time()
-        )
+    kind = next((kind for kind, own in FAILURE_KINDS.items() if isinstance(error, own)), "unexpected")
+    message = "".join(traceback.format_exception(error)) if kind == "unexpected" else str(error)
+    failure = Failure(kind=kind, message=message, time=time.time())
     # The disk may be full, so the launcher's log gets the message too.
     print(failure.message, flush=True)
     files.create(str(failure_file(folder, int(os.environ["RANK"]))), failure.model_dump_json().encode())

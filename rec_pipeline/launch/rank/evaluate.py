@@ -30,7 +30,7 @@ def evaluate(tester: Tester, job: Job, rank: Rank) -> Answer:
 
 
 def _is_kept(uri: str) -> bool:
-    """Whether an earlier attempt left this result whole. A damaged one is removed."""
+    """Whether an earlier attempt left an intact result. A damaged one is removed."""
     with suppress(FileNotFoundError):
         content = files.read_bytes(uri)
         with suppress(pa.ArrowException, OSError):

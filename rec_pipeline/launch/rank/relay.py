@@ -14,12 +14,12 @@ _SECONDS_BETWEEN_UPDATES = 0.5
 
 
 @contextmanager
-def reporting(speaks: bool) -> Iterator[None]:
-    """One rank speaks for all. Without Dagster, its log goes to the standard error stream."""
+def reporting(is_main: bool) -> Iterator[None]:
+    """Forwards the main rank's log and progress to Dagster. Without Dagster, the log goes to stderr."""
     logger = logging.getLogger("rec_pipeline")
     logger.propagate = False
-    logger.setLevel(logging.INFO if speaks else logging.CRITICAL)
-    if not (speaks and PipesEnvVarParamsLoader().is_dagster_pipes_process()):
+    logger.setLevel(logging.INFO if is_main else logging.CRITICAL)
+    if not (is_main and PipesEnvVarParamsLoader().is_dagster_pipes_process()):
         logger.handlers = [logging.StreamHandler()]
         yield
         return

@@ -43,7 +43,7 @@ def train(worker: TaskWorker, job: Job, rank: Rank) -> Answer:
     started = perf_counter()
     tracking = project.tracking if rank.number == 0 else project.tracking.model_copy(update={"loggers": ()})
     with (
-        rank.watchdog.patient(stepper.stop),
+        rank.watchdog.graceful(stepper.stop),
         closing(
             SnapshotStore(job.work, rank.number, fabric.world_size, project.train.keep_checkpoints)
         ) as snapshots,

@@ -1,4 +1,4 @@
-"""Ending a rank when it is told to, or when those who started it are gone.
+"""Ending a rank on a signal, or when its launcher or parent process has died.
 
 This runs in a thread, because the main one may be waiting in a collective that will never finish.
 """
@@ -18,8 +18,8 @@ _SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
 
 
 class Watchdog:
-    def __init__(self, grace: float, last_words: Callable[[StoppedError], None]) -> None:
-        self._grace, self._last_words = grace, last_words
+    def __init__(self, grace: float, on_stop: Callable[[StoppedError], None]) -> None:
+        self._grace, self._on_stop = grace, on_stop
         self._stop: Event | None = None
         self._parent = os.getppid()
         self._signals, wakeup = os.pipe()
@@ -30,8 +30,8 @@ class Watchdog:
         Thread(target=self._watch, name="watchdog", daemon=True).start()
 
     @contextmanager
-    def patient(self, stop: Event) -> Iterator[None]:
-        """Inside the block, `stop` is set first and the rank gets time to save. Elsewhere it ends at once."""
+    def graceful(self, stop: Event) -> Iterator[None]:
+        """Inside this block, a stop request sets `stop` and leaves the rank time to save before it ends."""
         self._stop = stop
         try:
             yield
@@ -44,7 +44,7 @@ class Watchdog:
             self._stop.set()
             time.sleep(self._grace)
         try:
-            self._last_words(StoppedError(f"The run was stopped {cause}. Run again to go on."))
+            self._on_stop(StoppedError(f"The run was stopped {cause}. Run again to go on."))
         finally:
             with suppress(OSError):  # Each rank leads a process group; its compilers go with it.
                 os.killpg(os.getpid(), signal.SIGKILL)

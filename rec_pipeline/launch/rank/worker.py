@@ -1,4 +1,4 @@
-"""What a rank asks of a task. Each task's module `worker` implements this."""
+"""The interface between a rank and a task. Each task's module `worker` implements it."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Protocol
@@ -18,12 +18,12 @@ if TYPE_CHECKING:
     from rec_pipeline.training.task import Trainable
 
 Program = Callable[[Job, Rank], Answer]
-"""One rank's share of a job."""
+"""Does one rank's share of a job."""
 
 
 class TaskWorker(Protocol):
     PROGRAMS: Mapping[str, Program]
-    """For the kinds of artifact that only this task makes on ranks."""
+    """The programs for artifacts that only this task makes, by kind."""
 
     def trainable(
         self, job: Job, training: Artifact, validation: Shards, fabric: "Fabric"
@@ -35,4 +35,4 @@ class TaskWorker(Protocol):
         """A function from the rows of one of the test's `groups` to their results."""
 
     def lists(self, job: Job, rank: Rank, rules: Rules, counts: dict[str, int]) -> Iterator[pa.Table]:
-        """The rank's `recommendations`, first an empty table for the schema. It may add to `counts`."""
+        """Yields this rank's lists, after an empty table that gives the schema. It may add to `counts`."""

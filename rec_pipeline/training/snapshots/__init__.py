@@ -1,1 +1,1 @@
-"""Saving unfinished training, and taking it up again."""
+"""Saving and resuming unfinished training."""

@@ -1,4 +1,4 @@
-"""Saving a run's state and its best weights, and finding the latest whole save again."""
+"""Saving a run's state and its best weights, and resuming from the latest intact snapshot."""
 
 import logging
 import os
@@ -68,14 +68,14 @@ class Checkpointer:
             draft.add(name, path)
 
     def resume(self) -> History | None:
-        """Loads the latest snapshot that is whole, if there is one."""
+        """Loads the latest snapshot that is complete and undamaged, if there is one."""
         for name in self._fabric.broadcast(self._snapshots.names("step")):
-            parcels, problem = self._inspect(name)
+            parts, problem = self._inspect(name)
             problems = [found for found in gather(problem) if found]
             if problems:
                 log.warning("%s, so the snapshot %s is passed over.", problems[0], name)
-            if all(gather(bool(parcels))) and not problems:
-                return self._load(*parcels)
+            if all(gather(bool(parts))) and not problems:
+                return self._load(*parts)
         return None
 
     def _inspect(self, name: str) -> tuple[list[ShardedSnapshot], str | None]:
@@ -83,15 +83,15 @@ class Checkpointer:
         try:
             if not (snapshot := self._snapshots.find(name)):
                 return [], None
-            parcels = [snapshot]
+            parts = [snapshot]
             if snapshot.needs:
                 if not (best := self._snapshots.find(snapshot.needs)):
                     return [], f"{files.join(self._snapshots.uri, snapshot.needs)} is incomplete"
-                parcels.append(best)
+                parts.append(best)
         except DamagedSnapshotError as error:
             return [], str(error)
-        found = (damage(one.file(file), one.files[file]) for one in parcels for file in self._share(one))
-        return parcels, next(filter(None, found), None)
+        found = (damage(one.file(file), one.files[file]) for one in parts for file in self._share(one))
+        return parts, next(filter(None, found), None)
 
     def _load(self, snapshot: ShardedSnapshot, best: ShardedSnapshot | None = None) -> History:
         history = History.model_validate_json(files.read_bytes(snapshot.file(_HISTORY)))
@@ -105,8 +105,8 @@ class Checkpointer:
                 (self._best_folder / name).write_bytes(files.read_bytes(best.file(name)))
         return history
 
-    def _share(self, parcel: ShardedSnapshot) -> list[str]:
-        return list(parcel.files)[self._fabric.global_rank :: self._fabric.world_size]
+    def _share(self, snapshot: ShardedSnapshot) -> list[str]:
+        return list(snapshot.files)[self._fabric.global_rank :: self._fabric.world_size]
 
     def _table_state(self) -> dict[str, Pieces]:
         kinds = {"weights": self._tables.weights(), "squares": self._tables.optimizer_state()}

@@ -1,7 +1,7 @@
-"""The folder in the store where unfinished training keeps its parcels.
+"""The folder in the store where unfinished training keeps its snapshots.
 
 `step-N-ATTEMPT` is all that is needed to go on after N steps, and `best-N-ATTEMPT` the weights that had
-validated best by then. Every start is an attempt of its own, so two runs never write to one parcel.
+validated best by then. Each start has its own ATTEMPT id, so two runs never write to the same snapshot.
 """
 
 import re
@@ -17,7 +17,7 @@ from rec_pipeline.storage.snapshot import DamagedSnapshotError, RankManifest, Sh
 
 _NAME = re.compile(r"(step|best)-(\d+)-\w+")
 _MOST_WAITING = 4
-"""Training waits when so many parcels are still on their way, which bounds the space that they take."""
+"""Training waits when this many uploads are pending, which bounds the disk space that they take."""
 
 
 class SnapshotStore:
@@ -28,7 +28,7 @@ class SnapshotStore:
         self._waiting: deque[Future[None]] = deque()
 
     def names(self, kind: str) -> list[str]:
-        """Latest step first. File times play no part."""
+        """The names of the `step` or `best` snapshots, highest step first."""
         found = [
             name for name in files.list_names(self.uri) if _NAME.fullmatch(name) and name.startswith(kind)
         ]
@@ -38,12 +38,12 @@ class SnapshotStore:
         return ShardedSnapshot.find(files.join(self.uri, name))
 
     def send(self, folder: Path, needs: str | None = None) -> None:
-        """Moves this rank's files into the parcel of the folder's name, in the background."""
+        """Uploads this rank's files to the snapshot that is named like the folder, in the background."""
         self.wait(_MOST_WAITING - 1)
         self._waiting.append(self._sender.submit(self._send, folder, needs))
 
     def wait(self, leave: int = 0) -> None:
-        """Until at most `leave` parcels are on their way. Raises the failure of any that has ended."""
+        """Waits until at most `leave` uploads are pending. Raises the error of any that has failed."""
         while self._waiting and (len(self._waiting) > leave or self._waiting[0].done()):
             self._waiting.popleft().result()
 
@@ -54,7 +54,7 @@ class SnapshotStore:
         draft = Draft(files.join(self.uri, folder.name))
         for name, path in contents(folder).items():
             draft.add(name, path)
-        ShardedSnapshot.sign(
+        ShardedSnapshot.commit(
             draft.uri, self._rank, RankManifest(ranks=self._ranks, files=draft.checksums, needs=needs)
         )
         rmtree(folder)
@@ -62,18 +62,20 @@ class SnapshotStore:
             self._prune(step_of(folder.name))
 
     def _prune(self, now: int) -> None:
-        """Keeps the latest complete snapshots up to step `now`, the best weights of each, and all later."""
+        """Removes old snapshots, keeping the last `keep` complete ones up to `now` and their best weights."""
         kept: dict[int, ShardedSnapshot] = {}
         for name in self.names("step"):
             if len(kept) == self._keep and step_of(name) < min(kept):
                 files.remove(files.join(self.uri, name))
             elif step_of(name) <= now:
                 with suppress(DamagedSnapshotError):
-                    parcel = self.find(name)
-                    if parcel and (not parcel.needs or self.find(parcel.needs)):
-                        kept[step_of(name)] = parcel
+                    snapshot = self.find(name)
+                    if snapshot and (not snapshot.needs or self.find(snapshot.needs)):
+                        kept[step_of(name)] = snapshot
         if len(kept) == self._keep:
-            oldest_needed = min(step_of(parcel.needs) if parcel.needs else 0 for parcel in kept.values())
+            oldest_needed = min(
+                step_of(snapshot.needs) if snapshot.needs else 0 for snapshot in kept.values()
+            )
             for name in self.names("best"):
                 if step_of(name) < oldest_needed:
                     files.remove(files.join(self.uri, name))

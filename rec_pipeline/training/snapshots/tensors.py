@@ -1,4 +1,4 @@
-"""Tensors to and from `torch.distributed.checkpoint`, which lets any ranks load what any others saved."""
+"""Saving and loading with `torch.distributed.checkpoint`, which can load onto another number of ranks."""
 
 import io
 import pickle
@@ -36,7 +36,7 @@ _METADATA_CLASSES = {
 
 
 def blocks(pieces: Pieces) -> dict[tuple[int, ...], Tensor]:
-    """The same memory, cut at the same rows in every column of the tensor."""
+    """Splits the pieces into views of at most `BLOCK_BYTES`. All column shards are cut at the same rows."""
     rows = max(BLOCK_BYTES // (4 * torch.Size(pieces.shape[1:]).numel()), 1)
     return {
         (offsets[0] + number * rows, *offsets[1:]): block
@@ -47,7 +47,7 @@ def blocks(pieces: Pieces) -> dict[tuple[int, ...], Tensor]:
 
 def save(state: Mapping[str, Pieces], folder: Path) -> None:
     """Each rank writes its own pieces to a folder of its own, and rank 0 the index of them all."""
-    # Whoever moves the files into the store makes them durable there.
+    # No fsync here: moving the files into the store makes them durable.
     writer = _Writer(folder, sync_files=False, per_thread_copy_ahead=0)
     with _first_failure():
         dcp.save({}, storage_writer=writer, planner=_Saving(state), no_dist=not dist.is_initialized())

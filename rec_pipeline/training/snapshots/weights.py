@@ -12,7 +12,7 @@ from rec_pipeline.training.snapshots.tensors import blocks
 
 
 def write_weights(folder: Path, dense: Mapping[str, Tensor], tables: Tables, rank: int) -> None:
-    """This rank's share: its shards, and on rank 0 also what all ranks hold."""
+    """Writes this rank's shards. Rank 0 also writes the weights that are replicated."""
     contents = {DENSE: dense} if rank == 0 else {}
     for kind, state in ((WEIGHTS, tables.weights()), (SQUARES, tables.optimizer_state())):
         for table, pieces in state.items():
@@ -24,7 +24,7 @@ def write_weights(folder: Path, dense: Mapping[str, Tensor], tables: Tables, ran
 
 
 def complete_dense(folder: Path, dense: Mapping[str, Tensor], names: set[str]) -> None:
-    """Adds these weights to the dense ones, if they are in this rank's share."""
+    """Adds the weights in `names` to the dense file, if this rank has that file."""
     if (path := folder / DENSE).exists():
         _write(path, load(path.read_bytes()) | {name: dense[name] for name in names})
 

@@ -1,1 +1,1 @@
-"""How the ranks share the dense part of a model. A strategy is applied to it from outside."""
+"""Strategies for distributing a model's dense part over the ranks. The model knows nothing of them."""

@@ -1,4 +1,4 @@
-"""What the loop asks of a strategy."""
+"""The interface between the loop and a strategy."""
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
@@ -20,10 +20,10 @@ class Strategy(Protocol):
     """All ranks call each method together."""
 
     frozen: set[str]
-    """The parameters that are not trained. Every start gives them the same values, so no save needs them."""
+    """The parameters that are not trained. They start the same every time, so snapshots leave them out."""
 
     def one_pass(self, last: bool) -> AbstractContextManager[object]:
-        """Surrounds a forward and a backward pass. A step makes several if it accumulates."""
+        """The context for one micro-batch's forward and backward pass."""
 
     def forward(self, batch: Batch, lookup: Lookup) -> tuple[Tensor, Any]: ...
 
@@ -31,7 +31,7 @@ class Strategy(Protocol):
         """Gradients add up over a step's passes, and are averaged over the ranks."""
 
     def update(self, rate_factor: float) -> float:
-        """Clips and applies the gradients, and returns the norm that they had."""
+        """Clips and applies the gradients, and returns their norm before clipping."""
 
     def weights(self) -> dict[str, Tensor]:
         """The whole dense model in fp32, as a `state_dict`."""
@@ -40,4 +40,4 @@ class Strategy(Protocol):
         """`weights/NAME` and `MOMENT/NAME` for each trained parameter: the same keys under every strategy."""
 
     def restore(self, state: Mapping[str, Pieces], steps: int) -> None:
-        """Takes back what `state` gave, once it has been filled with that of so many steps."""
+        """Loads `state`, which has the form that `state()` returns and was saved after `steps` steps."""

@@ -24,7 +24,7 @@ def torch_optimizer(settings: DenseOptimizer, groups: list[dict[str, Any]]) -> t
 
 
 def blank_moments(parameter: Tensor) -> dict[str, Tensor]:
-    """Adam's state before its first step. Adam would make it only then, too late to load anything into."""
+    """Adam's initial state. Adam creates it lazily in its first step, too late to load a snapshot into."""
     moments = {moment: torch.zeros_like(parameter) for moment in ADAM_MOMENTS}
     return {"step": torch.zeros((), device=parameter.device), **moments}
 
@@ -78,5 +78,5 @@ class Replicated:
         return state
 
     def restore(self, state: Mapping[str, Pieces], steps: int) -> None:
-        for moments in self._optimizer.state.values():  # The rest of `state` is live memory.
+        for moments in self._optimizer.state.values():  # The other tensors were loaded in place.
             moments["step"].fill_(steps)

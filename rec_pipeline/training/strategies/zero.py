@@ -69,7 +69,7 @@ class Zero:
                 self._optimizer = adam(groups, lr=settings.optimizer.rate, betas=settings.optimizer.betas)
         else:
             self._optimizer = torch_optimizer(settings.optimizer, groups)
-        if fabric.device.type == "cpu":  # The engine would spend a minute on a collective for inference.
+        if fabric.device.type == "cpu":  # Skips a minute's compile of an op that only inference uses.
             deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
         self._engine, *_ = deepspeed.initialize(
             model=_WithPrecision(model, fabric),
@@ -97,7 +97,7 @@ class Zero:
             group["lr"] = group["base_lr"] * rate_factor
         self._engine.step()
         norm = float(self._engine.get_global_grad_norm())
-        return norm if norm >= 0 else torch.nan  # The engine's word for a norm that is not finite is -1.
+        return norm if norm >= 0 else torch.nan  # The engine reports a non-finite norm as -1.
 
     def weights(self) -> dict[str, Tensor]:
         return {name: self._gather("weights", parameter) for name, parameter in self._parameters.items()}
@@ -166,9 +166,9 @@ class Zero:
 
 @contextmanager
 def _compiling_alone() -> Iterator[None]:
-    """torch marks a build with a file, and waits forever for that of a killed one to go.
+    """Holds a lock while an op compiles, and removes the lock files of builds that were killed.
 
-    The kernel frees our lock however its holder ends. So a mark that its holder finds is stale.
+    torch would wait for those for ever. Ours is freed when its holder dies, so any found under it are stale.
     """
     builds = Path(os.environ.get("TORCH_EXTENSIONS_DIR") or get_default_build_root())
     log.info("Loading DeepSpeed's Adam. The first time, it takes minutes to compile.")
@@ -181,7 +181,7 @@ def _compiling_alone() -> Iterator[None]:
 
 
 def _count_steps(adam: DeepSpeedCPUAdam, steps: int) -> None:
-    """Its kernel keeps the betas' powers as running products, which a jump to the step would round anew."""
+    """Replays empty steps, so that the kernel's running powers of the betas are bit-equal after a resume."""
     betas, blanks = adam.defaults["betas"], torch.zeros(4, 1)
     for step in range(1, steps + 1):
         adam.ds_opt_adam.adam_update(adam.opt_id, step, 0.0, *betas, 1.0, 0.0, True, *blanks)

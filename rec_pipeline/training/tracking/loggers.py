@@ -10,6 +10,7 @@ from typing import Any
 
 from lightning_fabric.loggers import Logger, TensorBoardLogger
 
+from rec_pipeline.config.base import flatten
 from rec_pipeline.config.outputs import TrackingSettings
 from rec_pipeline.storage import files
 
@@ -36,7 +37,7 @@ def open_loggers(settings: TrackingSettings, version: str, uri: str, scratch: Pa
 
 
 class _TensorBoard(TensorBoardLogger):
-    """Writes on this machine and copies to the store now and then: an object cannot be appended to."""
+    """Writes locally and copies to the store periodically, since a bucket's objects cannot be appended to."""
 
     def __init__(self, uri: str, scratch: Path) -> None:
         super().__init__(scratch, name="tensorboard", version="")
@@ -105,7 +106,7 @@ class _MLflow(_Service):
         mlflow.start_run(run_name=version)
 
     def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
-        self._mlflow.log_params(dict(_flatten(params)))
+        self._mlflow.log_params(flatten(params))
 
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
         named = {name.replace("@", "_at_"): value for name, value in metrics.items()}  # MLflow refuses an @.
@@ -114,11 +115,3 @@ class _MLflow(_Service):
     def finalize(self, status: str) -> None:
         self._mlflow.flush_async_logging()
         self._mlflow.end_run("FINISHED" if status == "success" else "FAILED")
-
-
-def _flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in settings.items():
-        if isinstance(value, Mapping):
-            yield from _flatten(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value

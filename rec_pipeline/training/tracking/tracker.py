@@ -33,7 +33,7 @@ class Tracker:
         self._seconds.update({"data": waited, **outcome.seconds})
 
     def log_training(self, step: int, rate_factor: float, diagnostics: Mapping[str, float]) -> None:
-        """Means over the steps since the last call."""
+        """Logs the means over the steps since the last call."""
         sums, train = self._sums, self._project.train
         figures = {
             "train/loss": sums["loss"] / sums["targets"],

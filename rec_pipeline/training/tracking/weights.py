@@ -1,4 +1,4 @@
-"""Figures about the weights, those in sharded tables included. Nothing here draws a random number."""
+"""Statistics of the weights, sharded tables included. Nothing here draws a random number."""
 
 from collections.abc import Iterable, Mapping
 
@@ -54,6 +54,6 @@ def _sums(pieces: Iterable[Tensor]) -> tuple[float, float, float]:
 
 
 def _row_norm(pieces: Pieces) -> float:
-    """The mean over evenly spaced rows of what this rank holds."""
+    """The mean norm of an evenly spaced sample of this rank's rows."""
     samples = [piece[:: -(-len(piece) // _SAMPLE_ROWS)].norm(dim=1) for piece in pieces.held.values()]
     return float(torch.cat(samples).mean())

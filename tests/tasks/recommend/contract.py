@@ -64,8 +64,8 @@ class Bench:
 
     def queries(self, histories):
         """At the real positions."""
-        contest = self.run(histories)[1]
-        return contest.queries[contest.real].detach()
+        inputs = self.run(histories)[1]
+        return inputs.queries[inputs.real].detach()
 
 
 class Contract:

@@ -15,7 +15,7 @@ from rec_pipeline.training.losses import LossInputs, gbce_loss, softmax_loss
 COUNTS = np.array([0, 400, 200, 100, 50, 25, 0, 12, 6, 3])
 
 
-def contest(log_q=0.0):
+def loss_inputs(log_q=0.0):
     """The first query's target is also the third candidate, and the last query is padding."""
     torch.manual_seed(0)
     vectors = (torch.randn(rows, 4, requires_grad=True) for rows in (3, 3, 5))
@@ -30,7 +30,7 @@ def assert_same_with_gradients(ours, expected, of):
 
 @pytest.mark.parametrize("t", [0, 0.75, 1])
 def test_gbce_follows_the_formula(t):
-    given, alpha = contest(), 5 / (101 - 1)
+    given, alpha = loss_inputs(), 5 / (101 - 1)
     beta = alpha * (t * (1 - 1 / alpha) + 1 / alpha)
     expected = sum(
         -beta * logsigmoid(given.queries[n] @ given.targets[n])
@@ -41,7 +41,7 @@ def test_gbce_follows_the_formula(t):
 
 
 def test_each_negative_is_corrected_by_its_own_chance():
-    given = contest(torch.tensor([0.9, 0.5, 0.2, 0.1, 0.01]).log())
+    given = loss_inputs(torch.tensor([0.9, 0.5, 0.2, 0.1, 0.01]).log())
     rivals = given.queries @ given.candidates.T - given.log_q
     logits = torch.cat([(given.queries * given.targets).sum(1, True), rivals], 1)[:2].clone()
     logits[0, 3] = -torch.inf
