@@ -53,7 +53,7 @@ def events(
 
 
 def _scheduled_date(context: dg.AssetExecutionContext) -> date | None:
-    """None where a person chose the date, who may well ask for a day without events."""
+    """The date of a scheduled run. `None` if a person chose the date, which may then have no events."""
     tags = context.run.tags
     if "dagster/schedule_name" in tags and "dagster/partition" in tags:
         return date.fromisoformat(tags["dagster/partition"])

@@ -66,7 +66,7 @@ def reranking(
 def champion(
     context: dg.AssetExecutionContext, store: StoreResource, evaluation: Artifact
 ) -> Iterator[dg.Output | dg.AssetCheckResult]:
-    """The gate's verdict and the report. After a rejection the run ends well, and what is served stays."""
+    """The gate's verdict and the report. After a rejection the run succeeds, and the champion stays."""
     with explained(context) as log:
         pipeline = store.pipeline(context)
         record_retention(pipeline.store, pipeline.project)

@@ -39,10 +39,10 @@ _LEFT_AFTER_FORGETTING = (
 
 def store_status(project: Project) -> dict[str, Any]:
     store = _existing_store(project)
-    succession = PromotionLog.read(store)
-    history = [entry.model_dump(mode="json", exclude={"format"}) for entry in succession.entries]
+    promotions = PromotionLog.read(store)
+    history = [entry.model_dump(mode="json", exclude={"format"}) for entry in promotions.entries]
     reports = {one.inputs.get("champion"): one.file(PAGE) for one in store.all("report")}
-    champion = succession.champion
+    champion = promotions.champion
     return {
         "champion": history[-1] if history else None,
         "bundle": store.location("bundle", champion.bundle) if champion else None,
@@ -109,7 +109,7 @@ def collect_garbage(source: Source, dry_run: bool) -> dict[str, Any]:
 
 
 def forget_users(source: Source, user_ids: Sequence[str]) -> dict[str, Any]:
-    """From all of the project's stores, those of former models too, or from that of --model."""
+    """Erases the users from the store of `--model`, or else from all stores, former models' included."""
     if "" in (ids := [user.strip() for user in user_ids]):
         raise InputError("A user's id is empty.")
     projects = list(source.chosen().values())
@@ -117,11 +117,11 @@ def forget_users(source: Source, user_ids: Sequence[str]) -> dict[str, Any]:
         shared = source.shared()
         folder = files.join(_existing_store(shared).uri, MODELS)
         unnamed = {files.join(folder, name) for name in files.list_names(folder)} | {shared.store}
-        # The shared store comes first: should the command be killed, each model learns of the users there.
+        # The shared store comes first. If the command is killed, each model finds the erasure there.
         others = sorted(unnamed - {project.store for project in projects})
         projects = [*(shared.model_copy(update={"store": uri}) for uri in others), *projects]
     for project in projects:
-        user_columns(open_pipeline(project))  # What one would refuse is refused before any changes.
+        user_columns(open_pipeline(project))  # Any refusal comes before the first change.
     with showing_progress():
         rewritten = sum(forget(open_pipeline(project), UserSet.of([*user_ids, *ids])) for project in projects)
     return {"users": len(set(ids)), "rewritten": rewritten, "left": _LEFT_AFTER_FORGETTING}
@@ -134,5 +134,5 @@ def _existing_store(project: Project) -> Store:
 
 
 def _with_stores(models: dict[str, Project]) -> dict[str, Project]:
-    """Less those that have not run yet, unless none has."""
+    """The models that have a store. If none has, all of them."""
     return {name: model for name, model in models.items() if files.list_names(model.store)} or models

@@ -80,7 +80,7 @@ def recommend_for(project: Project, users: Sequence[str], k: int) -> list[dict[s
 
 
 def _histories(dataset: Artifact, users: Sequence[str]) -> dict[str, list[tuple[str, float]]]:
-    """Item ids with Unix seconds."""
+    """Each user's events in the dataset, as item ids with Unix seconds."""
     user_ids = read_parquet(dataset, "users.parquet")["user_id"]
     item_ids = read_parquet(dataset, "items.parquet", ["item_id"])["item_id"]
     missing = set(numbers_in(pa.array(users, pa.string()), user_ids).tolist()) - {-1}
@@ -98,7 +98,7 @@ def _histories(dataset: Artifact, users: Sequence[str]) -> dict[str, list[tuple[
 
 
 def evaluate_checkpoint(project: Project, version: str, wanted: date | None) -> dict[str, Any]:
-    """On the checkpoint's own dataset, or with a date on the project's events up to it."""
+    """Evaluates on the checkpoint's own dataset or, given a date, on the project's events up to it."""
     pipeline = open_pipeline(project)
     checkpoint = find_checkpoint(pipeline.store, version)
     with showing_progress(), pipeline.store.undoing_on_bad_input():
@@ -111,7 +111,7 @@ def evaluate_checkpoint(project: Project, version: str, wanted: date | None) -> 
 
 
 def dataset_as_of(pipeline: Pipeline, wanted: date | None) -> Artifact:
-    """Outside Dagster, but behind the same checks."""
+    """Builds the dataset without Dagster, after the same checks of the events."""
     project, events = pipeline.project, read_events(pipeline)
     for finding in check_events(events, project.data):
         if finding.blocking and not finding.passed:
@@ -127,7 +127,7 @@ def export_checkpoint_table(project: Project, version: str, table: str, uri: str
 
 
 def score_file(project: Project, rows: str, uri: str) -> dict[str, Any]:
-    """With the champion, in this process."""
+    """Scores the rows with the champion, in this process."""
     import torch
 
     from rec_pipeline.tasks.ranking.scoring import Scoring
@@ -152,7 +152,7 @@ def score_file(project: Project, rows: str, uri: str) -> dict[str, Any]:
 
 @contextmanager
 def _new_file(project: Project, uri: str) -> Iterator[Path]:
-    """It appears whole or not at all."""
+    """Yields a local path, which is moved to `uri` atomically if the block succeeds."""
     if files.exists(uri):
         raise InputError(f"{uri} exists. Remove it, or name another file with --to.")
     refuse_among_sources(uri, project.data)

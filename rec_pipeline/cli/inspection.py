@@ -49,8 +49,8 @@ class Inspection:
     def warnings(self) -> list[str]:
         if self.catalogue is None:
             return self.summary.warnings
-        strangers = ["The catalogue lists none of the events' items. Check data.catalogue.item_column."]
-        return self.summary.warnings + self.catalogue.warnings + ([] if self.titled_items else strangers)
+        no_match = ["The catalogue lists none of the events' items. Check data.catalogue.item_column."]
+        return self.summary.warnings + self.catalogue.warnings + ([] if self.titled_items else no_match)
 
     def to_json(self) -> dict[str, Any]:
         summary = self.summary

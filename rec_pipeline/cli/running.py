@@ -46,7 +46,7 @@ def run_graph(source: Source, wanted: date | None) -> dict[str, Any]:
 
 
 def run_dates(source: Source, first: date, last: date, every: int) -> dict[str, Any]:
-    """Oldest first, so that each date can start from the one before. A failure does not stop the rest."""
+    """Runs the dates oldest first, so each can warm-start from the last. A failure stops no other."""
     if first > last:
         raise InputError(f"--from {first} is after --to {last}.")
     if last > today():
@@ -59,7 +59,7 @@ def run_dates(source: Source, first: date, last: date, every: int) -> dict[str, 
 
 
 def _check_inputs(models: Mapping[str, Project]) -> None:
-    """What would fail every date fails here, once."""
+    """Reads the inputs once, so that a problem which would fail every date is reported only once."""
     try:
         with _undoing_on_bad_input(models) as pipelines:
             for pipeline in pipelines.values():
@@ -85,13 +85,13 @@ def _run_dates(source: Source, days: list[date]) -> dict[str, Any]:
 
 
 def _models(source: Source) -> dict[str, Project]:
-    """All, or that of `--model` with those that it builds on."""
+    """All models, or the one that `--model` names with those that it depends on."""
     return with_needed(source.models(), source.model) if source.model else source.models()
 
 
 @contextmanager
 def _undoing_on_bad_input(models: Mapping[str, Project]) -> Iterator[dict[str, Pipeline]]:
-    """Leaves their stores as they were, unless something has been trained or encoded."""
+    """After an `InputError`, removes what the block made, unless something was trained or encoded."""
     pipelines = open_pipelines(models)
     try:
         with showing_progress():
@@ -109,7 +109,7 @@ def _undoing_on_bad_input(models: Mapping[str, Project]) -> Iterator[dict[str, P
 
 
 def _read_inputs(pipeline: Pipeline) -> Events:
-    """Before training, so that a bad file costs nothing. The `events` asset then finds its work done."""
+    """Checks the inputs and ingests the events before training. The `events` asset reuses the result."""
     check_setup(pipeline)
     check_store(pipeline.store, pipeline.project)
     pipeline.task.check_inputs(pipeline.project)
@@ -117,7 +117,7 @@ def _read_inputs(pipeline: Pipeline) -> Events:
 
 
 def _materialize(source: Source, models: Mapping[str, Project], wanted: date | None) -> dict[str, Any]:
-    """By default for the last day that is complete in every model's log."""
+    """Runs the graph, by default for the last day that is complete in every model's log."""
     with _undoing_on_bad_input(models) as pipelines:
         logs = [(_read_inputs(pipeline), pipeline.project) for pipeline in pipelines.values()]
         stores = {name: pipeline.store for name, pipeline in pipelines.items()}
@@ -136,7 +136,7 @@ def demo_source(store: str | None, overrides: list[str] | None) -> Source:
 
 
 def open_ui(source: Source, port: int) -> None:
-    """A store alone is enough: its last run says which events and settings belong to it."""
+    """Starts Dagster's UI. Given only a store, it takes the settings of that store's last run."""
     project = source.shared()
     if not project.data.events and not project.models:
         if last := _dagster().last_source(Store(project.store).uri):

@@ -139,8 +139,8 @@ class ImpressionSettings(Settings):
     @model_validator(mode="after")
     def _reranking_names_features(self) -> Self:
         for key in ("of_user", "of_item", "history", "context"):
-            if strangers := sorted(set(getattr(self, key)) - self.feature_columns):
-                raise ValueError(f"impressions.{key} names {strangers[0]!r}, which no feature reads")
+            if unknown := sorted(set(getattr(self, key)) - self.feature_columns):
+                raise ValueError(f"impressions.{key} names {unknown[0]!r}, which no feature reads")
         for side in ("user", "item"):
             if getattr(self, f"of_{side}") and not getattr(self, f"{side}_column"):
                 raise ValueError(f"impressions.of_{side} needs impressions.{side}_column")

@@ -1,4 +1,4 @@
-"""Telling a webhook of failed runs, models that do not go live and a stale champion."""
+"""Webhook alerts about failed runs, models that were not promoted, and a stale champion."""
 
 import logging
 import os
@@ -29,7 +29,7 @@ def alert(
     text: str,
     **details: Any,
 ) -> bool:
-    """False if the webhook was not reached, which is a warning and never fails a run."""
+    """Posts to the webhook, if one is set. If that fails, it logs a warning and returns `False`."""
     if not (secret := project.automation.webhook):
         return True
     url = secret.get_secret_value()
@@ -53,7 +53,7 @@ def alert(
 
 
 def staleness(champion: Promotion | None, project: Project, today: date) -> str | None:
-    """For a log without times, the age is that of the promotion."""
+    """A message if the champion is stale. For a log without times, its age counts from the promotion."""
     if not champion:
         return None
     day = champion.last_day or champion.time.date()

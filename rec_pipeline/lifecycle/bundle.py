@@ -8,7 +8,7 @@ _CODE_VERSION = 1
 
 
 def make_bundle(pipeline: Pipeline, evaluation: Artifact, weights: Artifact) -> Artifact:
-    """Of the evaluated checkpoint or, if `weights` is a sane catch-up of it, of that."""
+    """Bundles `weights` if they are a sane refit of the evaluated checkpoint, and else that checkpoint."""
     store = pipeline.store
     inputs = {kind: evaluation.inputs[kind] for kind in ("dataset", "checkpoint")}
     if (

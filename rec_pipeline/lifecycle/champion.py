@@ -18,7 +18,7 @@ _CODE_VERSION = 1
 
 
 def decide(pipeline: Pipeline, evaluation: Artifact) -> Artifact:
-    """The artifact has only `VerdictFacts`. A model is promoted once its bundle exists."""
+    """Runs the gate and stores its verdict. Promotion comes later, once the model's bundle exists."""
     store = pipeline.store
     inputs = {"evaluation": evaluation.version} | evaluation.inputs
     checkpoint = store.open("checkpoint", inputs["checkpoint"])
@@ -64,7 +64,7 @@ def _unseen_by(pipeline: Pipeline, model: Artifact, dataset: Artifact) -> Unseen
 
 
 def _incumbent(pipeline: Pipeline, candidate: Artifact) -> Artifact | None:
-    """The champion; but for an older date, or a model that has been promoted, the champion of its time."""
+    """The champion to compare with. For an older date or a promoted model, the champion of that time."""
     log, last_day = PromotionLog.read(pipeline.store), Lineage.of(candidate).last_day
     promoted = [entry.checkpoint for entry in log.entries]
     if candidate.version in promoted:

@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 
 def check_setup(pipeline: Pipeline) -> None:
-    """Refuses, before any work is done, settings that this machine cannot follow."""
+    """Checks, before any work is done, that this machine has what the settings need."""
     project = pipeline.project
     compute, loggers = project.compute, project.tracking.loggers
     device, here = place(compute).device, compute.launcher.kind == "local"
@@ -56,7 +56,7 @@ def check_setup(pipeline: Pipeline) -> None:
 
 
 def check_store(store: Store, project: Project) -> None:
-    """A model could never be compared with a champion of another task."""
+    """Refuses a store whose champion is of another task, since the gate could not compare the two."""
     champion = current_champion(store)
     bundle = champion and store.find("bundle", champion.bundle)
     if bundle and (theirs := task_of(bundle.settings)) is not project.task:
@@ -67,7 +67,7 @@ def check_store(store: Store, project: Project) -> None:
 
 
 def train(pipeline: Pipeline, dataset: Artifact, graphs: Graphs | None = None) -> Artifact:
-    """Reuses the checkpoint if it exists, and otherwise goes on from the latest snapshot of it."""
+    """Reuses the checkpoint if it exists. Otherwise trains it, resuming from its latest snapshot."""
     store, project = pipeline.store, pipeline.project
     check_setup(pipeline)
     check_store(store, project)

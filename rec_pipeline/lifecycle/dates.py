@@ -19,7 +19,7 @@ def today() -> date:
 
 
 def choose_as_of(events: Events, project: Project, wanted: date | None) -> date:
-    """By default the last complete day with more than stray events."""
+    """The `wanted` date, or by default the last complete day that has more than stray events."""
     as_of = wanted or events.default_as_of(today())
     if as_of > today():
         raise InputError(f"--as-of {as_of} lies in the future: it is {today()} in UTC.")
@@ -29,9 +29,9 @@ def choose_as_of(events: Events, project: Project, wanted: date | None) -> date:
 
 
 def redating(pipeline: Pipeline) -> Callable[[date], date]:
-    """Maps a promoted model's last day to the last active day that the log has by then, as it is now.
+    """A function that moves a promotion's last day back to the last active day in the current log.
 
-    So a model that was dated by stray or since withdrawn events does not outrank all that come after it.
+    Otherwise a model that was dated by stray or withdrawn events would outrank all later ones.
     """
 
     @cache
@@ -49,7 +49,7 @@ def _last_ingested(store: Store) -> Events | None:
 
 
 def first_date(project: Project, events: Events | None = None) -> date:
-    """The setting, or else the first day of `events`, or of the events that the store took in last."""
+    """`data.first_date`, or else the first day of `events` or of the store's latest ingested events."""
     if project.data.first_date:
         return project.data.first_date
     if not (events := events or _last_ingested(Store(project.store))):

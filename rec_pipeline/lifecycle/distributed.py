@@ -42,6 +42,6 @@ def produce_on_ranks(
         if not (theirs := store.find(recipe.kind, recipe.version)):
             raise
         artifact = theirs
-    with suppress(PipelineError):  # What stays behind does no harm, and the next run tries again.
+    with suppress(PipelineError):  # Leftovers are harmless, and the next run tries again.
         files.remove(work_folder(store, recipe))
     return artifact

@@ -1,7 +1,7 @@
-"""Erasing users from a store, and the lease under which all else adds to one.
+"""Erasing users from a store, and the shared lease that keeps writers and erasures apart.
 
-An erasure is logged before any file changes, and marked as finished after the last. Whoever finds one
-unfinished completes it first, so a kill only delays it.
+An erasure is logged before any file changes, and marked as finished after the last. A command that finds
+an unfinished one completes it first, so killing an erasure only delays it.
 """
 
 from collections.abc import Iterator, Mapping
@@ -34,7 +34,7 @@ def erase(
     forgotten: frozenset[str] = frozenset(),
     excluded: frozenset[str] = frozenset(),
 ) -> int:
-    """Needs an exclusive lease. The users are given as hashes. It also completes an unfinished erasure."""
+    """Erases the users with these hashes, and completes an unfinished erasure. Needs an exclusive lease."""
     store = pipeline.store
     log = ErasureLog.read(store)
     forgotten, excluded = forgotten - log.forgotten, excluded - log.erased
@@ -47,7 +47,7 @@ def erase(
         log = ErasureLog.append(store, "exclude", excluded)
     scrubber = Scrubber(store, UserSet(log.erased), columns)
     scrubber.scrub_current_lists()
-    for increment in store.all("increment"):  # Only training reads one, and makes it again.
+    for increment in store.all("increment"):  # Training rebuilds an increment if it needs it.
         files.remove(files.join(increment.uri, MANIFEST))
     artifacts, rewritten = [one for kind in KINDS for one in store.all(kind)], 0
     for done, artifact in enumerate(artifacts, 1):
@@ -66,7 +66,7 @@ def user_columns(pipeline: Pipeline) -> UserColumns:
 
 
 def _remove_unlisted(store: Store) -> None:
-    """Replaced files, and what killed commands left. Snapshots hold only weights, and stay."""
+    """Removes replaced files and the leftovers of killed commands. Snapshots hold only weights, and stay."""
     listed = {current_lists(store)}
     for artifact in (one for kind in KINDS for one in store.all(kind)):
         listed |= {files.join(artifact.uri, MANIFEST), *map(artifact.file, artifact.names())}
@@ -89,7 +89,7 @@ def writing_to(pipelines: Mapping[str, Pipeline], purpose: str) -> Iterator[None
 
 @contextmanager
 def _without_pending_erasure(pipeline: Pipeline, shared: Store | None, purpose: str) -> Iterator[None]:
-    """A named model, a new one too, forgets whom the project's `shared` store has forgotten."""
+    """Takes a shared lease after finishing pending erasures, including those of the `shared` store."""
     store = pipeline.store
     while True:
         with leased(store, purpose):

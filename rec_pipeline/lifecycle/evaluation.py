@@ -28,7 +28,7 @@ _CODE_VERSION = 2
 
 
 def evaluate(pipeline: Pipeline, embeddings: Artifact, other: Artifact | None = None) -> Artifact:
-    """On the test set of the model's own dataset, or of an `other`, whose ids are matched anew."""
+    """Evaluates on the test set of the model's own dataset, or of `other`, whose ids are then remapped."""
     store, project = pipeline.store, pipeline.project
     checkpoint = store.open("checkpoint", embeddings.inputs["checkpoint"])
     dataset = other or store.open("dataset", checkpoint.inputs["dataset"])
@@ -59,13 +59,13 @@ def evaluate(pipeline: Pipeline, embeddings: Artifact, other: Artifact | None = 
 
 
 def gather_results(store: Store, recipe: Recipe, dataset: Artifact) -> pa.Table:
-    """What the ranks found, in the order of the test set."""
+    """The ranks' results, in the order of the test set."""
     work, groups = work_folder(store, recipe), range(len(Shards(dataset, "test").groups))
     return pa.concat_tables(from_bytes(files.read_bytes(group_result(work, n))) for n in groups)
 
 
 def judged_as(project: Project, evaluation: Artifact) -> Project:
-    """The project under the protocol of that evaluation, so that other scores compare with its own."""
+    """The project with that evaluation's protocol, so that new scores are comparable with it."""
     own = evaluation.settings
     return project.model_copy(
         update={

@@ -12,7 +12,7 @@ class FeatureFacts(Facts):
     texts_encoded: Omittable[int] = None
     texts_reused: Omittable[int] = None
     graphs_trained_through: Omittable[dict[str, date | None]] = None
-    """Of each graph model whose vectors are among the features."""
+    """The last training day of each graph model whose vectors are among the features."""
 
 
 class EmbeddingFacts(Facts):
@@ -20,10 +20,10 @@ class EmbeddingFacts(Facts):
 
 
 class NodeEmbeddingFacts(EmbeddingFacts):
-    """Of a graph model. Other models read its vectors as features."""
+    """The facts of a graph model's node vectors, which other models read as features."""
 
     nodes: dict[str, int]
-    """By type, in the order of the file."""
+    """The number of nodes of each type, in the order of the file."""
     width: int
     space: str
     """Vectors can be compared only with others of the same space."""
@@ -39,9 +39,9 @@ class ParentFacts(Facts):
 class RecommendationFacts(Facts):
     rows: int
     users: Omittable[int] = None
-    """Those who have a list."""
+    """The number of users who have a list."""
     nodes: Omittable[int] = None
-    """Those whose neighbours are listed."""
+    """The number of nodes whose neighbours are listed."""
     rejected: Omittable[int] = None
     """A ranker's candidates that could not be scored."""
     reranked_by: Omittable[str] = Field(default=None, alias="re-ranked by")

@@ -1,4 +1,4 @@
-"""What must still happen on a night that fails: today's rules reach the lists that are being served."""
+"""Applying today's serving rules to the published lists after a failed run."""
 
 import logging
 from collections.abc import Mapping
@@ -15,11 +15,11 @@ log = logging.getLogger(__name__)
 
 
 def apply_rules_after_failure(pipelines: Mapping[str, Pipeline]) -> None:
-    """A rule whose own file is bad, or that the failed run did not name, stays as it is."""
+    """Updates each model's lists. A rule stays as it was if its file is bad or the project leaves it out."""
     for name, pipeline in pipelines.items():
         try:
             has_champion = current_champion(pipeline.store)
-        except PipelineError:  # The store is what failed, and the run has said so.
+        except PipelineError:  # The store itself has failed, which the run has reported.
             continue
         try:
             if has_champion:

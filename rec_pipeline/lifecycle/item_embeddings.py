@@ -7,7 +7,7 @@ _CODE_VERSION = 1
 
 
 def embed_items(pipeline: Pipeline, weights: Artifact) -> Artifact:
-    """Of a checkpoint or a catch-up."""
+    """Computes the item vectors of a checkpoint or a refit."""
     recipe = Recipe(
         kind="item_embeddings", code_version=_CODE_VERSION, inputs={weights.kind: weights.version}
     )

@@ -22,20 +22,20 @@ log = logging.getLogger(__name__)
 
 
 def compute_features(pipeline: Pipeline, graphs: Graphs | None = None) -> Artifact:
-    """For a model that reads none, the artifact is empty."""
+    """Computes the model's features. For a model that reads none, the artifact is empty."""
     empty = Recipe(kind="item_features", code_version=CODE_VERSION)
     return features_read(pipeline, graphs) or pipeline.store.produce(empty, lambda _: FeatureFacts(items=0))
 
 
 def features_read(pipeline: Pipeline, graphs: Graphs | None = None) -> Artifact | None:
-    """Without `graphs`, the latest evaluated vectors of each graph model are taken."""
+    """The model's features, if any. `graphs` defaults to each graph model's latest evaluated vectors."""
     project = pipeline.project
     graphs = graphs or {name: _latest_vectors(project, name) for name in sorted(project.graphs)}
     return pipeline.task.features(pipeline, graphs)
 
 
 def node_vectors(graph: Artifact, node_type: str, setting: str) -> pa.Table:
-    """`id` and `vector`."""
+    """The graph's nodes of one type, as the columns `id` and `vector`."""
     if node_type not in (kinds := NodeEmbeddingFacts.of(graph).nodes):
         raise InputError(f"{setting}.node_type is {node_type!r}, and the graph has {', '.join(kinds)}.")
     nodes = read_parquet(graph, EMBEDDINGS)
@@ -53,7 +53,7 @@ def warn_of_leaks(features: Artifact, dataset: Artifact) -> None:
 
 
 def warn_if_seen(model: str, through: date | None, dataset: Artifact) -> None:
-    """Of another model of the project, trained `through` that day, on which this one's test depends."""
+    """Warns if a model that this one depends on was trained `through` a day of this one's test window."""
     windows = DatasetFacts.of(dataset).windows
     if through and (not windows or through >= windows.test.first_day):
         log.warning(

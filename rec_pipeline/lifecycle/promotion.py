@@ -32,9 +32,9 @@ log = logging.getLogger(__name__)
 
 
 def promote_passed(pipeline: Pipeline, verdict: Artifact, bundle: Artifact) -> str | None:
-    """Says why, if the bundle does not become the champion, and alerts unless it is of an older date.
+    """Promotes the bundle, or returns why not. It then alerts too, unless the model is of an older date.
 
-    Here and below the lists come first, so that a failure changes nothing.
+    Every change of champion makes its lists first, so a failure while making them changes nothing.
     """
     redate = redating(pipeline)
     with publishing(pipeline.store, recommend_all(pipeline, bundle)):
@@ -66,7 +66,7 @@ def _try_promotion(pipeline: Pipeline, verdict: Artifact, bundle: Artifact, reda
 
 
 def promote_by_hand(pipeline: Pipeline, version: str) -> Artifact:
-    """A bundle, or a checkpoint's, whatever the gate said. If the checkpoint has none, it is made."""
+    """Promotes a bundle or a checkpoint, whatever the gate said. A checkpoint without a bundle gets one."""
     store = pipeline.store
     bundles = [one for one in store.all("bundle") if version in (one.version, one.inputs["checkpoint"])]
     if bundles:
@@ -91,7 +91,7 @@ def promote_by_hand(pipeline: Pipeline, version: str) -> Artifact:
 
 
 def roll_back(pipeline: Pipeline) -> Artifact:
-    """To the champion before this one."""
+    """Makes the previous champion the champion again."""
     store = pipeline.store
     with ExitStack() as stack:
 

@@ -1,4 +1,4 @@
-"""The `recommendations` step: what the champion gives in bulk, as Parquet files."""
+"""The `recommendations` step: a bundle's lists or scores in bulk, as Parquet files."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
@@ -20,22 +20,22 @@ _CODE_VERSION = 1
 
 
 def recommend_all(pipeline: Pipeline, bundle: Artifact, rules: Rules | None = None) -> Artifact:
-    """By default under the project's rules."""
+    """Makes the bundle's lists. `rules` defaults to the project's."""
     return pipeline.task_of(bundle).recommend(pipeline, bundle, rules or Rules.read(pipeline.project))
 
 
 def as_published(pipeline: Pipeline) -> Pipeline:
-    """What its project leaves unsaid in `recommend` is taken from the current lists."""
+    """The pipeline with its unset `recommend` settings taken from the current lists."""
     return pipeline.with_project(as_in_current_lists(pipeline.store, pipeline.project))
 
 
 def lists_for_switch(pipeline: Pipeline, bundle: Artifact) -> Artifact:
-    """For a change of champion by hand, under the rules in force."""
+    """Makes the lists for `promote` or `rollback`, under the rules in force."""
     return recommend_all(as_published(pipeline), bundle, Rules.in_force(pipeline.store, pipeline.project))
 
 
 def refresh_lists(pipeline: Pipeline, rules: Rules | None = None) -> None:
-    """Publishes the champion's lists, unless the current ones are those and follow today's rules.
+    """Publishes the champion's lists, unless they are published already and follow today's rules.
 
     A change of rules, ranker or candidates must not wait for a better model.
     """
@@ -49,14 +49,14 @@ def refresh_lists(pipeline: Pipeline, rules: Rules | None = None) -> None:
 
 
 def follow_ranker(pipelines: Iterable[Pipeline], ranker: str) -> None:
-    """Brings the lists that the model of that name orders up to its champion."""
+    """Refreshes the lists of every model that is re-ranked by `ranker`, so that they use its champion."""
     for pipeline in pipelines:
         if (rerank := pipeline.project.recommend.rerank) and rerank.model == ranker:
             refresh_lists(pipeline)
 
 
 def follow_ranker_by_hand(pipelines: Iterable[Pipeline], ranker: str) -> None:
-    """After `promote` or `rollback` of a ranker. The lists that it orders keep their inherited rules."""
+    """Like `follow_ranker`, after `promote` or `rollback`. The lists keep their inherited rules."""
     for pipeline in pipelines:
         store, rerank = pipeline.store, as_published(pipeline).project.recommend.rerank
         if rerank and rerank.model == ranker and (champion := current_champion(store)):
@@ -71,7 +71,7 @@ def produce_lists(
     inputs: Mapping[str, str | None],
     finish: Callable[[Draft], dict[str, Any]] = lambda _: {},
 ) -> Artifact:
-    """On ranks, whose counts are summed. `finish` can add files and facts."""
+    """Makes the lists on ranks, and sums the ranks' counts. `finish` can add files and facts."""
     known = {
         "bundle": bundle.version,
         "dataset": bundle.inputs["dataset"],

@@ -1,4 +1,4 @@
-"""The share of the steps that ranking and graph embeddings have in common."""
+"""The base class of the ranking and graph tasks, whose datasets are rows and not histories."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -40,10 +40,10 @@ class RecordTask(Task, ABC):
 
     @abstractmethod
     def stats_after(self, parent: Artifact, dataset: Artifact) -> FeatureStats:
-        """For weights that go on from these."""
+        """The feature statistics for a warm start from `parent`."""
 
     def unknown_to(self, parent: Artifact) -> Callable[[pa.Table], np.ndarray]:
-        """A function that marks the rows which are new to a parent even if they are old, as late ones are."""
+        """A function that marks old rows which the parent has not seen, such as those that arrived late."""
         return lambda rows: np.zeros(len(rows), bool)
 
     def dataset_recipe(self, events: Events, as_of: date, project: Project) -> Recipe:

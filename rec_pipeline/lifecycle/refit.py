@@ -10,11 +10,11 @@ from rec_pipeline.storage.artifact import Artifact, Recipe
 from rec_pipeline.training.facts import Lineage, RefitFacts, WeightsFacts
 
 _LARGEST_FALL = 0.1
-"""Having trained on the test targets, a model should beat its test score. It broke if it loses this share."""
+"""A refit has trained on the test targets, so it counts as broken if its test score falls by this share."""
 
 
 def catch_up(pipeline: Pipeline, evaluation: Artifact) -> Artifact:
-    """A `refit` whose facts say if it is `sane`; or the evaluated checkpoint, with nothing to catch up on."""
+    """Returns a `refit`, whose facts say whether it is `sane`, or the checkpoint if no refit applies."""
     project = pipeline.project
     dataset, checkpoint = (
         pipeline.store.open(kind, evaluation.inputs[kind]) for kind in ("dataset", "checkpoint")

@@ -17,7 +17,7 @@ _CODE_VERSION = 1
 
 
 def write_report(pipeline: Pipeline, evaluation: Artifact, verdict: Artifact | None = None) -> Artifact:
-    """Its trend shows the earlier dates that the store held when it was written."""
+    """Writes the report. Its trend chart shows the earlier dates that the store holds at this time."""
     store = pipeline.store
     inputs = {"evaluation": evaluation.version, "catalogue": catalogue_digest(pipeline.project.data)}
     inputs |= {"champion": verdict.version} if verdict else {}

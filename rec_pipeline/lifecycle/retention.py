@@ -24,10 +24,10 @@ from rec_pipeline.training.facts import Lineage
 log = logging.getLogger(__name__)
 
 RETIRED = "retired"
-"""Manifests of removed checkpoints lie here, where nothing takes them for artifacts."""
+"""The folder for the manifests of removed checkpoints. They record lineage, and do not count as artifacts."""
 
 _UNFINISHED_GRACE = timedelta(days=1)
-"""A stopped run can go on from younger work."""
+"""Unfinished work is kept at least this long, so that a stopped run can resume from it."""
 _RECORD = "retention.json"
 _FOR_EVER = RetentionSettings(keep_days=100_000, rollbacks=100_000)
 
@@ -37,7 +37,7 @@ Key = tuple[str, str]
 @dataclass(frozen=True)
 class Garbage:
     kind: str
-    """An artifact's, or `unfinished`."""
+    """The artifact's kind, or `unfinished`."""
     uri: str
     bytes: int
 
@@ -47,10 +47,10 @@ class _Recorded(RetentionSettings):
 
 
 def retention_in_force(store: Store, project: Project) -> RetentionSettings:
-    """A key that the project leaves out is that of the last run, so that `--store` alone loses nothing.
+    """The retention settings. Unset keys come from the last run, so `gc --store` alone loses nothing.
 
-    A project with events also keeps what the default does. Where no run has left a record, as in a store of
-    0.1.0, `--store` alone keeps everything.
+    If the project names its events, an unset key is at least its default. If no run has left a record, as
+    in a store of 0.1.0, `--store` alone keeps everything.
     """
     own, uri = project.retention, files.join(store.uri, _RECORD)
     try:
@@ -59,12 +59,12 @@ def retention_in_force(store: Store, project: Project) -> RetentionSettings:
         recorded = own if project.data.events else _FOR_EVER
         if not project.data.events and "keep_days" not in own.model_fields_set:
             log.warning("No run has recorded its retention, so all is kept. Name the project file.")
-    unsaid = {
+    unset = {
         key: getattr(recorded, key) for key in RetentionSettings.model_fields.keys() - own.model_fields_set
     }
     if project.data.events:
-        unsaid = {key: max(value, getattr(own, key)) for key, value in unsaid.items()}
-    return own.model_copy(update=unsaid)
+        unset = {key: max(value, getattr(own, key)) for key, value in unset.items()}
+    return own.model_copy(update=unset)
 
 
 def record_retention(store: Store, project: Project) -> None:
@@ -74,12 +74,12 @@ def record_retention(store: Store, project: Project) -> None:
 
 
 def find_garbage(pipeline: Pipeline, now: datetime | None = None) -> list[Garbage]:
-    """Changes nothing."""
+    """Lists what `collect` would remove, without changing anything."""
     store, settings = pipeline.store, retention_in_force(pipeline.store, pipeline.project)
     stored = files.list_files(store.uri)
     now, keep = now or datetime.now(UTC), timedelta(days=settings.keep_days)
     work = [file.modified for file in stored if file.uri.startswith(files.join(store.uri, "work/"))]
-    if max(work, default=0) > (now - _UNFINISHED_GRACE).timestamp():  # That run will want today's artifacts.
+    if max(work, default=0) > (now - _UNFINISHED_GRACE).timestamp():  # Resuming needs today's artifacts.
         keep = max(keep, _UNFINISHED_GRACE)
     artifacts = {(kind, one.version): one for kind in KINDS for one in store.all(kind)}
     young = [key for key, one in artifacts.items() if one.manifest.created > now - keep]
@@ -121,12 +121,12 @@ def _remove(store: Store, garbage: Garbage) -> None:
 
 
 def _in_use(pipeline: Pipeline, settings: RetentionSettings, artifacts: dict[Key, Artifact]) -> Iterator[Key]:
-    """What serving, rollbacks, and the next gate, warm start, ingestion and encoding need."""
+    """The artifacts needed for serving, rollbacks, and the next gate, warm start, ingestion and encoding."""
     store = pipeline.store
     standing = PromotionLog.read(store).standing[-1 - settings.rollbacks :]
     yield from (("bundle", entry.bundle) for entry in standing)
     yield "recommendations", published(store).get("version", "")  # They hold the rules in force.
-    # The latest passed model of each shape is a parent, and so is the champion's line after a rollback.
+    # Keep the latest passed model of each shape, as a parent for warm starts.
     parents: dict[str, str] = {}
     for checkpoint in passed_checkpoints(store):
         parents.setdefault(
@@ -137,7 +137,7 @@ def _in_use(pipeline: Pipeline, settings: RetentionSettings, artifacts: dict[Key
     for kind in ("events", "item_features"):
         yield from [key for key in artifacts if key[0] == kind][-1:]
 
-    # What was made of those, so that a rerun of their dates still finds everything.
+    # Keep what was derived from the champions, so that a rerun of their dates reuses everything.
     bundles, checkpoints = {entry.bundle for entry in standing}, {entry.checkpoint for entry in standing}
     datasets = {_inputs(artifacts, "checkpoint", version).get("dataset") for version in checkpoints}
     evaluations = set()
@@ -157,7 +157,7 @@ def _inputs(artifacts: dict[Key, Artifact], kind: str, version: str) -> dict[str
 
 
 def _with_inputs(roots: list[Key], artifacts: dict[Key, Artifact]) -> set[Key]:
-    """A parent is not followed: its child does without it, and else no ancestor could ever go."""
+    """The roots and all their inputs, except warm-start parents: no ancestor could ever be removed."""
     kept: set[Key] = set()
     while roots:
         if (key := roots.pop()) not in kept:
@@ -170,7 +170,7 @@ def _with_inputs(roots: list[Key], artifacts: dict[Key, Artifact]) -> set[Key]:
 def _unfinished(
     store: Store, stored: list[files.FileInfo], artifacts: dict[Key, Artifact]
 ) -> dict[str, list[files.FileInfo]]:
-    """By folder: snapshots, and attempts that no manifest names."""
+    """The files of snapshots, and of attempts that no manifest names, by folder."""
     folders = defaultdict(list)
     for file in stored:
         if folder := version_folder(name := file.uri.removeprefix(f"{store.uri}/")):

@@ -39,7 +39,7 @@ class Scrubber:
     users: UserSet
     columns: UserColumns
     indices: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
-    """The users' numbers in the dataset at hand, if it numbers them."""
+    """The users' row numbers in the artifact that is being scrubbed, if it numbers its users."""
 
     def scrub_current_lists(self) -> None:
         uri = current_lists(self.store)
@@ -49,7 +49,7 @@ class Scrubber:
                 files.move_in(folder / "lists", uri)
 
     def scrub(self, artifact: Artifact) -> bool:
-        """Whether it held anything of the users."""
+        """Rewrites the artifact without the users, and returns whether it held anything of them."""
         scrubber = self
         if artifact.names("users.parquet"):
             indices = np.flatnonzero(self.users.among(read_parquet(artifact, "users.parquet")["user_id"]))
@@ -66,7 +66,7 @@ class Scrubber:
         return name in (PAGE, RULES_FILE) and self._text(artifact, name) != artifact.read(name)
 
     def _rewrite(self, artifact: Artifact, affected: set[str], draft: Draft) -> dict[str, Any]:
-        for name, checksum in artifact.manifest.files.items():  # New checksums must not vouch for damage.
+        for name, checksum in artifact.manifest.files.items():  # New checksums would hide old damage.
             if problem := damage(artifact.file(name), checksum):
                 raise PipelineError(f"{problem}. Remove {artifact.uri} and run the command again.")
         parts = {part for name in affected if artifact.names(index_name(part := name.partition("/")[0]))}
@@ -129,15 +129,15 @@ class Scrubber:
         return {column for file, column in self.columns.vocabularies if file == name}
 
     def _without_users(self, rows: Any, name: str) -> Any:
-        """A batch or table of the file `name`; the same object if it holds none of the users."""
+        """Removes the users from rows of the file `name`. Returns the same object if it holds none."""
         if name.endswith("rejects.parquet"):
             return self.users.redact_rejects(rows)
-        for column in self._vocabulary_columns(name) & set(rows.column_names):  # Its rows keep their places.
+        for column in self._vocabulary_columns(name) & set(rows.column_names):  # Null the id, keep the row.
             typed = "node_type" in rows.column_names
             marks = self.columns.rows_of(self.users, rows) if typed else self.users.among(rows[column])
             ids = pc.if_else(marks, None, rows[column])
             return rows.set_column(rows.column_names.index(column), column, ids) if marks.any() else rows
-        if name.startswith(("ids/", "features/vectors")):  # Of other things than users.
+        if name.startswith(("ids/", "features/vectors")):  # These ids are not users'.
             return rows
         if "user" in rows.column_names and pa.types.is_integer(rows["user"].type):
             marks = np.isin(rows["user"].to_numpy(), self.indices)

@@ -58,7 +58,7 @@ class Pipeline:
         return self.tasks[self.project.task.name]
 
     def task_of(self, weights: Artifact) -> "Task":
-        """Of a checkpoint, a catch-up or a bundle, whatever the project is set to now."""
+        """The task of a checkpoint, a refit or a bundle, which can differ from the project's."""
         return self.tasks[task_of(weights.settings).name]
 
     def with_project(self, project: Project) -> Self:
@@ -66,32 +66,32 @@ class Pipeline:
 
 
 class Task(Protocol):
-    """All that shared code asks of a task, in the order of the asset graph."""
+    """The interface between shared code and a task, in the order of the asset graph."""
 
     traits: ClassVar[TaskTraits]
     spec: ClassVar[type[ModelSpec]]
 
     def worker(self) -> TaskWorker:
-        """What its ranks run. Like the next, it is imported on demand, since it needs torch."""
+        """The code that the task's ranks run. It needs torch, so it is imported on demand, like `server`."""
 
     def server(self) -> TaskServer[Any]: ...
 
     def propose(self, project: Project) -> Project:
-        """For `init`: with the settings that the files call for, where the project has none."""
+        """For `init`: the project, with unset settings filled in from its files."""
         return project
 
     def reader(self, project: Project) -> Reader: ...
 
     def check_inputs(self, project: Project) -> None:
-        """Of the files that only later steps read, so that a bad one costs no training."""
+        """Checks the files that only later steps read, so that a bad one fails before training."""
 
     def dataset_recipe(self, events: Events, as_of: date, project: Project) -> Recipe: ...
 
     def build_dataset(self, store: Store, events: Events, as_of: date, project: Project) -> Artifact:
-        """It has the shards `train`, `validation` and `test`, and `DatasetFacts`."""
+        """Builds the dataset, with the shards `train`, `validation` and `test`, and `DatasetFacts`."""
 
     def describe(self, dataset: Artifact) -> str:
-        """Its size in a few words."""
+        """The dataset's size in a few words."""
 
     def features(self, pipeline: Pipeline, graphs: Graphs) -> Artifact | None:
         """The `item_features`, if the model reads any."""
@@ -100,41 +100,41 @@ class Task(Protocol):
     def model_spec(self, project: Project, dataset: Artifact, features: Artifact | None) -> ModelSpec: ...
 
     def tables(self, project: Project, dataset: Artifact | None, named: Collection[str]) -> list[TableSpec]:
-        """For `plan`. A size that needs the missing dataset is 0. The user has `named` these tables."""
+        """The model's tables. Sizes that need a missing dataset are 0. `named` are the user's names."""
 
     def protocol(self, project: Project) -> dict[str, Any]:
         """The settings outside `model` and `train` that validation follows."""
         return {}
 
     def hashed_events(self, earlier: Artifact, later: Artifact) -> tuple[HashedEvents, HashedEvents]:
-        """Of two datasets, so that equal events have equal hashes."""
+        """The events of two datasets, hashed so that equal events have equal hashes."""
 
     def trained_targets(self, earlier: Artifact, later: Artifact, part: str) -> np.ndarray | None:
-        """Marks the targets of a held-out part that are training events in `earlier`, unless dates tell."""
+        """Marks the targets in `later`'s `part` that `earlier` trained on. `None` if dates decide that."""
         return None
 
     def write_increment(self, draft: Draft, store: Store, recipe: Recipe, through: date) -> Facts:
-        """What is new to a parent that has been trained `through` that day."""
+        """Writes the training data for a warm start from a parent that was trained `through` that day."""
 
     def complete_weights(self, draft: Draft, training: Artifact, features: Artifact | None) -> None:
-        """Adds to a checkpoint what its tables' rows stand for."""
+        """Adds the original ids of the tables' rows, and other static inputs, to a checkpoint."""
 
     def embed(self, pipeline: Pipeline, recipe: Recipe, weights: Artifact) -> Artifact:
         """The `item_embeddings`, with `EmbeddingFacts`."""
 
     def summarize(self, draft: Draft, results: pa.Table, tested: Tested, project: Project) -> EvaluationFacts:
-        """From the ranks' results, one row for each test target."""
+        """Computes the metrics from the ranks' results, which have one row for each test target."""
 
     def checks(self, evaluation: Artifact, gate: GateSettings) -> Iterator[Check]:
-        """All that does not involve the champion."""
+        """The gate's checks that do not involve the champion."""
 
     def scores(self, evaluation: Artifact, metric: str) -> dict[str, float]:
-        """Of the `model` and each baseline."""
+        """The metric's value for the `model` and for each baseline."""
 
     def compare(
         self, ours: Artifact, theirs: Artifact, unseen: Unseen, gate: GateSettings
     ) -> Comparison | None:
-        """Two evaluations on one dataset, on its `unseen` targets."""
+        """Compares two evaluations of one dataset, on its `unseen` targets."""
 
     def report(self, subject: Subject) -> str:
         """The HTML page."""

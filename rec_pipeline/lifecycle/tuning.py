@@ -33,11 +33,11 @@ from rec_pipeline.training.history import History
 log = logging.getLogger(__name__)
 
 Configure = Callable[..., Project]
-"""The project with more overrides."""
+"""Loads the project with additional overrides."""
 WatchedLaunch = Callable[..., list[Answer]]
 """A `Launch` that also takes `poll`, as `run_ranks` does."""
 
-_SECONDS_BETWEEN_LOOKS = 0.5
+_SECONDS_BETWEEN_POLLS = 0.5
 _DRAWS = 10
 
 
@@ -45,9 +45,9 @@ class Trial(BaseModel):
     format: int = FORMAT
     state: Literal["complete", "pruned", "fail"]
     drawn: dict[str, Any]
-    """As Optuna has them: a choice is its JSON text."""
+    """The parameters as Optuna holds them: a choice is stored as JSON text."""
     scores: list[float] = []
-    """The best so far, after each validation."""
+    """The best validation score so far, after each validation."""
     checkpoint: str | None = None
     problem: str | None = None
 
@@ -59,7 +59,7 @@ class Trial(BaseModel):
 
 
 def check_space(pipeline: Pipeline, configure: Configure) -> None:
-    """A misspelt key would otherwise fail every trial."""
+    """Checks `tune.space` before the search, since a misspelt key would fail every trial."""
     if not (space := configure().tune.space):
         raise InputError("tune.space is empty. Name the settings to search in the project file.")
     first = {key: own.choices[0] if own.choices else own.low for key, own in space.items()}
@@ -67,7 +67,7 @@ def check_space(pipeline: Pipeline, configure: Configure) -> None:
 
 
 def tune(pipeline: Pipeline, configure: Configure, dataset: Artifact) -> list[Trial]:
-    """All trials, those of earlier starts first. The pipeline's `launch` must be a `WatchedLaunch`."""
+    """Runs the search and returns all trials. The pipeline's `launch` must be a `WatchedLaunch`."""
     project = pipeline.project
     settings, space = project.tune, {key: _distribution(own) for key, own in project.tune.space.items()}
     features = features_read(pipeline)  # A bad catalogue stops the search, and uses up no trial.
@@ -88,7 +88,7 @@ def tune(pipeline: Pipeline, configure: Configure, dataset: Artifact) -> list[Tr
 
 
 def _ask(trials: list[Trial], space: dict[str, BaseDistribution], settings: TuneSettings) -> optuna.Trial:
-    """It depends on the earlier trials alone. Settings that have been tried are drawn anew, a few times."""
+    """Draws the next trial, from the earlier trials alone. A repeat is drawn again, a few times at most."""
     for attempt in range(_DRAWS):
         seed = int(fingerprint(settings.seed, len(trials), attempt)[:8], 16)
         study = optuna.create_study(
@@ -112,7 +112,7 @@ def _run(pipeline: Pipeline, configure: Configure, dataset: Artifact, asked: opt
     except optuna.TrialPruned:
         files.remove(watcher.work)
         return trial.model_copy(update={"state": "pruned", "scores": watcher.scores})
-    except (InputError, DivergedError) as error:  # Any other failure is the machine's, and uses up no trial.
+    except (InputError, DivergedError) as error:  # Other failures are the machine's, and cost no trial.
         log.warning("Trial %d failed: %s", asked.number + 1, error)
         return trial.model_copy(update={"state": "fail", "problem": str(error)})
     scores = _best_so_far(CheckpointFacts.of(checkpoint).history, project)
@@ -123,20 +123,20 @@ class _Watcher:
     """Reads the validations out of the trial's snapshots while it trains, and stops it if Optuna says so."""
 
     def __init__(self, asked: optuna.Trial, launch: WatchedLaunch) -> None:
-        self._asked, self._launch, self._looked_at = asked, launch, 0.0
+        self._asked, self._launch, self._polled_at = asked, launch, 0.0
         self.work = ""
         self.scores: list[float] = []
 
     def launch(self, job: Job) -> list[Answer]:
         self.work = job.work
-        return self._launch(job, poll=lambda: self._look(job))
+        return self._launch(job, poll=lambda: self._poll(job))
 
-    def _look(self, job: Job) -> None:
-        if time.monotonic() - self._looked_at < _SECONDS_BETWEEN_LOOKS:
+    def _poll(self, job: Job) -> None:
+        if time.monotonic() - self._polled_at < _SECONDS_BETWEEN_POLLS:
             return
-        self._looked_at = time.monotonic()
+        self._polled_at = time.monotonic()
         for latest in [name for name in files.list_names(self.work) if name.startswith("step-")][-1:]:
-            with suppress(FileNotFoundError):  # It is still on its way, or has been pruned.
+            with suppress(FileNotFoundError):  # It is still being uploaded, or has been pruned.
                 history = History.model_validate_json(
                     files.read_bytes(files.join(self.work, latest, "history.json"))
                 )

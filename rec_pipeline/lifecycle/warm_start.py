@@ -23,7 +23,7 @@ _CODE_VERSION = 1
 
 
 def choose_parent(pipeline: Pipeline, dataset: Artifact, settings: Mapping[str, Any]) -> ParentFacts:
-    """The choice is stored, so it is made once for a dataset and `settings`."""
+    """Chooses the parent. The choice is stored, so it is made once for a dataset and `settings`."""
     store = pipeline.store
     recipe = Recipe(
         kind="parent",
@@ -38,7 +38,7 @@ def choose_parent(pipeline: Pipeline, dataset: Artifact, settings: Mapping[str, 
 
 
 def _is_void(store: Store, parent: str | None, dataset: Artifact) -> bool:
-    """Whether the parent has been removed or set aside, and has no child on this dataset."""
+    """Whether a stored choice is void: the parent is no longer eligible, and has no child here yet."""
     if not parent or any(one.version == parent for one in passed_checkpoints(store)):
         return False
     wanted = {"dataset": dataset.version, "parent": parent}.items()
@@ -46,9 +46,9 @@ def _is_void(store: Store, parent: str | None, dataset: Artifact) -> bool:
 
 
 def passed_checkpoints(store: Store) -> Iterator[Artifact]:
-    """Those whose last verdict let them pass, or that were promoted by hand. Latest events first.
+    """The checkpoints that passed the gate or were promoted by hand, latest events first.
 
-    A rollback sets a model aside, and so does promoting another over it by hand or because it was misdated.
+    Left out are those that were rolled back, or were replaced by hand or because they were misdated.
     """
     log = PromotionLog.read(store)
     last_verdicts = {one.inputs["checkpoint"]: one for one in store.all("champion")}
@@ -69,7 +69,7 @@ def passed_checkpoints(store: Store) -> Iterator[Artifact]:
 
 
 def shape(pipeline: Pipeline, settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Of a checkpoint's settings, those that its child must share."""
+    """The settings that a warm-started model must share with its parent."""
     spec = pipeline.tasks[task_of(settings).name].spec.of(settings)
     return spec.shape | {"tables": settings["train"]["table_optimizer"]["kind"]}
 
@@ -85,7 +85,7 @@ def _search(pipeline: Pipeline, dataset: Artifact, settings: Mapping[str, Any]) 
         parent = Lineage.of(checkpoint)
         if not (parent.last_day and parent.trained_through and parent.full_training_day):
             continue
-        # One that trained on the days that are now held out would pass its knowledge of them on.
+        # A parent that trained on days which are now held out would leak them to its child.
         earlier = parent.last_day < child.last_day and parent.trained_through <= child.trained_through
         if (
             not earlier
@@ -107,7 +107,7 @@ def _search(pipeline: Pipeline, dataset: Artifact, settings: Mapping[str, Any]) 
 
 
 def _stale_knowledge(pipeline: Pipeline, parent: Artifact, dataset: Artifact) -> str | None:
-    """What the parent has learned that a child on this dataset must not inherit, if anything."""
+    """Why the parent has learned something that a child on this dataset must not inherit, or `None`."""
     if not (theirs := pipeline.store.find("dataset", parent.inputs["dataset"])):
         return f"the dataset of {parent.version} is gone, so what it learned from cannot be checked"
     if count := count_withdrawn(
@@ -144,7 +144,7 @@ def build_increment(pipeline: Pipeline, recipe: Recipe) -> Artifact:
 
 
 def continued(project: Project, epochs: int) -> Project:
-    """The project as it applies to weights that are already good: a short run at falling, lower rates."""
+    """The project's settings for fine-tuning: few epochs, at a lower rate that decays linearly."""
     train, factor = project.train, project.train.warm.rate_factor
     changes = {
         "epochs": min(epochs, train.epochs),

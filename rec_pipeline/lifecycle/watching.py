@@ -12,7 +12,7 @@ from rec_pipeline.storage.erasures import ErasureLog
 
 
 def work_to_do(pipelines: Collection[Pipeline], today: date) -> tuple[str, dict[date, str] | None]:
-    """A name for the source files as they are now and, once all are converted, any model's dates to train."""
+    """A version of the source files, and the dates to train. Those are `None` until all is ingested."""
     versions, logs = zip(*map(look_at_sources, pipelines), strict=True)
     if not all(logs):
         return "+".join(versions), None
@@ -31,14 +31,14 @@ def look_at_sources(pipeline: Pipeline) -> tuple[str, Events | None]:
 
 
 def dates_to_train(pipeline: Pipeline, events: Events, today: date) -> dict[date, str]:
-    """Of the latest complete days, those that no run has finished, with their datasets. Oldest first."""
+    """The latest complete days that no run has finished, oldest first, with their datasets' versions."""
     store, project = pipeline.store, pipeline.project
     days = list(islice(_active_days(events, project, today), project.automation.watch_days))[::-1]
     verdicts = {one.inputs["dataset"]: VerdictFacts.of(one).passed for one in store.all("champion")}
     listed = {one.inputs["dataset"] for one in store.all("recommendations")}
 
     def finished(dataset: str) -> bool:
-        """Turned away, or taken as far as its lists, which `gc` may have removed with it since."""
+        """Whether its model was rejected or got its lists. `gc` may have removed those with the dataset."""
         return dataset in verdicts and (
             not verdicts[dataset] or dataset in listed or not store.find("dataset", dataset)
         )
@@ -48,7 +48,7 @@ def dates_to_train(pipeline: Pipeline, events: Events, today: date) -> dict[date
 
 
 def _active_days(events: Events, project: Project, today: date) -> Iterator[date]:
-    """Those before `today`, latest first. A log without times runs under `today`."""
+    """The days with events before `today`, latest first. A log without times yields `today`."""
     if not events.timed:
         yield today
     first = max(project.data.first_date or date.min, events.first_day or date.min)

@@ -35,7 +35,7 @@ class Recipe(_Record):
 
     kind: str
     code_version: int
-    """Raised when a step's code comes to give another result for the same inputs and settings."""
+    """Incremented when a step's code changes its result for the same inputs and settings."""
     inputs: dict[str, str] = {}
     """The lineage: versions of other artifacts, or digests of outside data."""
     settings: dict[str, Any] = {}

@@ -24,7 +24,7 @@ class Store:
         self.published: list[Artifact] = []
         """The artifacts that this object has made, as opposed to reused."""
         self._found_folder = disk.nearest_existing(Path(self.uri)) if files.is_local(self.uri) else None
-        """On a disk, the store's folder or the closest above it that was there before we wrote anything."""
+        """On a disk, the store's folder or its nearest ancestor that existed. Pruning stops there."""
 
     def location(self, kind: str, version: str) -> str:
         return files.join(self.uri, kind, version)

@@ -30,12 +30,12 @@ _DRAWN_NUMBERS = 2**20
 
 @dataclass(frozen=True)
 class Pieces:
-    """What this rank holds of a tensor: views of the live memory, by their offsets in the whole."""
+    """This rank's shards of a tensor: views of the live memory, keyed by their offsets in the whole."""
 
     shape: tuple[int, ...]
     held: dict[tuple[int, ...], Tensor]
     replicated: bool = False
-    """Every rank holds the same."""
+    """Whether every rank holds the same values."""
 
     @classmethod
     def whole(cls, tensor: Tensor) -> "Pieces":
@@ -97,7 +97,7 @@ class Tables(ABC):
             return self.lookup({table: ids}, {}).rows[table].detach()
 
     def check(self, ids: Mapping[str, Tensor]) -> None:
-        """fbgemm would answer an id out of range with row 0, and torch a negative one from the end."""
+        """Refuses ids out of range. fbgemm would return row 0, and torch would wrap a negative id."""
         for name, wanted in ids.items():
             if len(wanted):
                 low, high = (int(bound) for bound in torch.aminmax(wanted))

@@ -12,12 +12,12 @@ class TableSpec:
     rows: int
     width: int
     deviation: float
-    """Of the normal distribution that the first weights come from."""
+    """The standard deviation of the initial weights."""
     features: tuple[str, ...] = ()
-    """Those whose bags of ids are pooled from it; none if it gives single rows. See `tables.bags`."""
+    """The features whose bags of ids are pooled from it. Empty for single rows. See `tables.bags`."""
     weighted: bool = False
     collection: str = ""
-    """Pooled tables that name the same one are looked up together, and learn at one rate."""
+    """Pooled tables in the same collection are looked up together, and share a learning rate."""
 
 
 def by_collection(specs: Sequence[TableSpec]) -> dict[str, list[TableSpec]]:

@@ -181,7 +181,7 @@ def test_an_api_server_that_is_down_is_named(training, account, tmp_path, monkey
         training.run("compute.timeout=2")
 
 
-def test_a_pod_that_fails_at_its_start_shows_its_last_words(training):
+def test_a_pod_that_fails_at_its_start_shows_its_last_output(training):
     with pytest.raises(
         PipelineError, match=r"(?s)before node 0 had reached the store.*PYTHONHASHSEED must be"
     ):

@@ -9,42 +9,44 @@ import torch
 from rec_pipeline.config.train import TrainSettings
 from rec_pipeline.data.records.rows import Rows
 from rec_pipeline.data.stream import Position
-from rec_pipeline.tasks.graph.edges import EdgeCode, is_known
-from rec_pipeline.tasks.graph.model import Edges, Questions
+from rec_pipeline.tasks.graph.edges import EdgeEncoder, is_known
+from rec_pipeline.tasks.graph.model import Edges, Queries
 from rec_pipeline.tasks.graph.spec import GraphSpec
 from rec_pipeline.training.batch import Batch, Step
 
 
 @dataclass(frozen=True)
 class _Draw:
-    """The negatives for one side and node type. Nodes are numbered through all types."""
+    """The negatives for one side and node type. Nodes are numbered consecutively across all types."""
 
     side: int
     kind: int
     keys: np.ndarray
-    """Ascending: the nodes or, in a batch, `relation * nodes + node`."""
+    """Sorted node numbers or, for in-batch negatives, `relation * nodes + node`."""
     log_q: float
 
 
 class Collate:
-    """The negatives depend on the seed and the position alone, so any ranks make the same batch."""
+    """Builds a step. Negatives depend only on the seed and the position, not on the number of ranks."""
 
-    def __init__(self, spec: GraphSpec, code: EdgeCode, train: TrainSettings, rank: int, ranks: int) -> None:
-        self._settings, self._tables, self._code = spec.model, list(spec.tables.values()), code
+    def __init__(
+        self, spec: GraphSpec, encoder: EdgeEncoder, train: TrainSettings, rank: int, ranks: int
+    ) -> None:
+        self._settings, self._tables, self._encoder = spec.model, list(spec.tables.values()), encoder
         self._train, self._rank, self._ranks = train, rank, ranks
-        self._firsts = np.cumsum([0, *map(len, code.nodes)])
+        self._firsts = np.cumsum([0, *map(len, encoder.nodes)])
         self._nodes = int(self._firsts[-1])
         self._stride = self._nodes * (self._settings.sampling == "in_batch")
 
     def __call__(self, batch: Rows, position: Position) -> Step:
         known = np.flatnonzero(is_known(batch))  # A catch-up passes over the edges of new relations.
         relations = batch["relation"][known]
-        ends = batch["ends"][known] + self._firsts[self._code.types[relations]]
+        ends = batch["ends"][known] + self._firsts[self._encoder.types[relations]]
         keys = ends + self._stride * relations[:, None]
         random = np.random.default_rng([self._train.seed, position.epoch, position.batch])
-        present = self._code.types[relations] if len(known) else self._code.types[:1]
+        present = self._encoder.types[relations] if len(known) else self._encoder.types[:1]
         draws = [
-            self._draw(side, kind, keys[self._code.types[relations, side] == kind, side], random)
+            self._draw(side, kind, keys[self._encoder.types[relations, side] == kind, side], random)
             for side in (0, 1)
             for kind in np.unique(present[:, side]).tolist()
         ]
@@ -56,7 +58,7 @@ class Collate:
             Edges(
                 torch.from_numpy(relations[own]),
                 torch.from_numpy(used.searchsorted(ends[own])),
-                [self._questions(draw, relations[own], keys[own, draw.side], used) for draw in draws],
+                [self._queries(draw, relations[own], keys[own, draw.side], used) for draw in draws],
             )
             for own in map(slice, bounds[:-1], bounds[1:])
         ]
@@ -68,7 +70,7 @@ class Collate:
         )
 
     def _draw(self, side: int, kind: int, keys: np.ndarray, random: np.random.Generator) -> _Draw:
-        first, size, count = self._firsts[kind], len(self._code.nodes[kind]), self._settings.negatives
+        first, size, count = self._firsts[kind], len(self._encoder.nodes[kind]), self._settings.negatives
         if self._settings.sampling == "in_batch":
             distinct = np.unique(keys)
             return _Draw(side, kind, np.sort(random.permutation(distinct)[:count]), 0.0)
@@ -77,11 +79,11 @@ class Collate:
         drawn = random.choice(size, count, replace=False, shuffle=False)
         return _Draw(side, kind, first + np.sort(drawn), math.log(count / size))
 
-    def _questions(self, draw: _Draw, relations: np.ndarray, keys: np.ndarray, used: np.ndarray) -> Questions:
-        edges = np.flatnonzero(self._code.types[relations, draw.side] == draw.kind)
+    def _queries(self, draw: _Draw, relations: np.ndarray, keys: np.ndarray, used: np.ndarray) -> Queries:
+        edges = np.flatnonzero(self._encoder.types[relations, draw.side] == draw.kind)
         places = draw.keys.searchsorted(keys[edges])
         clashes = np.where(np.append(draw.keys, -1)[places] == keys[edges], places, len(draw.keys))
         arrays = (edges, used.searchsorted(draw.keys % self._nodes), clashes)
         own, candidates, clashing = map(torch.from_numpy, arrays)
         only_for = torch.from_numpy(draw.keys // self._nodes) if self._stride else None
-        return Questions(draw.side, own, candidates, clashing, only_for, draw.log_q)
+        return Queries(draw.side, own, candidates, clashing, only_for, draw.log_q)

@@ -28,7 +28,7 @@ _MOST_RELATIONS = 100_000
 
 
 def relation_numbers(edges: pa.Table, relations: list[Relation]) -> np.ndarray:
-    """Each edge's place among the relations, or -1."""
+    """Each edge's index in `relations`, or -1."""
     encoded = [edges[name].combine_chunks().dictionary_encode() for name in _RELATION]
     sizes = [max(len(column.dictionary), 1) for column in encoded]
     codes = np.ravel_multi_index([column.indices.to_numpy() for column in encoded], sizes)
@@ -46,7 +46,7 @@ class EdgeStats(FeatureStats):
     dataset_facts = EdgeDatasetFacts
 
     def __init__(self, relations: list[Relation] | None = None) -> None:
-        """With `relations`, the edges of any others are passed over."""
+        """If `relations` is given, edges of other relations are ignored."""
         self._fixed = relations
         self._relations: set[Relation] = set(relations or ())
         self._nodes: dict[str, Counts] = defaultdict(Counts)
@@ -81,11 +81,11 @@ class EdgeStats(FeatureStats):
         }
 
 
-class EdgeCode:
-    """Numbers each node within its type, as the tables' rows are."""
+class EdgeEncoder:
+    """Encodes edges as numbers. A node's number is its row in the table of its type."""
 
     def __init__(self, spec: GraphSpec, with_stats: Artifact) -> None:
-        """From a dataset, an increment or a checkpoint."""
+        """`with_stats` is a dataset, an increment or a checkpoint."""
         self._relations, self.types = spec.relations, np.array(spec.types)
         """`[relations, 2]`: the number of the node type at each end."""
         tables = [read_parquet(with_stats, ids_name(table)) for table in spec.tables.values()]

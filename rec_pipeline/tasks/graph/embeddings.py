@@ -1,4 +1,4 @@
-"""A graph's vectors from pandas. Neither Dagster nor TorchRec is imported."""
+"""The Python API of a graph model. It imports neither Dagster nor TorchRec."""
 
 import os
 from collections.abc import Iterable

@@ -7,10 +7,10 @@ from rec_pipeline.tasks.graph.spec import Relation
 
 class EdgeDatasetFacts(DatasetFacts):
     nodes: dict[str, int]
-    """By type."""
+    """The number of nodes of each type."""
     relations: list[Relation]
 
 
 class GraphBundleFacts(BundleFacts):
     nodes: dict[str, int]
-    """By type, in the order of the file."""
+    """The number of nodes of each type, in the order of the file."""

@@ -1,6 +1,6 @@
 """The relations of a graph model, its scores and its losses. The nodes' vectors are in tables.
 
-Every edge is asked twice: for its destination, which is side 1, and for its source, which is side 0.
+Each edge gives two queries: one for its source (side 0), and one for its destination (side 1).
 """
 
 from collections.abc import Mapping
@@ -22,30 +22,30 @@ _TINY = 1e-12
 
 
 @dataclass
-class Questions(Batch):
+class Queries(Batch):
     """`n` edges whose node at one side, of one type, competes with `m` candidates. All are int64."""
 
     side: int
     edges: Tensor
-    """`[n]`: their numbers in the pass."""
+    """`[n]`: the edges' indices in the micro-batch."""
     candidates: Tensor
     """`[m]`."""
     clashes: Tensor
     """`[n]`: the candidate that is the edge's own node, or `m` if none is."""
     only_for: Tensor | None
-    """`[m]`: the one relation whose edges each candidate competes in."""
+    """`[m]`: for in-batch negatives, the one relation for which each candidate is a negative."""
     log_q: float
     """The logarithm of a candidate's chance to be drawn."""
 
 
 @dataclass
 class Edges(Batch):
-    """Nodes are numbered through the step's lookups, table after table."""
+    """A micro-batch of edges. Nodes are indices into the step's looked-up rows, table after table."""
 
     relations: Tensor
     ends: Tensor
     """`[edges, 2]`."""
-    questions: list[Questions]
+    queries: list[Queries]
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class GraphModel(nn.Module):
             "destination": OPERATORS[self.settings.destination_operator],
         }
         rows = self._relations * (1 + self.settings.reciprocal)
-        for end, operator in self._operators.items():  # Its own, so that ZeRO-3 gathers them for `forward`.
+        for end, operator in self._operators.items():  # Direct parameters, so that ZeRO-3 gathers them.
             weights = operator.first_weights(rows, self.settings.width)
             self.register_parameter(end, None if weights is None else nn.Parameter(weights))
 
@@ -87,7 +87,7 @@ class GraphModel(nn.Module):
         return restore(lambda: cls(spec), weights, device)
 
     def operators(self, side: int) -> tuple[Bound, Bound]:
-        """For the given node, and for the one that is asked for."""
+        """The operators for the given node and for the node that is predicted."""
         turned = side == 0 and self.settings.reciprocal
         source, destination = (
             Bound(
@@ -103,26 +103,26 @@ class GraphModel(nn.Module):
         """An edge's loss is the mean over its two sides."""
         tables = [lookup.rows[table] for table in self._tables]
         nodes = torch.cat(tables) if len(tables) > 1 else tables[0]
-        contests: list[LossInputs] = []
+        softmax_inputs: list[LossInputs] = []
         ends = [nodes.index_select(0, own) for own in batch.ends.unbind(1)]
         loss = self._penalty(batch.relations, ends)
-        for asked in batch.questions:
+        for asked in batch.queries:
             relations, given, wanted = (
                 own if len(asked.edges) == len(own) else own.index_select(0, asked.edges)
                 for own in (batch.relations, ends[1 - asked.side], ends[asked.side])
             )
             candidates = nodes.index_select(0, asked.candidates)
-            loss = loss + self._loss(asked, relations, given, wanted, candidates, contests) / 2
-        return loss, contests
+            loss = loss + self._loss(asked, relations, given, wanted, candidates, softmax_inputs) / 2
+        return loss, softmax_inputs
 
     def _loss(
         self,
-        asked: Questions,
+        asked: Queries,
         relations: Tensor,
         given: Tensor,
         wanted: Tensor,
         candidates: Tensor,
-        contests: list[LossInputs],
+        softmax_inputs: list[LossInputs],
     ) -> Tensor:
         settings, (first, second) = self.settings, self.operators(asked.side)
         with torch.autocast(given.device.type, enabled=False):
@@ -131,10 +131,10 @@ class GraphModel(nn.Module):
         if settings.similarity == "dot" and settings.loss == "softmax" and asked.only_for is None:
             # A shift is the same for all of a row's scores, so the softmax does not see it.
             real = torch.ones_like(relations, dtype=torch.bool)
-            contests.append(
+            softmax_inputs.append(
                 LossInputs(plain * settings.scale, wanted, candidates, asked.clashes, real, asked.log_q)
             )
-            return softmax_loss(contests[-1])
+            return softmax_loss(softmax_inputs[-1])
         # A distance is a small difference of products, which bf16 would lose.
         with torch.autocast(given.device.type, enabled=False):
             targets = second.apply(relations, wanted)
@@ -158,7 +158,7 @@ class GraphModel(nn.Module):
         return softplus(-positives).sum() + (softplus(negatives) * shares).sum()
 
     def _scores(self, products: Tensor, query_squares: Tensor, node_squares: Tensor | None) -> Tensor:
-        """From the dot products of two sets of vectors, and their squared lengths."""
+        """Scores from the dot products of two sets of vectors and their squared lengths."""
         if node_squares is not None and self.settings.similarity == "cosine":
             products = products * (query_squares + _TINY).rsqrt() * (node_squares + _TINY).rsqrt()
         elif node_squares is not None and self.settings.similarity == "distance":
@@ -166,7 +166,7 @@ class GraphModel(nn.Module):
         return products * self.settings.scale + self.settings.margin
 
     def _penalty(self, relations: Tensor, ends: list[Tensor]) -> Tensor:
-        """N3. The nodes' components are complex if an operator's are."""
+        """The N3 penalty. The nodes' components count as complex if an operator is complex."""
         kinds = (self.settings.operator, self.settings.destination_operator)
         of_nodes = OPERATORS["complex" if "complex" in kinds else "identity"]
         if not self.settings.n3:
@@ -187,7 +187,7 @@ class GraphModel(nn.Module):
         return pad(queries, (0, 1), value=-0.5) if self.settings.similarity == "distance" else queries
 
     def depends_on_relation(self, side: int) -> bool:
-        """Whether `as_candidates` does."""
+        """Whether the result of `as_candidates` depends on the relation."""
         return self.settings.similarity != "dot" and not self.operators(side)[1].is_identity
 
     def as_candidates(self, side: int, relation: int, nodes: Tensor) -> Tensor:

@@ -40,7 +40,7 @@ def read_nodes(artifact: Artifact) -> dict[str, tuple[pa.Array, np.ndarray]]:
 
 
 def listed_nodes(bundle: Artifact, excluded: UserSet) -> dict[str, tuple[pa.Array, np.ndarray]]:
-    """Without the excluded users, and the erased ones, whose ids are null."""
+    """Like `read_nodes`, without excluded users and erased ones, whose ids are null."""
     nodes = read_nodes(bundle)
     for kind in nodes.keys() & EDGE_USERS.node_types:
         ids, vectors = nodes[kind]
@@ -56,7 +56,7 @@ def choose_type(kinds: list[str], wanted: str | None) -> str:
 
 
 class Nodes:
-    """Of one type."""
+    """The nodes of one type, with their vectors normalized to length 1."""
 
     def __init__(self, kind: str, ids: pa.Array, vectors: np.ndarray, device: torch.device) -> None:
         self.kind, self.vocabulary = kind, Vocabulary(ids)

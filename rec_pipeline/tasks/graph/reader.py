@@ -79,7 +79,7 @@ class _EdgeFile:
             raise SchemaError(f"{error} {hint}") from None
 
     def _find_columns(self, table: Table) -> dict[str, str] | None:
-        """By role; none for an event log."""
+        """The table's column for each role, or `None` if the table is an event log."""
         if not table.names or self._data.source.user_column or self._data.source.item_column:
             return None
         found = {

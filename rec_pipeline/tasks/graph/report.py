@@ -1,4 +1,4 @@
-"""A graph model's relations."""
+"""A graph model's report, with the metrics of each relation."""
 
 from importlib.resources import files
 

@@ -10,16 +10,16 @@ from rec_pipeline.tables.spec import TableSpec
 from rec_pipeline.training.spec import ModelSpec
 
 Relation = tuple[str, str, str]
-"""The source's type, the name and the destination's type. One name between other types is another."""
+"""The source's type, the name and the destination's type. All three identify a relation."""
 
 
 def tables_of(relations: list[Relation]) -> dict[str, str]:
-    """By node type, in sorted order. Types are numbered in that order."""
+    """Each node type's table name, sorted by type. Types are numbered in that order."""
     return table_names(kind for source, _, destination in relations for kind in (source, destination))
 
 
 def node_tables(settings: KGESettings, nodes: Mapping[str, int]) -> list[TableSpec]:
-    """From each type's number of nodes."""
+    """One table for each node type. `nodes` gives each type's number of nodes."""
     tables = table_names(nodes).items()
     return [TableSpec(table, nodes[kind], settings.width, settings.deviation) for kind, table in tables]
 

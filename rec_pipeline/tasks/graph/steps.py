@@ -1,4 +1,4 @@
-"""The share of the steps that belongs to graph embeddings."""
+"""The graph task's implementation of `Task`."""
 
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
@@ -40,7 +40,7 @@ from rec_pipeline.storage.parquet import read_parquet, write_parquet
 from rec_pipeline.storage.store import Store
 from rec_pipeline.tables.spec import TableSpec
 from rec_pipeline.tables.stored import DENSE, EMBEDDINGS, ids_name, trained_rows
-from rec_pipeline.tasks.graph.edges import EdgeCode, EdgeStats, is_known
+from rec_pipeline.tasks.graph.edges import EdgeEncoder, EdgeStats, is_known
 from rec_pipeline.tasks.graph.facts import EdgeDatasetFacts, GraphBundleFacts
 from rec_pipeline.tasks.graph.metrics import both_ranks, per_edge, summarize_links
 from rec_pipeline.tasks.graph.reader import EDGE_USERS, NODE, EdgeReader
@@ -49,7 +49,7 @@ from rec_pipeline.tasks.graph.spec import GraphSpec, node_tables
 from rec_pipeline.training.facts import Lineage
 
 _RESAMPLES = 1000
-"""Of the gate. Reciprocal ranks take too many distinct values for as many as retrieval has."""
+"""The gate's resamples: fewer than in retrieval, since reciprocal ranks have many distinct values."""
 
 
 class GraphTask(RecordTask):
@@ -84,8 +84,8 @@ class GraphTask(RecordTask):
         return EdgeStats(GraphSpec.of(parent.settings).relations)
 
     def unknown_to(self, parent: Artifact) -> Callable[[pa.Table], np.ndarray]:
-        code = EdgeCode(GraphSpec.of(parent.settings), parent)
-        return lambda rows: ~is_known(code.encode(rows))
+        encoder = EdgeEncoder(GraphSpec.of(parent.settings), parent)
+        return lambda rows: ~is_known(encoder.encode(rows))
 
     def describe(self, dataset: Artifact) -> str:
         facts = EdgeDatasetFacts.of(dataset)
@@ -128,7 +128,7 @@ class GraphTask(RecordTask):
                             )
                         )
                         nodes[kind] += len(rows)
-            # A line of warm starts keeps its vectors comparable. Training from scratch turns them anyhow.
+            # Warm starts keep the vector space. Training from scratch gives a new one.
             line = (lineage and lineage.full_training_day) or weights.version
             return NodeEmbeddingFacts(
                 items=sum(nodes.values()),

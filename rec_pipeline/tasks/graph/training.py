@@ -15,8 +15,8 @@ from rec_pipeline.data.shards import Shards
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.tables.base import Tables
 from rec_pipeline.tasks.graph.collate import Collate
-from rec_pipeline.tasks.graph.edges import EdgeCode
-from rec_pipeline.tasks.graph.linking import Linker, TrueEdges
+from rec_pipeline.tasks.graph.edges import EdgeEncoder
+from rec_pipeline.tasks.graph.linking import LinkPredictor, TrueEdges
 from rec_pipeline.tasks.graph.metrics import per_edge
 from rec_pipeline.tasks.graph.model import GraphModel
 from rec_pipeline.tasks.graph.spec import GraphSpec, node_tables
@@ -37,8 +37,10 @@ class GraphTraining(RecordTraining):
         fabric: Fabric,
     ) -> None:
         super().__init__(project, training, validation, fabric)
-        self._spec, self._code = spec, EdgeCode(spec, training)
-        self.tables = node_tables(spec.model, dict(zip(spec.tables, map(len, self._code.nodes), strict=True)))
+        self._spec, self._encoder = spec, EdgeEncoder(spec, training)
+        self.tables = node_tables(
+            spec.model, dict(zip(spec.tables, map(len, self._encoder.nodes), strict=True))
+        )
 
     def model(self) -> GraphModel:
         return GraphModel(self._spec)
@@ -48,8 +50,10 @@ class GraphTraining(RecordTraining):
 
     def steps(self, start: int) -> Generator[Step, None, None]:
         fabric = self._fabric
-        collate = Collate(self._spec, self._code, self._project.train, fabric.global_rank, fabric.world_size)
-        return self._stream(start, self._code.encode, collate)
+        collate = Collate(
+            self._spec, self._encoder, self._project.train, fabric.global_rank, fabric.world_size
+        )
+        return self._stream(start, self._encoder.encode, collate)
 
     def diagnose(self, outputs: list[LossInputs]) -> dict[str, float]:
         """Only a softmax over dot products has such figures."""
@@ -58,21 +62,21 @@ class GraphTraining(RecordTraining):
     def validate(self, weights: Mapping[str, Tensor], tables: Tables) -> dict[str, float]:
         device, (edges, true) = self._fabric.device, self._held_out
         model = GraphModel.restored(self._spec, weights, device)
-        linker = Linker(
-            model, self._code, lambda kind, rows: tables.read(self.tables[kind].name, rows), device
+        predictor = LinkPredictor(
+            model, self._encoder, lambda kind, rows: tables.read(self.tables[kind].name, rows), device
         )
         # Sorted, so that the order of the sum does not depend on the ranks.
-        ranks = np.sort(np.concatenate(gather(linker.ranks(edges, true))), axis=None).reshape(-1, 2)
+        ranks = np.sort(np.concatenate(gather(predictor.ranks(edges, true))), axis=None).reshape(-1, 2)
         names = dict.fromkeys([self._project.train.early_stopping.metric, "mrr", "hits@10"])
         return {name: float(per_edge(name, ranks).mean()) for name in names}
 
     @cached_property
     def _held_out(self) -> tuple[Rows, TrueEdges]:
-        """This rank's share, and what filters it: the edges of that part and of the earlier ones."""
+        """This rank's held-out edges, and the known edges of that part and earlier ones as their filter."""
         shards, fabric = self._validation, self._fabric
         mine = [table for _, table in shards.scan(fabric.global_rank, fabric.world_size)]
         edges = Rows.concatenate(
-            [self._code.encode(table) for table in mine or [shards.read(shards.groups[0])[:0]]]
+            [self._encoder.encode(table) for table in mine or [shards.read(shards.groups[0])[:0]]]
         )
         known = scan_whole(shards.artifact, PARTS[: PARTS.index(shards.part) + 1])
-        return edges, TrueEdges(self._code, edges, known)
+        return edges, TrueEdges(self._encoder, edges, known)

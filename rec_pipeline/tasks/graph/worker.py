@@ -1,4 +1,4 @@
-"""The share of a rank's work that belongs to graph embeddings."""
+"""The graph task's implementation of `TaskWorker`."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -21,8 +21,8 @@ from rec_pipeline.launch.rank.worker import Program
 from rec_pipeline.serving.rules import Rules
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.tables.stored import DENSE
-from rec_pipeline.tasks.graph.edges import ENDS, EdgeCode
-from rec_pipeline.tasks.graph.linking import Linker, TrueEdges
+from rec_pipeline.tasks.graph.edges import ENDS, EdgeEncoder
+from rec_pipeline.tasks.graph.linking import LinkPredictor, TrueEdges
 from rec_pipeline.tasks.graph.model import GraphModel
 from rec_pipeline.tasks.graph.neighbours import NEIGHBOURS, Nodes, listed_nodes, read_nodes
 from rec_pipeline.tasks.graph.spec import GraphSpec
@@ -48,21 +48,21 @@ def tester(
 ) -> Callable[[pa.Table], pa.Table]:
     checkpoint = job.input("checkpoint")
     spec = GraphSpec.of(checkpoint.settings)
-    code, model = (
-        EdgeCode(spec, checkpoint),
+    encoder, model = (
+        EdgeEncoder(spec, checkpoint),
         GraphModel.restored(spec, load(checkpoint.read(DENSE)), device),
     )
     tables = [
         torch.tensor(vectors, device=device)
         for _, vectors in read_nodes(job.input("item_embeddings")).values()
     ]
-    linker = Linker(model, code, lambda kind, rows: tables[kind].index_select(0, rows), device)
-    asked = Rows.concatenate(list(map(code.encode, test.read_each(groups or test.groups[:1]))))
-    true = TrueEdges(code, asked, scan_whole(test.artifact, PARTS))
+    predictor = LinkPredictor(model, encoder, lambda kind, rows: tables[kind].index_select(0, rows), device)
+    asked = Rows.concatenate(list(map(encoder.encode, test.read_each(groups or test.groups[:1]))))
+    true = TrueEdges(encoder, asked, scan_whole(test.artifact, PARTS))
 
     def score(group: pa.Table) -> pa.Table:
-        edges, results = code.encode(group), without_dictionaries(group)
-        found = (linker.ranks(edges, true), *linker.rivals(edges, true))
+        edges, results = encoder.encode(group), without_dictionaries(group)
+        found = (predictor.ranks(edges, true), *predictor.baselines(edges, true))
         for name, both in zip(("rank", "choices", "popular_rank"), found, strict=True):
             for end, own in zip(ENDS, both.T, strict=True):
                 results = results.append_column(f"{end}_{name}", with_null_misses(own))

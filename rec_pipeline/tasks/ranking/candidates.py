@@ -30,7 +30,7 @@ from rec_pipeline.tasks.ranking.spec import RankerSpec
 log = logging.getLogger(__name__)
 
 PENDING = "pending"
-"""In an attempt's folder while its ranks work: the candidates' fields, in chunks."""
+"""A subfolder of the draft that holds the candidates' fields, in chunks, while the ranks work."""
 
 
 class Candidates:
@@ -60,7 +60,7 @@ class Candidates:
 
 
 def find_candidates(project: Project) -> tuple[list[FileInfo], str | None]:
-    """Their files, and a digest of those and of how they are read."""
+    """The candidates' files, and a hash of those files and of the settings for reading them."""
     if not (uri := project.recommend.candidates):
         return [], None
     sources = list_tables(uri, "recommend.candidates").files

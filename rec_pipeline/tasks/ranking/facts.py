@@ -9,7 +9,7 @@ from rec_pipeline.serving.facts import BundleFacts
 class ImpressionDatasetFacts(DatasetFacts):
     table_rows: dict[str, int]
     positive_rates: dict[str, float]
-    """By label, in training."""
+    """Each label's share of positives in the training rows."""
 
 
 class VectorFeatureFacts(FeatureFacts):
@@ -21,7 +21,7 @@ class VectorFeatureFacts(FeatureFacts):
 class RankerEvaluationFacts(EvaluationFacts):
     calibration_curves: dict[str, list[tuple[float, float]]] = {}
     positives: dict[str, int] = {}
-    """By label."""
+    """Each label's number of positives."""
 
 
 class RankerBundleFacts(BundleFacts):

@@ -37,20 +37,20 @@ _LEAST_DEVIATION = 1e-4
 
 @dataclass
 class Inputs(Batch):
-    """All that is not in a table, for `n` impressions."""
+    """The inputs of `n` impressions that do not come from embedding tables."""
 
     dense: Tensor
     """`[n, dense features]`."""
     vectors: list[Tensor]
-    """For each such feature `[n, size]`, zeros where there is none."""
+    """`[n, size]` for each vector feature, with zeros where it is missing."""
 
     def rows(self, rows: slice) -> "Inputs":
         return Inputs(self.dense[rows], [vectors[rows] for vectors in self.vectors])
 
 
-class FeatureCode:
+class FeatureEncoder:
     def __init__(self, spec: RankerSpec, with_stats: Artifact, with_vectors: Artifact | None) -> None:
-        """From a dataset and its `item_features`, or from a checkpoint or a bundle as both."""
+        """Takes a dataset and its `item_features`, or else one checkpoint or bundle for both."""
         self._spec, self._declared, self._sparse = spec, spec.impressions, spec.sparse
         statistics = Statistics.model_validate_json(with_stats.read(STATISTICS))
         self._means, deviations = np.array([statistics.means, statistics.deviations], np.float32)
@@ -110,7 +110,7 @@ class FeatureCode:
         return Inputs(torch.from_numpy(rows["dense"]), list(map(torch.from_numpy, vectors)))
 
     def bags(self, rows: Rows) -> dict[str, Tensor]:
-        """As `tables.bags` describes them; nothing for a model without tables."""
+        """The lookup's ids in the form that `tables.bags` describes. Empty for a model without tables."""
         if not self._sparse:
             return {}
         singles = rows["ids"].T.astype(np.int64, order="C")

@@ -39,7 +39,7 @@ def label_key(label: str) -> str:
 
 
 def field_of(rows: pa.Table, name: str) -> pa.Array:
-    """All missing where the rows lack it, as those of a later declaration can."""
+    """The field's values. They are all null if the rows were stored before the field was declared."""
     if name in rows.column_names:
         return rows[name].combine_chunks()
     return pa.nulls(len(rows), _TYPES[name.partition(":")[0]])
@@ -68,7 +68,7 @@ def feature_fields(declared: ImpressionSettings) -> Iterator[Field]:
 
 
 def id_fields(declared: ImpressionSettings) -> Iterator[Field]:
-    """Those that stand beside the scores."""
+    """The id fields, which are written beside the scores."""
     named = {declared.user_column: "user_column", declared.item_column: "item_column"}
     named = {**named, **{column: "id_columns" for column in declared.id_columns if column not in named}}
     return (Field("id", column, f"impressions.{own}") for column, own in named.items() if column)
@@ -81,7 +81,7 @@ def user_tables(declared: ImpressionSettings) -> set[str]:
 
 
 def user_columns(declared: ImpressionSettings) -> UserColumns:
-    """The user's own fields, and those that name other users, as an author's id in the same table does."""
+    """The fields that hold user ids: the user's own, and any that share its table, such as an author's."""
     if not (user := declared.user_column):
         return UserColumns()
     tables = user_tables(declared)
@@ -185,7 +185,7 @@ def _label(label: Label, values: pa.Array) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _named(column: str, raw: pa.Array, faults: Faults) -> tuple[pa.Array, Faults]:
-    """With the values to quote, which cost time only where a row is at fault."""
+    """Prefixes the faults with the column's name. Values become text only if there is a fault to quote."""
     faults = {f"{column}: {reason}": rows for reason, rows in faults.items() if rows.any()}
     if faults:
         raw = pa.array(map(str, raw.to_pylist()), pa.string()) if is_list(raw.type) else as_text(raw)

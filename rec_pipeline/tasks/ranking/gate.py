@@ -16,7 +16,7 @@ _FEWEST = 10
 
 
 def check_ranker(facts: RankerEvaluationFacts, settings: GateSettings) -> Iterator[Check]:
-    """All that does not involve the champion. Only chance blocks: a rare label can miss the rest by luck."""
+    """The checks without the champion. Only `chance` blocks, since a rare label can fail others by luck."""
     metrics, bounds = facts.metrics, facts.intervals["model"]
     rarer = [min(count, facts.targets - count) for count in facts.positives.values()]
     if "auc" not in metrics or max(rarer, default=0) < _FEWEST:

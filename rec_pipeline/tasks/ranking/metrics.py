@@ -1,4 +1,4 @@
-"""A ranker's metrics. They come from all rows' probabilities, so no number of ranks can change them."""
+"""A ranker's metrics. They are computed from all rows at once, so the number of ranks has no effect."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace

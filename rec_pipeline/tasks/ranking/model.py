@@ -21,11 +21,11 @@ from rec_pipeline.training.layers import restore
 class Impressions(Batch):
     inputs: Inputs
     among: slice
-    """Their rows in the step's lookup."""
+    """These impressions' rows in the step's lookup."""
     labels: Tensor
     """fp32 `[n, labels]`."""
     weights: Tensor
-    """fp32 `[n, labels]`: all that multiplies each loss. 0 for padding."""
+    """fp32 `[n, labels]`: the weight of each loss term, which is 0 for padding."""
 
 
 class RankerModel(nn.Module):
@@ -47,7 +47,7 @@ class RankerModel(nn.Module):
         return restore(lambda: cls(spec), weights, device)
 
     def logits(self, inputs: Inputs, pooled: Tensor | None) -> Tensor:
-        """fp32 `[n, labels]`, as training sees them."""
+        """fp32 `[n, labels]`, without the correction for down-sampling and weights."""
         dense = inputs.dense
         if pooled is None:
             pooled = dense.new_zeros(dense.shape[0], 0, self._sizes.width)

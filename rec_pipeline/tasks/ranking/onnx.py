@@ -44,7 +44,7 @@ class _Network(nn.Module):
 
 
 def export_ranker(weights: Artifact, declared: ImpressionSettings, dataset: Artifact, path: Path) -> float:
-    """Gives the largest error of the file's probabilities on test impressions."""
+    """Exports the ranker, and returns the largest error of the file's probabilities on test rows."""
     scoring, test = Scoring(weights, torch.device("cpu"), declared), Shards(dataset, "test")
     fields = test.read(test.groups[0])[:_CHECKED_ROWS]
     traced, checked = (onnx_inputs(scoring.scorer, rows) for rows in (fields[-2:], fields))

@@ -8,10 +8,10 @@ from rec_pipeline.tasks.ranking.scorer import Scorer
 
 def onnx_inputs(scorer: Scorer, fields: pa.Table) -> dict[str, np.ndarray]:
     """`dense`, `ids/FEATURE`, `weights/FEATURE` and `vectors/FEATURE`. A bag is padded with weights of 0."""
-    rows, spec = scorer.code.encode(fields), scorer.spec
-    inputs = scorer.code.inputs(rows)
+    rows, spec = scorer.encoder.encode(fields), scorer.spec
+    inputs = scorer.encoder.inputs(rows)
     named = {"dense": inputs.dense.numpy()} if spec.impressions.dense else {}
-    for feature, bags in zip(spec.sparse, scorer.code.ragged(rows), strict=True):
+    for feature, bags in zip(spec.sparse, scorer.encoder.ragged(rows), strict=True):
         if not feature.declared.multi:
             named[f"ids/{feature.name}"] = bags.ids.astype(np.int64)
             continue

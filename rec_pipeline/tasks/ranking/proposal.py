@@ -1,4 +1,4 @@
-"""A first declaration of impressions, from the start of their first file. `init` writes it down."""
+"""Proposes `impressions` settings for `init`, from the first rows of the first file."""
 
 import re
 from typing import Any
@@ -25,7 +25,7 @@ _FEWEST_TO_BE_AN_ID = 100
 
 
 def propose_impressions(project: Project) -> Project:
-    """What the project declares stays. Its labels, or its features, are proposed only if it has none."""
+    """Proposes labels and features, each only if the project declares none."""
     with first_table(project.data) as table:
         if not table.named and len(table.own_names) == len(CRITEO):
             source = project.data.source.model_copy(update={"names": CRITEO, "header": False})
@@ -81,7 +81,7 @@ def _is_label(name: str, values: pa.Array) -> bool:
 
 
 def _use_of(name: str, values: pa.Array, separator: str) -> tuple[str, dict[str, Any] | None]:
-    """A key of `impressions`, with the column's options if that takes any."""
+    """Guesses a column's section of `impressions`, and its options if that section takes any."""
     if is_list(values.type) or matches(as_text(values), rf"{re.escape(separator)}|^\[.*\]$").any():
         vectors, faults = as_vector(values)
         sizes, numbers = set(lengths_of(vectors).tolist()) - {0}, vectors.flatten().to_numpy()

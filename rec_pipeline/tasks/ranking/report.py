@@ -1,4 +1,4 @@
-"""A ranker's calibration plots."""
+"""A ranker's report, with a calibration plot for each label."""
 
 from importlib.resources import files
 

@@ -1,4 +1,4 @@
-"""Ordering a retriever's candidates with a ranker, which is given what it would see in an impression."""
+"""Re-ranking a retriever's candidates: each is turned into an impression, which the ranker scores."""
 
 from collections.abc import Mapping
 
@@ -44,8 +44,8 @@ class Reranker:
                 )
 
     def check_context(self, context: Mapping[str, object], candidates: int, max_values: int) -> None:
-        if strangers := context.keys() - self._declared.feature_columns:
-            raise RequestError(f"The ranker has no feature that reads {min(strangers)!r}.")
+        if unknown := context.keys() - self._declared.feature_columns:
+            raise RequestError(f"The ranker has no feature that reads {min(unknown)!r}.")
         self._scoring.refuse_costly(context, "context", candidates, max_values)
 
     def scores(
@@ -68,7 +68,7 @@ class Reranker:
         return scores
 
     def _described(self, side: str, ids: pa.Array) -> dict[str, pa.Array]:
-        """The fields of these users or items: their ids, and what the log last said of them."""
+        """The fields of these users or items: their ids, and their latest feature values in the log."""
         if side not in self._profiles:
             return {}
         column, vocabulary, profiles = self._profiles[side]
@@ -97,7 +97,7 @@ class Reranker:
 
 
 def _compact(fields: dict[str, pa.Array]) -> dict[str, pa.Array]:
-    """As dictionaries, so that a value is looked up once however many rows repeat it."""
+    """Dictionary-encodes text fields, so that a value is looked up once however many rows repeat it."""
     return {
         name: own.dictionary_encode() if pa.types.is_string(own.type) else own for name, own in fields.items()
     }

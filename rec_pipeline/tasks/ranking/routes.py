@@ -55,13 +55,13 @@ def add_routes(app: FastAPI, reloader: ModelReloader[Scoring], settings: ServeSe
         declared, shared = scoring.declared, request.shared
         known = declared.feature_columns | {field.column for field in id_fields(declared)}
         own = set[str]().union(*request.impressions)
-        if strangers := (shared.keys() | own) - known:
-            raise RequestError(f"The ranker has no feature that reads {min(strangers)!r}.")
+        if unknown := (shared.keys() | own) - known:
+            raise RequestError(f"The ranker has no feature that reads {min(unknown)!r}.")
         scoring.refuse_costly(shared, "shared", len(request.impressions), settings.max_request_size)
         rows = [shared | row for row in request.impressions]
         once = {name: as_column([shared.get(name)], declared.separator) for name in declared.feature_columns}
         if common := shared.keys() & once.keys() - own:
-            scoring.fields({name: once[name] for name in common})  # So that a fault in them costs one row.
+            scoring.fields({name: once[name] for name in common})  # Fails early, on one row.
         columns = {
             name: as_column([row.get(name) for row in rows], declared.separator)
             if name in own

@@ -18,14 +18,14 @@ from rec_pipeline.tasks.ranking.scorer import Scorer
 
 
 class Scoring:
-    """Nothing in it changes once it is made, so any number of threads can use it."""
+    """Scores rows with a ranker. It is immutable, so any number of threads can use it."""
 
     search_recall = 1.0
 
     def __init__(
         self, artifact: Artifact, device: torch.device, declared: ImpressionSettings | None = None
     ) -> None:
-        """From a bundle, or from a checkpoint with the `declared` way of scoring."""
+        """`artifact` is a bundle, or a checkpoint together with the `declared` scoring settings."""
         self.artifact, self.scorer = artifact, Scorer(artifact, device)
         self.declared = declared or self.scorer.spec.impressions
         self._weights = np.array([label.score_weight for label in self.declared.labels.values()], np.float32)
@@ -41,12 +41,12 @@ class Scoring:
 
     @cached_property
     def known(self) -> list[tuple[str, KnownIds]]:
-        """By column. Features that share a table share its ids."""
+        """The known ids of each column. Features that share a table share its ids."""
         shared = cache(KnownIds)
-        return [(column, shared(vocabulary)) for column, vocabulary in self.scorer.code.vocabularies]
+        return [(column, shared(vocabulary)) for column, vocabulary in self.scorer.encoder.vocabularies]
 
     def checked(self, fields: pa.Table) -> pa.Table:
-        """The same fields, unless a caller's ids have lost their spelling."""
+        """Returns the fields unchanged, or raises if they hold mangled ids, such as `7` for `007`."""
         names = set(fields.column_names)
         for column, known in self.known:
             for name in names & {key("category", column), key("categories", column)}:
@@ -57,7 +57,7 @@ class Scoring:
         return fields
 
     def refuse_costly(self, shared: Mapping[str, object], name: str, rows: int, limit: int) -> None:
-        """Columns that count for each of many rows must not multiply a small request into a large one."""
+        """Refuses shared columns that would exceed `limit` values once they are repeated for all rows."""
         values = (one for own in shared.values() for one in (own if isinstance(own, list) else [own]))
         marks = {self.declared.separator, "|", ",", " "}  # Text can hold a list, or a vector.
         count = sum(
@@ -90,7 +90,7 @@ def ids_beside(fields: pa.Table) -> dict[str, pa.ChunkedArray]:
 
 
 def as_column(values: Sequence[object], separator: str) -> pa.Array:
-    """From Python's values, of any mix of types, to text or lists of text."""
+    """Converts Python values of any mix of types to text, or to lists of text."""
     if not any(isinstance(value, list | tuple | np.ndarray) for value in values):
         return pa.array(map(_as_text, values), pa.string())
     lists = [

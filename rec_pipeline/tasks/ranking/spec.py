@@ -30,7 +30,7 @@ class Sparse:
 
 
 def sparse_features(declared: ImpressionSettings) -> list[Sparse]:
-    """In the order of their tables, which is that of the pooled vectors."""
+    """The categorical features, sorted by table. The pooled vectors come in this order."""
     tables = table_names(own.table or name for name, own in declared.categorical.items())
     features = [Sparse(name, tables[own.table or name], own) for name, own in declared.categorical.items()]
     return sorted(features, key=lambda feature: feature.table)
@@ -40,9 +40,9 @@ class RankerSpec(ModelSpec):
     model: RankerSettings = Field(discriminator="kind")
     impressions: ImpressionSettings
     vector_sizes: dict[str, int] = Field(default={})
-    """By feature."""
+    """The width of each feature's vectors that come from a graph."""
     vector_spaces: dict[str, str] = Field(default={})
-    """By feature: a name for the space of a graph's vectors. Weights carry over only within one."""
+    """The vector space of each such feature. A warm start needs the same spaces."""
 
     @cached_property
     def sparse(self) -> list[Sparse]:

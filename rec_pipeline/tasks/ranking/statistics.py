@@ -1,4 +1,4 @@
-"""From a ranker's training window: statistics, vocabularies, and the latest of users and items."""
+"""Statistics, vocabularies and the latest features of users and items, from a ranker's training rows."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -28,7 +28,7 @@ RESERVED = ("", " (other)")
 
 class Statistics(BaseModel):
     means: list[float]
-    """Of the dense features' signed logarithms."""
+    """The means of the dense features' signed logarithms."""
     deviations: list[float]
     rates: dict[str, float]
     """By label: the share of positives."""
@@ -39,7 +39,7 @@ def profiles_name(side: str) -> str:
 
 
 def vectors_name(number: int) -> str:
-    """Of the feature with that place among `impressions.vectors`."""
+    """The file for the feature at that index of `impressions.vectors`."""
     return f"features/vectors-{number}.parquet"
 
 
@@ -73,7 +73,7 @@ class ImpressionStats(FeatureStats):
         self._latest = dict(_profiled(declared))
 
     def trains(self, rows: pa.Table, random: np.random.Generator) -> np.ndarray:
-        """A row with a positive for any label stays. Its negatives for the others then weigh less."""
+        """Marks the rows that survive down-sampling. A row that is positive for any label always does."""
         positive = labels_of(rows, list(self._declared.labels)).any(1)
         return positive | (random.random(len(rows)) < self._declared.negative_rate)
 

@@ -1,4 +1,4 @@
-"""Ranking's share of the steps."""
+"""The ranking task's implementation of `Task`."""
 
 from collections.abc import Collection, Iterator
 from functools import reduce
@@ -156,7 +156,7 @@ class RankingTask(RecordTask):
     def compare(
         self, ours: Artifact, theirs: Artifact, unseen: Unseen, gate: GateSettings
     ) -> Comparison | None:
-        """On the labels that both predict."""
+        """Compares two rankers on the labels that both predict."""
         tables = [read_parquet(evaluation, PREDICTIONS) for evaluation in (ours, theirs)]
         rows = unseen(tables[0]["time"])
         if not (labels := engagement.labels_in(tables[1])) or not rows.any():
@@ -191,7 +191,7 @@ class RankingTask(RecordTask):
         return score_candidates(pipeline, bundle, rules)
 
     def user_columns(self, store: Store, project: Project) -> UserColumns:
-        """By the project's declaration and by all that the store's models were made with."""
+        """The user columns of the project's settings and of all the store's datasets and models."""
         made = [one.settings for kind in ("dataset", "checkpoint") for one in store.all(kind)]
         declarations = [
             ImpressionSettings.model_validate(own["impressions"]) for own in made if "impressions" in own
@@ -220,7 +220,7 @@ def _user_columns(declared: ImpressionSettings) -> UserColumns:
 
 
 def with_scoring(settings: dict[str, Any], now: ImpressionSettings) -> dict[str, Any]:
-    """A checkpoint's settings, with as much of the project's way of scoring as fits them."""
+    """A checkpoint's settings, with those of the project's scoring settings that apply to it."""
     own = ImpressionSettings.model_validate(settings["impressions"])
     declared = own.model_dump(mode="json")
     for name in own.labels.keys() & now.labels.keys():

@@ -16,7 +16,7 @@ from rec_pipeline.data.stream import Position
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.tables.bags import POOLED
 from rec_pipeline.tables.base import Tables
-from rec_pipeline.tasks.ranking.features import FeatureCode
+from rec_pipeline.tasks.ranking.features import FeatureEncoder
 from rec_pipeline.tasks.ranking.metrics import Outcomes, measure, require_metric
 from rec_pipeline.tasks.ranking.model import Impressions, RankerModel
 from rec_pipeline.tasks.ranking.spec import RankerSpec
@@ -37,9 +37,9 @@ class RankerTraining(RecordTraining):
         fabric: Fabric,
     ) -> None:
         super().__init__(project, training, validation, fabric)
-        self._spec, self._code = spec, FeatureCode(spec, training, features)
+        self._spec, self._encoder = spec, FeatureEncoder(spec, training, features)
         self._labels = list(spec.impressions.labels)
-        self.tables = self._code.tables
+        self.tables = self._encoder.tables
 
     def model(self) -> RankerModel:
         return RankerModel(self._spec)
@@ -52,7 +52,7 @@ class RankerTraining(RecordTraining):
         return self._stream(start, self._encode, self._collate)
 
     def diagnose(self, outputs: tuple[Tensor, Impressions]) -> dict[str, float]:
-        """The mean probability over the share of positives, as training sees both."""
+        """Each label's mean probability divided by its share of positives, under the training weights."""
         logits, batch = outputs
         expected, seen = (
             (values * batch.weights).sum(0).tolist() for values in (logits.sigmoid(), batch.labels)
@@ -69,10 +69,10 @@ class RankerTraining(RecordTraining):
         share = self._validation.scan(fabric.global_rank, fabric.world_size)
         filler = repeat((None, self._validation.read(groups[-1])))
         for group, fields in islice(chain(share, filler), -(-len(groups) // fabric.world_size)):
-            rows = self._code.encode(fields).take(np.arange(size) % len(fields))
-            bags = {key: values.to(fabric.device) for key, values in self._code.bags(rows).items()}
+            rows = self._encoder.encode(fields).take(np.arange(size) % len(fields))
+            bags = {key: values.to(fabric.device) for key, values in self._encoder.bags(rows).items()}
             pooled = tables.lookup(bags, {}).rows[POOLED] if bags else None
-            probabilities = model.probabilities(self._code.inputs(rows).to(fabric.device), pooled)
+            probabilities = model.probabilities(self._encoder.inputs(rows).to(fabric.device), pooled)
             if group is not None:
                 own = probabilities[: len(fields)].cpu().numpy()
                 mine[group] = labels_of(fields, self._labels), own, weights_of(fields)
@@ -84,7 +84,7 @@ class RankerTraining(RecordTraining):
         return metrics
 
     def _encode(self, fields: pa.Table) -> Rows:
-        declared, rows = self._spec.impressions, self._code.encode(fields)
+        declared, rows = self._spec.impressions, self._encoder.encode(fields)
         labels = labels_of(fields, self._labels)
         # A row with any positive is always kept, so its negatives count only as often as the others are.
         negatives = np.where(labels.any(1, keepdims=True), declared.negative_rate, 1)
@@ -94,7 +94,7 @@ class RankerTraining(RecordTraining):
         return Rows(rows.arrays | outcomes, rows.lists)
 
     def _collate(self, batch: Rows, position: Position) -> Step:
-        """All passes of all ranks get equally many rows. Those that fill them up weigh nothing."""
+        """Pads the batch with rows of weight 0, so that all ranks' micro-batches have the same size."""
         fabric, passes = self._fabric, self._project.train.accumulation
         size = -(-len(batch) // (fabric.world_size * passes))
         numbers = np.arange(size * passes) + fabric.global_rank * size * passes
@@ -103,8 +103,8 @@ class RankerTraining(RecordTraining):
             if len(numbers) == len(batch) and fabric.world_size == 1
             else batch.take(numbers % len(batch))
         )
-        inputs, labels = self._code.inputs(rows), torch.from_numpy(rows["labels"])
+        inputs, labels = self._encoder.inputs(rows), torch.from_numpy(rows["labels"])
         weights = torch.from_numpy(rows["weights"] * (numbers < len(batch))[:, None])
         shares = [slice(start, start + size) for start in range(0, len(rows), size)]
         parts: list[Batch] = [Impressions(inputs.rows(own), own, labels[own], weights[own]) for own in shares]
-        return Step(self._code.bags(rows), parts, len(batch))
+        return Step(self._encoder.bags(rows), parts, len(batch))

@@ -1,4 +1,4 @@
-"""Ranking's share of a rank's work."""
+"""The ranking task's implementation of `TaskWorker`."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -59,7 +59,7 @@ def tester(
 
 
 def lists(job: Job, rank: Rank, rules: Rules, counts: dict[str, int]) -> Iterator[pa.Table]:
-    """The ranks take runs of chunks, so that their files in turn keep the order of the rows."""
+    """Each rank scores consecutive chunks, so the ranks' files together keep the order of the rows."""
     scoring, folder = Scoring(job.input("bundle"), torch.device(rank.device)), files.join(job.draft, PENDING)
     test, names = Shards(job.input("dataset"), "test"), sorted(files.list_names(folder))
 

@@ -8,7 +8,7 @@ from torch.nn.functional import cosine_similarity, softplus
 
 from rec_pipeline.config.graph import KGESettings
 from rec_pipeline.tables.base import Lookup
-from rec_pipeline.tasks.graph.model import Edges, GraphModel, Questions
+from rec_pipeline.tasks.graph.model import Edges, GraphModel, Queries
 from rec_pipeline.tasks.graph.spec import GraphSpec
 
 OPERATORS = ["identity", "translation", "diagonal", "complex", "matrix"]
@@ -61,7 +61,7 @@ def build(**settings):
 
 
 def loss_of(model, nodes):
-    asked = [Questions(side, torch.arange(3), torch.arange(6), ENDS[:, side], None, 0.0) for side in (0, 1)]
+    asked = [Queries(side, torch.arange(3), torch.arange(6), ENDS[:, side], None, 0.0) for side in (0, 1)]
     return model(Edges(RELATIONS, ENDS, asked), Lookup({}, {"node": nodes}, {}))[0]
 
 
