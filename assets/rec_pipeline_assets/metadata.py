@@ -44,11 +44,7 @@ def _metrics(facts: ScoreFacts, unit: str) -> dict[str, Any]:
         | {baseline: f"{theirs[name]:.4f}" for baseline, theirs in facts.baselines.items()}
         for name, (low, high) in facts.intervals["model"].items()
     ]
-    return {
-        "comparison": _table(rows),
-        f"test {unit}": facts.targets,
-        **facts.metrics,
-    }
+    return {"comparison": _table(rows), f"test {unit}": facts.targets, **facts.metrics}
 
 
 def reranking_metadata(reranking: Artifact) -> dict[str, Any]:

@@ -50,18 +50,14 @@ def reranking(
         pipeline = store.pipeline(context)
         rerank = pipeline.project.recommend.rerank
         assert rerank
-        ranker, weights = (
-            store.project.models()[rerank.model],
-            store.of_model(context, rerank.model, "checkpoint"),
-        )
+        ranker = store.project.models()[rerank.model]
+        weights = store.of_model(context, rerank.model, "checkpoint")
         artifact = evaluate_reranked(pipeline, evaluation, ranker, weights)
     return materialized(pipeline, artifact, reranking_metadata(artifact))
 
 
 @model_asset(
-    "serving",
-    pool=POOL,
-    checks=[{"name": "gate", "description": "The model may replace the champion."}],
+    "serving", pool=POOL, checks=[{"name": "gate", "description": "The model may replace the champion."}]
 )
 def champion(
     context: dg.AssetExecutionContext, store: StoreResource, evaluation: Artifact
@@ -84,10 +80,7 @@ def champion(
     metadata = verdict_metadata(verdict, report)
     yield materialized(pipeline, verdict, metadata)
     yield dg.AssetCheckResult(
-        passed=facts.passed,
-        description=facts.reason,
-        severity=dg.AssetCheckSeverity.WARN,
-        metadata=metadata,
+        passed=facts.passed, description=facts.reason, severity=dg.AssetCheckSeverity.WARN, metadata=metadata
     )
 
 

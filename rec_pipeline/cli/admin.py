@@ -53,10 +53,7 @@ def store_status(project: Project) -> dict[str, Any]:
         ),
         "history": history,
         "verdicts": [
-            {
-                "checkpoint": verdict.inputs["checkpoint"],
-                "report": reports.get(verdict.version),
-            }
+            {"checkpoint": verdict.inputs["checkpoint"], "report": reports.get(verdict.version)}
             | VerdictFacts.of(verdict).as_json("last_day", "passed", "reason")
             for verdict in store.all("champion")[-_VERDICTS_SHOWN:]
         ],

@@ -3,15 +3,7 @@
 from typing import Literal
 
 from croniter import croniter
-from pydantic import (
-    ByteSize,
-    Field,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    SecretStr,
-    field_validator,
-)
+from pydantic import ByteSize, Field, NonNegativeInt, PositiveFloat, PositiveInt, SecretStr, field_validator
 
 from rec_pipeline.config.base import Settings, TimeZone
 

@@ -14,23 +14,15 @@ from rec_pipeline.storage.facts import Facts
 
 
 def produce_on_ranks(
-    pipeline: Pipeline,
-    recipe: Recipe,
-    finish: Callable[[Draft, list[Answer]], Facts],
+    pipeline: Pipeline, recipe: Recipe, finish: Callable[[Draft, list[Answer]], Facts]
 ) -> Artifact:
     """Launches nothing if the artifact exists. `finish` completes the ranks' work and gives the facts."""
 
-    store = pipeline.store
+    store, project = pipeline.store, pipeline.project
 
     def make(draft: Draft) -> Facts:
-        answers = pipeline.launch(
-            Job(
-                recipe=recipe,
-                project=pipeline.project,
-                placement=place(pipeline.project.compute),
-                draft=draft.uri,
-            )
-        )
+        job = Job(recipe=recipe, project=project, placement=place(project.compute), draft=draft.uri)
+        answers = pipeline.launch(job)
         for answer in answers:
             draft.checksums |= answer.files
         return finish(draft, answers)

@@ -30,9 +30,7 @@ def forget(pipeline: Pipeline, users: UserSet) -> int:
 
 
 def erase(
-    pipeline: Pipeline,
-    forgotten: frozenset[str] = frozenset(),
-    excluded: frozenset[str] = frozenset(),
+    pipeline: Pipeline, forgotten: frozenset[str] = frozenset(), excluded: frozenset[str] = frozenset()
 ) -> int:
     """Erases the users with these hashes, and completes an unfinished erasure. Needs an exclusive lease."""
     store = pipeline.store
@@ -60,8 +58,7 @@ def erase(
 
 def user_columns(pipeline: Pipeline) -> UserColumns:
     return reduce(
-        or_,
-        (task.user_columns(pipeline.store, pipeline.project) for task in pipeline.tasks.values()),
+        or_, (task.user_columns(pipeline.store, pipeline.project) for task in pipeline.tasks.values())
     )
 
 

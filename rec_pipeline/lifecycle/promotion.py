@@ -51,11 +51,8 @@ def _try_promotion(pipeline: Pipeline, verdict: Artifact, bundle: Artifact, reda
     """If another run has promoted a model meanwhile, the gate runs again against it."""
     while True:
         inputs = verdict.inputs
-        if not (
-            obstacle := promote(
-                pipeline.store, _entry(bundle, verdict.version), inputs.get("incumbent"), redate
-            )
-        ):
+        obstacle = promote(pipeline.store, _entry(bundle, verdict.version), inputs.get("incumbent"), redate)
+        if not obstacle:
             return None
         again = decide(pipeline, pipeline.store.open("evaluation", inputs["evaluation"]))
         if again.version == verdict.version:

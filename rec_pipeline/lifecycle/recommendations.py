@@ -72,11 +72,7 @@ def produce_lists(
     finish: Callable[[Draft], dict[str, Any]] = lambda _: {},
 ) -> Artifact:
     """Makes the lists on ranks, and sums the ranks' counts. `finish` can add files and facts."""
-    known = {
-        "bundle": bundle.version,
-        "dataset": bundle.inputs["dataset"],
-        "rules": rules.digest,
-    }
+    known = {"bundle": bundle.version, "dataset": bundle.inputs["dataset"], "rules": rules.digest}
     known |= {name: version for name, version in inputs.items() if version}
     recipe = Recipe(kind="recommendations", code_version=_CODE_VERSION, inputs=known, settings=settings)
     content = rules.model_dump_json().encode()

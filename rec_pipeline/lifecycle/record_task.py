@@ -78,10 +78,8 @@ class RecordTask(Task, ABC):
         return record_events(earlier, later)
 
     def write_increment(self, draft: Draft, store: Store, recipe: Recipe, through: date) -> Facts:
-        dataset, parent = (
-            store.open("dataset", recipe.inputs["dataset"]),
-            store.open("checkpoint", recipe.inputs["parent"]),
-        )
+        dataset = store.open("dataset", recipe.inputs["dataset"])
+        parent = store.open("checkpoint", recipe.inputs["parent"])
         unknown = self.unknown_to(parent)
 
         def is_new(rows: pa.Table) -> np.ndarray:

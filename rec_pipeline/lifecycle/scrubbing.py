@@ -96,11 +96,8 @@ class Scrubber:
     def _text(self, artifact: Artifact, name: str) -> bytes:
         if name == RULES_FILE:
             stored = artifact.read(name)
-            return (
-                Rules.of_lists(artifact).model_dump_json().encode()
-                if b'"excluded_users":["' in stored
-                else stored
-            )
+            has_plain_ids = b'"excluded_users":["' in stored
+            return Rules.of_lists(artifact).model_dump_json().encode() if has_plain_ids else stored
         page = artifact.read(name).decode()
         return _SAMPLE_USER.sub(
             lambda one: "" if html.unescape(one[1]) in self.users else one[0], page

@@ -101,11 +101,6 @@ def _sharding_obstacle(specs: Sequence[TableSpec], settings: ShardingSettings, d
         import_module("rec_pipeline.tables.sharded_bags")
     except InputError as error:
         return str(error)
-    except (
-        ImportError,
-        OSError,
-        RuntimeError,
-        AttributeError,
-    ) as error:  # fbgemm's load failures.
+    except (ImportError, OSError, RuntimeError, AttributeError) as error:  # fbgemm's load failures.
         return f"TorchRec does not load ({str(error).partition(chr(10))[0]}). {fix}"
     return None

@@ -64,10 +64,8 @@ class Nodes:
 
     def nearest(self, numbers: np.ndarray, k: int) -> pa.Table:
         """Up to `k` rows of `NEIGHBOURS` for each of these nodes."""
-        themselves, ids = (
-            Sequences(numbers, np.arange(len(numbers) + 1), numbers, numbers),
-            self.vocabulary.ids,
-        )
+        themselves = Sequences(numbers, np.arange(len(numbers) + 1), numbers, numbers)
+        ids = self.vocabulary.ids
         queries = self.units[torch.from_numpy(numbers)]
         found = rank_catalogue(
             queries, self.units.__getitem__, len(ids), barred=themselves, k=min(k, len(ids))

@@ -122,11 +122,8 @@ class GraphTask(RecordTask):
             ):
                 for kind, table in spec.tables.items():
                     for rows in trained_rows(weights, table):
-                        writer.write_table(
-                            pa.table(
-                                [pa.repeat(kind, len(rows)), rows["node_id"], rows["vector"]], schema=schema
-                            )
-                        )
+                        columns = [pa.repeat(kind, len(rows)), rows["node_id"], rows["vector"]]
+                        writer.write_table(pa.table(columns, schema=schema))
                         nodes[kind] += len(rows)
             # Warm starts keep the vector space. Training from scratch gives a new one.
             line = (lineage and lineage.full_training_day) or weights.version
@@ -173,10 +170,8 @@ class GraphTask(RecordTask):
     ) -> BundleFacts:
         draft.copy(weights, (DENSE,))
         draft.copy(embeddings := embed_items(pipeline, weights), (EMBEDDINGS,))
-        dataset, own = (
-            pipeline.store.open("dataset", recipe.inputs["dataset"]),
-            NodeEmbeddingFacts.of(embeddings),
-        )
+        dataset = pipeline.store.open("dataset", recipe.inputs["dataset"])
+        own = NodeEmbeddingFacts.of(embeddings)
         return GraphBundleFacts.made_from(dataset, weights, items=own.items, nodes=own.nodes)
 
     def recommend(self, pipeline: Pipeline, bundle: Artifact, rules: Rules) -> Artifact:

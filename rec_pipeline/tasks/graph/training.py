@@ -29,12 +29,7 @@ from rec_pipeline.training.records import RecordTraining
 
 class GraphTraining(RecordTraining):
     def __init__(
-        self,
-        project: Project,
-        spec: GraphSpec,
-        training: Artifact,
-        validation: Shards,
-        fabric: Fabric,
+        self, project: Project, spec: GraphSpec, training: Artifact, validation: Shards, fabric: Fabric
     ) -> None:
         super().__init__(project, training, validation, fabric)
         self._spec, self._encoder = spec, EdgeEncoder(spec, training)

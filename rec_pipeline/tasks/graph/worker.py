@@ -48,10 +48,8 @@ def tester(
 ) -> Callable[[pa.Table], pa.Table]:
     checkpoint = job.input("checkpoint")
     spec = GraphSpec.of(checkpoint.settings)
-    encoder, model = (
-        EdgeEncoder(spec, checkpoint),
-        GraphModel.restored(spec, load(checkpoint.read(DENSE)), device),
-    )
+    encoder = EdgeEncoder(spec, checkpoint)
+    model = GraphModel.restored(spec, load(checkpoint.read(DENSE)), device)
     tables = [
         torch.tensor(vectors, device=device)
         for _, vectors in read_nodes(job.input("item_embeddings")).values()

@@ -20,5 +20,4 @@ def render_report(subject: Subject) -> str:
             "Perfect": [(0, 0), (highest, highest)],
         }
         plots.append(line_chart(f"Share of positives: {label}", lines, "predicted {:.3g}".format))
-    details = {"plots": plots}
-    return render(subject, files(__package__).joinpath("report.html").read_text(), details)
+    return render(subject, files(__package__).joinpath("report.html").read_text(), {"plots": plots})

@@ -98,11 +98,8 @@ class RankerTraining(RecordTraining):
         fabric, passes = self._fabric, self._project.train.accumulation
         size = -(-len(batch) // (fabric.world_size * passes))
         numbers = np.arange(size * passes) + fabric.global_rank * size * passes
-        rows = (
-            batch
-            if len(numbers) == len(batch) and fabric.world_size == 1
-            else batch.take(numbers % len(batch))
-        )
+        is_whole = len(numbers) == len(batch) and fabric.world_size == 1
+        rows = batch if is_whole else batch.take(numbers % len(batch))
         inputs, labels = self._encoder.inputs(rows), torch.from_numpy(rows["labels"])
         weights = torch.from_numpy(rows["weights"] * (numbers < len(batch))[:, None])
         shares = [slice(start, start + size) for start in range(0, len(rows), size)]

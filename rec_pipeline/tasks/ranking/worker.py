@@ -64,11 +64,9 @@ def lists(job: Job, rank: Rank, rules: Rules, counts: dict[str, int]) -> Iterato
     test, names = Shards(job.input("dataset"), "test"), sorted(files.list_names(folder))
 
     def read(number: int) -> pa.Table:
-        return (
-            from_bytes(files.read_bytes(files.join(folder, names[number])))
-            if names
-            else test.read(test.groups[number])
-        )
+        if names:
+            return from_bytes(files.read_bytes(files.join(folder, names[number])))
+        return test.read(test.groups[number])
 
     excluded, columns = rules.excluded, user_columns(scoring.declared)
     mine = np.array_split(np.arange(len(names or test.groups)), rank.placement.ranks)[rank.number]
