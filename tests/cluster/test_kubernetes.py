@@ -69,7 +69,7 @@ def test_an_evicted_pod_saves_and_the_job_ends_at_the_same_weights(
     assert checkpoint.facts["weights_sha256"] == lab.reference(*LONG).sha
     assert f"stopped after step {checkpoint.facts['resumed_from_step']}." in "".join(training.shown)
     [warning] = caplog.messages
-    assert cause in warning and not training.mail()
+    assert cause in warning and not training.control_files()
 
 
 def test_a_cut_link_is_a_clear_failure_within_the_timeout(hosts, training):
@@ -124,7 +124,7 @@ def test_the_job_is_as_the_settings_say_and_goes_with_a_cancelled_run(plane, tra
         "scratch": "/tmp",
     }
     assert container["env"][0] == {"name": "NOTE", "value": "$$(HOME) $$$$ {{ x }}\n- y: '"}
-    assert not training.mail()
+    assert not training.control_files()
 
 
 @pytest.mark.parametrize(
@@ -139,13 +139,13 @@ def test_the_job_is_as_the_settings_say_and_goes_with_a_cancelled_run(plane, tra
 def test_a_job_that_can_never_start_is_bad_input(training, setting, message):
     with pytest.raises(InputError, match=message):
         training.run(f"compute.launcher.{setting}")
-    assert not training.mail()
+    assert not training.control_files()
 
 
 def test_an_image_that_cannot_be_pulled_within_the_timeout_is_bad_input(training):
     with pytest.raises(InputError, match=r"cannot start: pod .* ImagePullBackOff"):
         training.run("compute.launcher.image=elsewhere", "compute.timeout=3")
-    assert not training.mail()
+    assert not training.control_files()
 
 
 def test_a_job_outlasts_lost_answers_and_failed_pulls(kubelet, training, monkeypatch):

@@ -95,7 +95,7 @@ def test_cancelled_then_preempted_then_robbed_of_a_node_it_ends_at_the_same_weig
     with pytest.raises(KeyboardInterrupt):
         training.run(meanwhile=cancel())
     assert "Training was stopped after step" in "".join(training.shown)  # What a rank printed.
-    assert f"after step {training.saved()}." in "".join(training.shown) and not training.mail()
+    assert f"after step {training.saved()}." in "".join(training.shown) and not training.control_files()
 
     def mishaps():
         yield from training.until_it_saves()
@@ -146,7 +146,7 @@ def test_a_folder_that_the_nodes_lack_is_named(lab, training):
 def test_what_slurm_refuses_is_bad_input(training):
     with pytest.raises(InputError, match=r"(?i)invalid partition"):
         training.run("compute.launcher.partition=nowhere")
-    assert not training.mail()
+    assert not training.control_files()
 
 
 def test_a_job_that_waits_too_long_leaves_the_queue(slurm, training):

@@ -39,7 +39,7 @@ class Training:
         before = self.saved()
         yield from until(lambda: self.saved() > before)
 
-    def mail(self):
+    def control_files(self):
         return [file.uri for file in files.list_files(self.store.uri) if "/_rec-" in file.uri]
 
 

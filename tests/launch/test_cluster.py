@@ -209,6 +209,7 @@ def test_launcher_node_and_rank_ride_out_an_outage_longer_than_the_silence(
 ):
     monkeypatch.setenv("REC_PIPELINE_GCS_PATIENCE", "0.2")
     monkeypatch.setattr(launching, "check_launcher", lambda _: None)
+    monkeypatch.setattr("rec_pipeline.lifecycle.checkpoint.check_launcher", lambda _: None)
     monkeypatch.setattr(launching, "_submission", lambda *_: OneRealNode())
     settings = ("compute.ranks=1", "compute.strategy=single", "train.epochs=3")
     training = Training(lab, bucket, "compute.launcher={kind: slurm, restarts: 0}", "compute.timeout=8")
@@ -220,7 +221,7 @@ def test_launcher_node_and_rank_ride_out_an_outage_longer_than_the_silence(
 
     checkpoint = training.run(*settings, meanwhile=outage())
     assert checkpoint.facts["steps"] == 114 and checkpoint.facts["resumed_from_step"] is None
-    assert "Trying again" in "".join(training.shown) and not training.mail()
+    assert "Trying again" in "".join(training.shown) and not training.control_files()
 
 
 def test_restarts_come_to_an_end(run_scripted):
