@@ -164,7 +164,8 @@ def test_a_changed_catalogue_still_starts_warm_and_gc_keeps_what_is_in_use(
         catalogue.to_csv(tmp_path / "items.csv", index=False)
         runs.append(night(lab, store, day, *own))
     assert runs[1].parent == runs[0].checkpoint.version and runs[1].bundle.facts["items"] == 62
-    collect(open_pipeline(RetentionSettings(keep_days=0, rollbacks=0), store))
+    retention = RetentionSettings(keep_days=0, rollbacks=0)
+    collect(open_pipeline(runs[1].project.model_copy(update={"retention": retention}), store))
     assert [one.version for one in store.all("item_features")] == [runs[1].checkpoint.inputs["item_features"]]
     Path(store.all("item_features")[0].file("texts.parquet")).write_bytes(b"")
     assert "texts.parquet" in verify(store).problems[0]
