@@ -39,7 +39,7 @@ def is_usually_quiet(counts: Mapping[int, int], day: int, last: int) -> bool:
 
 
 def _most_strays(counts: Mapping[int, int], recent: list[int], last: int) -> float:
-    """How many events can follow the `recent` days, up to the day `last`, and still be next to nothing."""
+    """The largest number of events after the `recent` days, up to the day `last`, that count as strays."""
     usual = median(counts[day] for day in recent)
     weekdays = [counts[day] for back in _WEEKS if (day := last - back) in counts and day <= recent[-1]]
     if len(weekdays) > 1:  # A Sunday that is as quiet as every Sunday is a full day.

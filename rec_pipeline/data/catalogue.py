@@ -31,7 +31,7 @@ _TITLES = pa.schema({"item_id": pa.string(), "title": pa.string()})
 
 @dataclass(frozen=True)
 class Column:
-    """One that a setting names, and how its values are brought to one type."""
+    """A catalogue column that a setting names, and the conversion of its values to one type."""
 
     name: str
     setting: str
@@ -72,7 +72,7 @@ def catalogue_digest(data: DataSettings) -> str:
 
 
 def read_catalogue(data: DataSettings, columns: Sequence[Column] = ()) -> Catalogue:
-    """Of an item that is listed more than once, the last row counts: later files bring corrections."""
+    """Reads `data.items`. If an item is listed twice, its last row counts, as a correction."""
     titles, rejects = [_TITLES.empty_table()], [REJECTS.empty_table()]
     if data.items is None:
         return Catalogue(titles[0], rejects[0], [], {})

@@ -108,7 +108,7 @@ class _WithoutUsers:
 
 
 class _Output:
-    """A file is begun with its first row, and joins the draft when the stack closes."""
+    """Parquet writers that open on their first row. Their files join the draft when `stack` closes."""
 
     def __init__(self, draft: Draft, stack: ExitStack, options: dict[str, dict[str, Any]]) -> None:
         self._draft, self._stack, self._options = draft, stack, options

@@ -139,7 +139,7 @@ def ends_with_time(table: Table) -> bool:
 
 
 def find_time(table: Table, source: EventSource, otherwise: str) -> tuple[str, str | None]:
-    """For rows that are not events. `otherwise` is the advice if there is no such column."""
+    """The time and clock columns of impressions or edges. `otherwise` ends the error if there is none."""
     return _find_time(table, _chosen(source), otherwise)
 
 

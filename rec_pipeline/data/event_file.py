@@ -79,7 +79,7 @@ class _Converter:
         self._table.detected["timestamp_format"] = self._times and self._times.format
 
     def _filter(self, batch: Batch) -> Batch:
-        """Comes first, because rows of other types often have no item, and are not bad for that."""
+        """Filters by type and rating before validation: rows of other types often have no item."""
         wanted = np.ones(len(batch.lines), bool)
         if self._columns.type:
             wanted &= self._summary.count_types(

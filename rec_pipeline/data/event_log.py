@@ -18,7 +18,7 @@ def find_log(data: DataSettings, store_uri: str | None = None) -> Listing:
 
 
 def refuse_among_sources(uri: str, data: DataSettings) -> None:
-    """For a file that a command is about to write."""
+    """Refuses an output path that a later run would read as events or as the catalogue."""
     for setting in ("events", "items"):
         if (source := getattr(data, setting)) and would_list(source, uri):
             raise InputError(
@@ -28,7 +28,7 @@ def refuse_among_sources(uri: str, data: DataSettings) -> None:
 
 
 def summarize_log(parts: Sequence[Summary], listing: Listing, data: DataSettings) -> Summary:
-    """Refuses a log that gives nothing. One that gives only rejects is left to the check on their share."""
+    """Merges the files' summaries and adds warnings. Refuses a log with neither events nor rejects."""
     total = Summary.of_all(parts, listing.warnings)
     types = f"The commonest types are {', '.join(map(repr, list(total.types)[:10]))}."
     if not total.events and not total.rejected:

@@ -51,7 +51,7 @@ class EventsFacts(Summary):
 
 @dataclass(frozen=True)
 class Events:
-    """All but `local_part` comes from the artifact's manifest; no event is read."""
+    """The ingested event log. Only `local_part` reads events; all else comes from the manifest."""
 
     store: Store
     artifact: Artifact
@@ -91,7 +91,7 @@ class Events:
         return as_date(last_active_day(counts)) if counts else None
 
     def cutoff(self, as_of: date) -> date:
-        """The day with which the dataset of that date ends. No later event has a say in it."""
+        """The last day of the dataset for `as_of`. Events after `as_of` do not affect it."""
         return self.last_active_day(as_of) or as_of
 
     def default_as_of(self, today: date) -> date:
@@ -214,7 +214,7 @@ def _batches(uri: str) -> Iterator[pa.RecordBatch]:
 
 
 def count_until(events: Events, as_of: date) -> int:
-    """How many events the date sees. Refuses one that sees none."""
+    """The number of events up to the end of `as_of`. Raises `InputError` if there are none."""
     if not events.summary.events:
         raise InputError(
             "Every row of the log was rejected or filtered out. `rec-pipeline inspect` shows why."

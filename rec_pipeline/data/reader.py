@@ -21,7 +21,7 @@ class SourceFile(Protocol):
 
 
 class Reader:
-    """Of an event log. Those of impressions and edges derive from it."""
+    """Finds and opens the files of an event log. The readers of impressions and edges subclass it."""
 
     def __init__(self, data: DataSettings) -> None:
         self.data = data
@@ -34,7 +34,7 @@ class Reader:
         return find_log(self.data, store_uri)
 
     def settings(self, uri: str) -> dict[str, Any]:
-        """All that decides what becomes of that file, besides its content."""
+        """The settings that affect the conversion of that file, and so its version."""
         return self.data.model_dump(mode="json", include={"source", "event_types", "min_rating"})
 
     def open(self, uri: str) -> SourceFile:

@@ -102,7 +102,7 @@ def _same_kind(one: Summary, other: Summary) -> bool:
 
 
 def _may_overlap(summaries: Sequence[Summary]) -> bool:
-    """Never without times, where the same user and item can well come again."""
+    """Whether the files' time ranges overlap. Untimed files never do: their rows may rightly recur."""
     spans = sorted((one.first, one.last) for one in summaries if one.first and one.last)
     return any(start <= end for (_, end), (start, _) in pairwise(spans))
 
@@ -159,7 +159,7 @@ def _mostly_repeats(ours: np.ndarray, theirs: np.ndarray, matched: np.ndarray) -
 
 
 def _seam(ours: np.ndarray, theirs: np.ndarray) -> int:
-    """How many of our first rows are their last, as in exports that are cut by row. One line is too few."""
+    """The length of a prefix of `ours` that ends `theirs`; 0 unless it has two distinct rows."""
     for start in np.flatnonzero(theirs == ours[0]):
         if np.array_equal(end := theirs[start:], ours[: len(end)]) and (end != end[0]).any():
             return len(end)

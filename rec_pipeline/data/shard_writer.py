@@ -22,7 +22,7 @@ _FEWEST_HELD_OUT_GROUPS = 8
 
 
 def held_out_group_rows(rows: int) -> int:
-    """A row group is the unit that evaluation deals out to ranks, so a small part still needs several."""
+    """Rows in each held-out row group. Ranks share out whole groups, so a small part needs several."""
     return min(_MOST_HELD_OUT_ROWS, -(-rows // _FEWEST_HELD_OUT_GROUPS))
 
 

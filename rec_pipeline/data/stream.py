@@ -135,7 +135,7 @@ class BatchStream(IterableDataset, Generic[Batch]):
 
 
 class _Explained(IterableDataset):
-    """Hands an explained failure over as a value: a DataLoader would bury its message in a traceback."""
+    """Yields a `PipelineError` as a value, because a DataLoader would bury its message in a traceback."""
 
     def __init__(self, stream: BatchStream) -> None:
         self.stream = stream

@@ -77,7 +77,7 @@ class Summary(Facts):
         self.events, self.repeated = self.events - dropped, self.repeated + dropped
 
     def with_events_of(self, kept: "Summary") -> "Summary":
-        """The other events then count as filtered."""
+        """A copy with only the events of `kept`. The others count as filtered."""
         changes = {name: getattr(kept, name) for name in ("events", "first", "last", "hashes")}
         return self.model_copy(update=changes | {"filtered": self.filtered + self.events - kept.events})
 
@@ -98,7 +98,7 @@ class Summary(Facts):
         self.bad_rows += [BadRow(**row) for row in rejects[: _EXAMPLES - len(self.bad_rows)].to_pylist()]
 
     def describe(self, table: Table) -> None:
-        """Once a file has been read to its end."""
+        """Records the table's detected settings, columns and warnings, after it has been read."""
         if table.names:
             self.detected = {key: [value] for key, value in table.detected.items() if value is not None}
         else:
@@ -106,7 +106,7 @@ class Summary(Facts):
         self.columns, self.warnings = table.names, table.warnings
 
     def count_types(self, types: pa.StringArray, wanted: Sequence[str] | None) -> np.ndarray:
-        """Gives the rows that have a wanted type, in any letter case; all if none is named."""
+        """Counts the types, and marks the rows with a `wanted` one in any letter case; by default all."""
         encoded = types.fill_null("").dictionary_encode()
         names, codes = pc.utf8_lower(pc.utf8_trim_whitespace(encoded.dictionary)), encoded.indices.to_numpy()
         asked = [name.lower() for name in wanted or ()]
@@ -149,5 +149,5 @@ class Summary(Facts):
 
 
 def spell_time(time: datetime | None) -> str | None:
-    """As `2024-03-01T09:00:00Z`."""
+    """Formats a time as `2024-03-01T09:00:00Z`."""
     return time.strftime("%Y-%m-%dT%H:%M:%SZ") if time else None

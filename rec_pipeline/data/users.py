@@ -16,7 +16,7 @@ _WORD_STARTS, _WORD_ENDS = re.compile(r"(?<![^\W_])"), re.compile(r"(?![^\W_])")
 
 
 def hash_user(user_id: str) -> str:
-    """Stores hold these in place of ids, so the function must never change."""
+    """The hash that stores hold in place of an erased user's id. It must never change."""
     return hashlib.sha256(b"rec-pipeline user " + user_id.encode(errors="surrogatepass")).hexdigest()
 
 
@@ -83,7 +83,7 @@ class UserColumns:
 
     @property
     def names(self) -> set[str]:
-        """All that `rows_of` reads."""
+        """The columns that `rows_of` reads."""
         return {*self.columns, *self.node_columns, *self.node_columns.values()}
 
     def rows_of(self, users: UserSet, rows: pa.Table | pa.RecordBatch) -> np.ndarray:

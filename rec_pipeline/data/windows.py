@@ -30,7 +30,7 @@ class Windows:
 
 
 def windows_of_rows(counts: dict[int, int], split: TimeSplit) -> Windows:
-    """For impressions and edges, from the number of rows on each day that has any."""
+    """Chooses the windows for impressions or edges, from the number of rows on each day."""
     borders, allowed = [max(counts) + 1], LARGEST_SHARE * sum(counts.values())
     for length in (split.test_days, split.validation_days):
         days = sorted((day for day in counts if day < borders[0]), reverse=True) or [borders[0] - 1]

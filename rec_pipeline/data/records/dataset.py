@@ -47,7 +47,7 @@ class FeatureStats(ABC):
         """Files under `ids/` and `features/`, which checkpoints take along. Gives its `dataset_facts`."""
 
     def trains(self, rows: pa.Table, random: np.random.Generator) -> np.ndarray:
-        """Which of them are trained on."""
+        """Marks the rows that are trained on."""
         return np.ones(len(rows), bool)
 
 
@@ -178,7 +178,7 @@ class _Divider:
 
 
 def record_events(earlier: Artifact, later: Artifact) -> tuple[HashedEvents, HashedEvents]:
-    """Of impressions or edges, by the columns that both datasets have."""
+    """The times and hashes of two datasets' impressions or edges, over the columns that both have."""
     ours, theirs = (set(next(scan_whole(dataset, PARTS)).column_names) for dataset in (earlier, later))
 
     def events(dataset: Artifact) -> HashedEvents:

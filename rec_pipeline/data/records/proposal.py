@@ -22,7 +22,7 @@ LABEL = re.compile(
 
 
 def propose_split(project: Project) -> Project:
-    """The `given` one for rows without times."""
+    """Proposes the `given` split if the rows have no times."""
     if "split" in project.model_fields_set:
         return project
     with first_table(project.data) as table:

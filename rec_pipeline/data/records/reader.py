@@ -65,7 +65,7 @@ class RecordReader(Reader):
         return root if not re.search(r"[*?\[]", root) else re.split(r"[*?\[]", root)[0].rpartition("/")[0]
 
     def _relative(self, uri: str) -> str:
-        """Empty for a file that `data.events` names by itself."""
+        """The file's path below `data.events`; empty if that setting names the file itself."""
         return uri.removeprefix(self._folder).lstrip("/")
 
     def _named_part(self, uri: str) -> str | None:

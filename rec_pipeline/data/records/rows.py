@@ -49,7 +49,7 @@ class Rows:
         )
 
     def slice(self, start: int, stop: int) -> "Rows":
-        """`stop` may lie past the end."""
+        """The rows `start:stop`. `stop` may lie past the end."""
         return self.take(np.arange(start, min(stop, len(self))))
 
     @classmethod

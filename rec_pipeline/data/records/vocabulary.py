@@ -41,7 +41,7 @@ def by_distinct(
 
 
 class Vocabulary:
-    """Distinct ids, numbered from 0. A lookup takes no time in their number, as Arrow's `index_in` does."""
+    """Distinct ids, numbered from 0. Unlike Arrow's `index_in`, a lookup does not rehash them all."""
 
     def __init__(self, ids: pa.Array | pa.ChunkedArray) -> None:
         self.ids = ids.combine_chunks() if isinstance(ids, pa.ChunkedArray) else ids
