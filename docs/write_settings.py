@@ -38,7 +38,8 @@ def rows(settings: type[BaseModel], prefix: str) -> Iterator[str]:
         default = (
             "" if field.is_required() else json.dumps(to_jsonable_python(field.default)).replace('"', "")
         )
-        choices = [str(choice) for part in parts if get_origin(part) is Literal for choice in get_args(part)]
+        literals = [choice for part in parts if get_origin(part) is Literal for choice in get_args(part)]
+        choices = [json.dumps(choice).strip('"') for choice in literals]
         others = [f"`{choice}`" for choice in choices if choice != default]
         values = ", ".join([f"**`{default}`**"] * bool(default) + others)
         values = values.replace("|", "\\|")

@@ -5,11 +5,13 @@ from collections.abc import Iterator
 import dagster as dg
 
 from rec_pipeline.config.project import Project
+from rec_pipeline.config.split import TimeSplit
+from rec_pipeline.config.tasks import RETRIEVAL
 from rec_pipeline.lifecycle.dates import first_date
 from rec_pipeline_assets.automation import INGEST_JOB, JOB, retraining_schedule, sensors
 from rec_pipeline_assets.events import events
 from rec_pipeline_assets.release import bundle, champion, evaluation, recommendations, refit, reranking
-from rec_pipeline_assets.training import checkpoint, dataset, item_embeddings, item_features
+from rec_pipeline_assets.training import blend, checkpoint, dataset, item_embeddings, item_features, sources
 from rec_pipeline_resources.launcher import LauncherResource
 from rec_pipeline_resources.project import ProjectResource, asset_key
 from rec_pipeline_resources.store import ArtifactReferences, StoreResource
@@ -47,16 +49,15 @@ def _assets_of(
     yield events.of(model)
     yield item_features.of(model, deps=graphs, partitions_def=as_of if graphs else None)
     yield checkpoint.of(model, deps=[asset_key(model, "item_features")], partitions_def=as_of)
-    for template in (dataset, item_embeddings, evaluation, champion, refit):
+    for template in (dataset, item_embeddings, champion, refit, bundle, recommendations):
         yield template.of(model, partitions_def=as_of)
-    # A promotion makes its lists, so it waits for the ranker that orders them.
-    after_ranker = {"dagster/priority": "-1"} if settings.recommend.rerank else None
-    yield bundle.of(model, partitions_def=as_of, op_tags=after_ranker)
-    verdicts = []
+    needs, order = [], None
+    if settings.task is RETRIEVAL and isinstance(settings.split, TimeSplit):
+        yield sources.of(model, partitions_def=as_of)
+        yield blend.of(model, deps=[asset_key(model, "sources")], partitions_def=as_of)
+        needs += [asset_key(model, "blend")]
     if rerank := settings.recommend.rerank:
         yield reranking.of(model, deps=[asset_key(rerank.model, "checkpoint")], partitions_def=as_of)
-        verdicts = [asset_key(rerank.model, "champion")]
-    # Lists run last, when every champion is settled. Depending on the ranker's bundle would skip them if the
-    # ranker is rejected. A ranker's own lists run later still, and re-rank those of a rejected retriever.
-    last = {"dagster/priority": "-1" if rerank else "-2"}
-    yield recommendations.of(model, deps=verdicts, partitions_def=as_of, op_tags=last)
+        # The test waits for the ranker's promotion. To depend on its bundle would skip it after a rejection.
+        needs, order = [*needs, asset_key(rerank.model, "champion")], {"dagster/priority": "-1"}
+    yield evaluation.of(model, deps=needs, partitions_def=as_of, op_tags=order)

@@ -14,7 +14,7 @@ from rec_pipeline.reporting.charts import side_by_side
 from rec_pipeline.reporting.page import learning_curves
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.files import is_local
-from rec_pipeline.tasks.recommend.facts import RerankingFacts
+from rec_pipeline.tasks.recommend.facts import BlendFacts, RerankingFacts
 from rec_pipeline.training.facts import CheckpointFacts, RefitFacts
 
 _BUCKETS_IN_BROWSER = "https://storage.cloud.google.com/"
@@ -35,6 +35,16 @@ def checkpoint_metadata(checkpoint: Artifact) -> dict[str, Any]:
         **asdict(facts.placement),
         "precision": train["precision"],
         "sharding plan": _table(plan),
+    }
+
+
+def blend_metadata(blend: Artifact) -> dict[str, Any]:
+    facts = BlendFacts.of(blend)
+    return facts.as_json("reason", "sources", "lists") | {
+        "validation": _table(
+            [{"source": name, "ndcg@10": f"{own:.4f}"} for name, own in facts.validation.items()]
+        ),
+        "features": _table([{"feature": name, "gain": f"{own:.1%}"} for name, own in facts.gains.items()]),
     }
 
 
@@ -59,6 +69,7 @@ def evaluation_metadata(evaluation: Artifact) -> dict[str, Any]:
     facts = EvaluationFacts.of(evaluation)
     return {
         **_metrics(facts, facts.unit),
+        "each source alone": _table([{"source": name} | own for name, own in facts.sources.items()]),
         "request time": facts.request_time,
         **{
             f"ndcg@10 at the {time} time": own["ndcg@10"]

@@ -10,7 +10,7 @@ from rec_pipeline.lifecycle.bundle import make_bundle
 from rec_pipeline.lifecycle.champion import decide
 from rec_pipeline.lifecycle.evaluation import evaluate
 from rec_pipeline.lifecycle.promotion import promote_passed
-from rec_pipeline.lifecycle.recommendations import follow_ranker, recommend_all, refresh_lists
+from rec_pipeline.lifecycle.recommendations import recommend_all, refresh_lists
 from rec_pipeline.lifecycle.refit import catch_up
 from rec_pipeline.lifecycle.report import PAGE, write_report
 from rec_pipeline.lifecycle.retention import record_retention
@@ -34,7 +34,7 @@ from rec_pipeline_resources.store import StoreResource
 def evaluation(
     context: dg.AssetExecutionContext, store: StoreResource, item_embeddings: Artifact
 ) -> dg.Output[Artifact]:
-    """Test metrics, with intervals and beside baselines."""
+    """Test metrics of what would be served, with intervals and beside baselines."""
     with explained(context):
         pipeline = store.pipeline(context)
         artifact = evaluate(pipeline, item_embeddings)
@@ -62,7 +62,7 @@ def reranking(
 def champion(
     context: dg.AssetExecutionContext, store: StoreResource, evaluation: Artifact
 ) -> Iterator[dg.Output | dg.AssetCheckResult]:
-    """The gate's verdict and the report. After a rejection the run succeeds, and the champion stays."""
+    """The gate's verdict and the report. After a rejection the champion stays, and gets fresh lists."""
     with explained(context) as log:
         pipeline = store.pipeline(context)
         record_retention(pipeline.store, pipeline.project)
@@ -76,7 +76,7 @@ def champion(
             text = f"{model} for {context.partition_key} was turned away. {facts.reason}"
             alert(pipeline.project, "model_rejected", text, as_of=context.partition_key, report=report)
         if not facts.passed:
-            refresh_lists(pipeline)
+            refresh_lists(pipeline, tonight=pipeline.store.open("dataset", evaluation.inputs["dataset"]))
     metadata = verdict_metadata(verdict, report)
     yield materialized(pipeline, verdict, metadata)
     yield dg.AssetCheckResult(
@@ -124,8 +124,7 @@ def recommendations(
         pipeline = store.pipeline(context)
         artifact = recommend_all(pipeline, bundle)
         publish(pipeline.store, artifact)
-        refresh_lists(pipeline)
-        follow_ranker(store.pipelines(context).values(), model_of(context.asset_key))
+        refresh_lists(pipeline, tonight=pipeline.store.open("dataset", bundle.inputs["dataset"]))
     places = {"files": artifact.folder, "the champion's lists": current_lists(pipeline.store)}
     return materialized(
         pipeline,

@@ -12,7 +12,9 @@ from rec_pipeline.lifecycle.dataset import make_dataset
 from rec_pipeline.lifecycle.item_embeddings import embed_items
 from rec_pipeline.lifecycle.item_features import compute_features
 from rec_pipeline.storage.artifact import Artifact
-from rec_pipeline_assets.metadata import checkpoint_metadata
+from rec_pipeline.tasks.recommend.blend_step import fit_blend
+from rec_pipeline.tasks.recommend.sources_step import count_sources
+from rec_pipeline_assets.metadata import blend_metadata, checkpoint_metadata
 from rec_pipeline_assets.step import POOL, explained, materialized
 from rec_pipeline_assets.template import model_asset
 from rec_pipeline_resources.store import StoreResource
@@ -68,6 +70,28 @@ def item_embeddings(
         pipeline = store.pipeline(context)
         artifact = embed_items(pipeline, checkpoint)
     return materialized(pipeline, artifact, artifact.facts)
+
+
+@model_asset("model", kinds={"duckdb"})
+def sources(
+    context: dg.AssetExecutionContext, store: StoreResource, dataset: Artifact
+) -> dg.Output[Artifact]:
+    """The sources that count, frozen at the start of each held-out period and at the end of the log."""
+    with explained(context):
+        pipeline = store.pipeline(context)
+        artifact = count_sources(pipeline, dataset)
+    return materialized(pipeline, artifact, artifact.facts)
+
+
+@model_asset("model", kinds={"lightgbm"}, pool=POOL)
+def blend(
+    context: dg.AssetExecutionContext, store: StoreResource, item_embeddings: Artifact
+) -> dg.Output[Artifact]:
+    """The ranker over all sources' candidates, or the one source that it gave way to."""
+    with explained(context):
+        pipeline = store.pipeline(context)
+        artifact = fit_blend(pipeline, item_embeddings)
+    return materialized(pipeline, artifact, blend_metadata(artifact))
 
 
 def _graphs(

@@ -16,7 +16,7 @@ from rec_pipeline.lifecycle.alerts import staleness
 from rec_pipeline.lifecycle.dates import today
 from rec_pipeline.lifecycle.erasure import forget, user_columns
 from rec_pipeline.lifecycle.promotion import promote_by_hand, roll_back
-from rec_pipeline.lifecycle.recommendations import follow_ranker_by_hand
+from rec_pipeline.lifecycle.recommendations import follow_ranker
 from rec_pipeline.lifecycle.report import PAGE
 from rec_pipeline.lifecycle.retention import collect, find_garbage
 from rec_pipeline.storage import files
@@ -70,7 +70,7 @@ def promote_version(source: Source, version: str) -> dict[str, Any]:
     project = load_for("promote", source, version)
     with source.writing("promote"), showing_progress():
         promote_by_hand(open_pipeline(project), version)
-        follow_ranker_by_hand(open_pipelines(source.models()).values(), source.model or "")
+        follow_ranker(open_pipelines(source.models()).values(), source.model or "")
     return store_status(project)
 
 
@@ -78,7 +78,7 @@ def go_back(source: Source) -> dict[str, Any]:
     project = load_for("rollback", source)
     with source.writing("rollback"), showing_progress():
         roll_back(open_pipeline(project))
-        follow_ranker_by_hand(open_pipelines(source.models()).values(), source.model or "")
+        follow_ranker(open_pipelines(source.models()).values(), source.model or "")
     return store_status(project)
 
 

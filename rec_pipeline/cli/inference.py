@@ -6,8 +6,6 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rec_pipeline.cli.summary import evaluation_summary
@@ -16,10 +14,7 @@ from rec_pipeline.config.project import Project
 from rec_pipeline.config.tasks import RANKING, RETRIEVAL
 from rec_pipeline.data.checks import check_events
 from rec_pipeline.data.event_log import refuse_among_sources
-from rec_pipeline.data.id_numbers import numbers_in
 from rec_pipeline.data.reading.listing import list_tables
-from rec_pipeline.data.sequences import Sequences
-from rec_pipeline.data.shards import Shards
 from rec_pipeline.errors import InputError
 from rec_pipeline.lifecycle.dataset import make_dataset, read_events
 from rec_pipeline.lifecycle.dates import choose_as_of
@@ -29,72 +24,25 @@ from rec_pipeline.lifecycle.promotion import find_checkpoint
 from rec_pipeline.lifecycle.report import PAGE, write_report
 from rec_pipeline.lifecycle.task import Pipeline
 from rec_pipeline.serving.opening import champion_bundle, open_bundle
-from rec_pipeline.serving.rules import Rules, as_in_current_lists, reranking_bundle
+from rec_pipeline.serving.rules import Rules
 from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import Artifact
-from rec_pipeline.storage.parquet import read_parquet
 from rec_pipeline.storage.store import Store
 from rec_pipeline.tables.stored import export_table
 from rec_pipeline.tasks.ranking.candidates import Candidates
 from rec_pipeline.tasks.registry import open_pipeline
 from rec_pipeline.training.facts import CheckpointFacts
 
-_RECENT_SHOWN = 3
-
 
 def recommend_for(project: Project, users: Sequence[str], k: int) -> list[dict[str, Any]]:
-    """The champion's list for each user, from the history that its dataset holds."""
-    import pandas as pd
+    """The champion's list for each user, from the history behind the current lists."""
     import torch
 
-    from rec_pipeline.tasks.ranking.reranking import Reranker
-    from rec_pipeline.tasks.recommend.bundle import Bundle
-    from rec_pipeline.tasks.recommend.recommender import Recommender
+    from rec_pipeline.tasks.recommend.service import stored_lists
 
     store = Store(project.store)
-    bundle = open_bundle(champion_bundle(store).uri, RETRIEVAL)
-    rules = Rules.in_force(store, project)
-    dataset = store.open("dataset", bundle.inputs["dataset"])
-    histories = _histories(dataset, [user for user in users if user not in rules.excluded])
-    events = [(user, *event) for user, own in histories.items() for event in own]
-    project, cpu, reranker = as_in_current_lists(store, project), torch.device("cpu"), None
     torch.set_num_threads(project.compute.threads or torch.get_num_threads())
-    if project.recommend.rerank and (ranker := reranking_bundle(project)):
-        reranker = Reranker(ranker, project.recommend.rerank.candidates, cpu)
-    model = Recommender(Bundle(bundle, cpu, rules, reranker))
-    lists = model.recommend(pd.DataFrame(events, columns=["user_id", "item_id", "timestamp"]), k, users)
-    titles = model.items.set_index("item_id")["title"].dropna()
-    return [
-        {
-            "user_id": user,
-            "bundle": bundle.uri,
-            "events": len(histories.get(user, [])),
-            "recent": [titles.get(item) or item for item, _ in histories.get(user, [])[-_RECENT_SHOWN:]],
-            "recommendations": [
-                row | {"title": titles.get(row["item_id"])}
-                for row in lists[lists["user_id"] == user].drop(columns="user_id").to_dict("records")
-            ],
-        }
-        for user in users
-    ]
-
-
-def _histories(dataset: Artifact, users: Sequence[str]) -> dict[str, list[tuple[str, float]]]:
-    """Each user's events in the dataset, as item ids with Unix seconds."""
-    user_ids = read_parquet(dataset, "users.parquet")["user_id"]
-    item_ids = read_parquet(dataset, "items.parquet", ["item_id"])["item_id"]
-    missing = set(numbers_in(pa.array(users, pa.string()), user_ids).tolist()) - {-1}
-    found = {}
-    for _, table in Shards(dataset, "histories").scan() if missing else ():
-        rows = Sequences.from_arrow(table)
-        for row in np.flatnonzero(np.isin(rows.users, list(missing))).tolist():
-            own = rows.take([row])
-            events = zip(item_ids.take(own.items).to_pylist(), (own.times / 1e6).tolist(), strict=True)
-            found[user_ids[rows.users[row]].as_py()] = list(events)
-            missing.remove(rows.users[row])
-        if not missing:
-            break
-    return found
+    return stored_lists(store, open_bundle(champion_bundle(store).uri, RETRIEVAL), project, users, k)
 
 
 def evaluate_checkpoint(project: Project, version: str, wanted: date | None) -> dict[str, Any]:

@@ -90,7 +90,11 @@ def _records(store: Store, model: Artifact) -> list[dict[str, Any]]:
 
     records = [
         model.settings | {"recommend": {"filter_seen": model.settings.get("filter_seen")}},
-        *(one.settings for kind in ("dataset", "checkpoint") if (one := store.find(kind, inputs[kind]))),
+        *(
+            one.settings
+            for kind in ("dataset", "checkpoint", "blend")
+            if (one := store.find(kind, inputs.get(kind, "none")))
+        ),
         *({"train": own["train"] | {"warm": own["warm"]}} for own in sharing("parent", "dataset")),
         *({"gate": own} for own in sharing("champion", "checkpoint")),
         *({"evaluation": own} for own in sharing("evaluation", "checkpoint")),

@@ -31,7 +31,7 @@ _OFFERED = {
     "model": ("width", "blocks", "length"),
     "train": ("epochs", "batch_size", "seed"),
     "evaluation": ("cutoffs",),
-    "recommend": ("k", "filter_seen"),
+    "recommend": ("k", "horizon_days", "filter_seen"),
     "compute": ("ranks", "tables"),
     "gate": ("tolerance",),
     "automation": ("cron", "timezone", "watch", "webhook"),

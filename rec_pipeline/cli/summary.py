@@ -14,9 +14,10 @@ from rec_pipeline.training.facts import CheckpointFacts
 
 
 def evaluation_summary(evaluation: Artifact) -> dict[str, Any]:
-    names = ("metrics", "baselines", "intervals", "slices", "request_time", "metrics_by_request_time")
+    names = ("metrics", "baselines", "sources", "contributions", "blend", "intervals", "slices")
+    shown = {name: evaluation.facts.get(name) for name in (*names, "request_time", "metrics_by_request_time")}
     facts = EvaluationFacts.of(evaluation)
-    return dict.fromkeys(names) | facts.as_json(*names) | {"test_users": facts.targets, "unit": facts.unit}
+    return shown | {"test_users": facts.targets, "unit": facts.unit}
 
 
 def run_summary(pipeline: Pipeline, assets: dict[str, dict[str, Any]]) -> dict[str, Any]:
@@ -28,7 +29,8 @@ def run_summary(pipeline: Pipeline, assets: dict[str, dict[str, Any]]) -> dict[s
     reason = " ".join(filter(None, [assets["champion"]["reason"], bundle.get("obstacle")]))
     trained, verdict = CheckpointFacts.of(checkpoint), VerdictFacts.of(artifacts["champion"])
     return {
-        "dataset": DatasetFacts.of(dataset).as_json("events", "users", "items")
+        "dataset": DatasetFacts.of(dataset).as_json("events", "users", "items", "windows")
+        | {"periods": dataset.facts.get("periods")}
         | EventsFacts.of(artifacts["events"]).as_json("rejected")
         | {"version": dataset.version, "uri": dataset.uri}
         | {"description": pipeline.task_of(checkpoint).describe(dataset)},

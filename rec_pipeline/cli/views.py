@@ -57,6 +57,8 @@ def show_run(result: Mapping[str, Any]) -> None:
 
 def _comparison(result: Mapping[str, Any], title: str, subject: str) -> Table:
     baselines = result["baselines"]
+    if result.get("blend"):  # The table of sources has the others.
+        baselines = dict([max(baselines.items(), key=lambda one: one[1]["ndcg@10"])])
     table = Table(title, subject, "95% interval", *baselines, box=box.SIMPLE_HEAD)
     for name, (low, high) in result["intervals"]["model"].items():
         theirs = (f"{baseline[name]:z.4f}" for baseline in baselines.values())
@@ -65,11 +67,39 @@ def _comparison(result: Mapping[str, Any], title: str, subject: str) -> Table:
 
 
 def show_metrics(result: Mapping[str, Any]) -> None:
-    out.print(_comparison(result, f"{result['test_users']:,} test {result['unit']}", "model"))
+    out.print(
+        _comparison(
+            result, f"{result['test_users']:,} test {result['unit']}", "lists" if result["blend"] else "model"
+        )
+    )
     if by_time := result["metrics_by_request_time"]:
         scores = ", ".join(f"{own['ndcg@10']:.4f} at the {time} time" for time, own in by_time.items())
         _line(f"These are for requests at the {result['request_time']} time. ndcg@10 is {scores}.")
+    if result["blend"]:
+        _line(result["blend"]["reason"])
+        out.print(_sources(result))
     _line(f"Report: {result['report']}")
+
+
+def _sources(result: Mapping[str, Any]) -> Table:
+    """`hits` is the share of a blend's top-10 hits that a source proposed, and `alone` that only it did."""
+    shares, slices = result["contributions"], [result["slices"][name] for name in ("repeats", "new_to_user")]
+    table = Table(
+        "ndcg@10",
+        "all",
+        "repeats",
+        "new to user",
+        *(["hits", "alone"] if shares else []),
+        box=box.SIMPLE_HEAD,
+    )
+    rows = {"lists": ("model", result["metrics"])}
+    others = result["baselines"] | result["sources"]
+    rows |= {name: ("network" if name == "model" else name, own) for name, own in others.items()}
+    for name, (column, metrics) in rows.items():
+        parts = (f"{own[column]['ndcg@10']:.4f}" if own["users"] else "" for own in slices)
+        proposed = (f"{share:.0%}" for share in shares.get(name, {}).values())
+        table.add_row(name, f"{metrics['ndcg@10']:.4f}", *parts, *proposed)
+    return table
 
 
 def show_list(result: Mapping[str, Any]) -> None:
@@ -78,7 +108,7 @@ def show_list(result: Mapping[str, Any]) -> None:
         recent = printable("; ".join(result["recent"]))
         _line(f"\nFor {user}, whose latest of {result['events']:,} events are: {recent}")
     else:
-        _line(f"\nNo events of {user} are known, so these are the recently popular items.")
+        _line(f"\nNo events of {user} are known, so these are the trending items.")
     titled = any(row["title"] for row in rows)
     table = Table(
         "rank", "item", "score", *(["title"] if titled else []), box=box.SIMPLE_HEAD, show_edge=False

@@ -7,7 +7,7 @@ from pydantic import ByteSize, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from rec_pipeline.config.base import Settings, TimeZone
 
-Slice = Literal["short_histories", "tail_items", "new_items", "cold_items"]
+Slice = Literal["short_histories", "tail_items", "new_items", "cold_items", "repeats", "new_to_user"]
 
 
 class GateSettings(Settings):
@@ -19,8 +19,10 @@ class GateSettings(Settings):
     """The share of the paired bootstrap's resamples in which it must be within the tolerance."""
     min_users: PositiveInt = 50
     """With fewer test users, impressions or edges there is no verdict, and the champion stays."""
-    must_beat: tuple[Literal["popular", "recent_popular"], ...] = ()
-    """Losing to one of these baselines turns a model away. Losing to another is a warning."""
+    baseline_tolerance: float = Field(default=0.1, ge=0, le=1)
+    """A model that clearly falls short of the best baseline by more than this share is turned away."""
+    must_beat: tuple[Literal["popular", "recent_popular", "buy_again", "ease"], ...] = ()
+    """Losing to one of these baselines by any margin turns a model away."""
     min_coverage: float | None = Field(default=None, gt=0, le=1)
     """The least share of its items that a model's top-10 lists must cover."""
     min_on_slices: dict[Slice, PositiveFloat] = Field(default={})

@@ -1,30 +1,39 @@
 """The sections about what a run puts out: `evaluation`, `recommend` and `tracking`."""
 
-from typing import Literal
+from typing import Annotated, Literal, get_args
 
-from pydantic import PositiveInt, field_validator
+from pydantic import BeforeValidator, Field, PositiveInt, field_validator
 
 from rec_pipeline.config.base import Settings
-from rec_pipeline.config.source import Words
+from rec_pipeline.config.source import Words, listed
+
+SourceName = Literal["model", "buy_again", "trending", "co_occurrence", "ease", "content"]
+SOURCE_NAMES: tuple[SourceName, ...] = get_args(SourceName)
+_SHORTEST_TESTED_LIST = 100
 
 
 class EvaluationSettings(Settings):
     cutoffs: tuple[PositiveInt, ...] = (10, 50)
-    """The K of Recall@K, NDCG@K and MRR@K, or of Hits@K. 10 is always among them."""
+    """The K of Recall@K, NDCG@K, MRR@K and Precision@K, or of Hits@K. 10 is always among them."""
     resamples: PositiveInt = 1000
     """Bootstrap resamples behind each 95% interval."""
     request_time: Literal["as_of", "target"] = "as_of"
-    """When HSTU is asked, in validation too: at the end of the last day, or at the target's own time."""
+    """When HSTU is asked under `leave_one_out`: at the end of the last day, or at the target's own time."""
 
     @field_validator("cutoffs")
     @classmethod
     def _with_ten(cls, cutoffs: tuple[int, ...]) -> tuple[int, ...]:
         return tuple(sorted({10, *cutoffs}))
 
+    @property
+    def list_length(self) -> int:
+        """Of the lists that are tested in periods. A target further down is a miss."""
+        return max(_SHORTEST_TESTED_LIST, *self.cutoffs)
+
 
 class Rerank(Settings):
     model: str
-    """A ranker of the project. Its champion orders the candidates, in the lists and in `serve`."""
+    """A ranker of the project. Its champion orders the candidates, once the gate has passed the pair."""
     candidates: PositiveInt = 50
     """How many of the retriever's best items it is given."""
 
@@ -32,8 +41,14 @@ class Rerank(Settings):
 class RecommendSettings(Settings):
     k: PositiveInt = 10
     """Length of each user's or node's list in `recommendations`."""
-    filter_seen: bool = True
-    """Leave out items that the user has had; validation, baselines, lists and bundle all follow this."""
+    horizon_days: PositiveInt | None = None
+    """The days that a list is for, and tested on. By default 7; less for a short log or short-lived items."""
+    sources: Annotated[tuple[SourceName, ...], BeforeValidator(listed), Field(min_length=1)] | None = None
+    """Where candidates come from; by default all that apply. With one, there is no blend."""
+    filter_seen: Literal["auto"] | bool = "auto"
+    """Leave out items that the user has had. With `auto`, they compete where the log has repeats."""
+    target_events: Annotated[Words, Field(min_length=1)] | None = None
+    """The event types to predict, such as `[purchase]`; by default all. The others still inform."""
     allow_items: str | None = None
     """A file of item ids. Only these are recommended, in the lists and by `serve`."""
     block_items: str | None = None

@@ -15,7 +15,7 @@ from rec_pipeline.config.model import HLLMSettings, ModelSettings, SASRecSetting
 from rec_pipeline.config.operations import AutomationSettings, GateSettings, RetentionSettings, ServeSettings
 from rec_pipeline.config.outputs import EvaluationSettings, RecommendSettings, TrackingSettings
 from rec_pipeline.config.split import Split, TimeSplit
-from rec_pipeline.config.tasks import TaskTraits
+from rec_pipeline.config.tasks import RETRIEVAL, TaskTraits
 from rec_pipeline.config.train import TrainSettings
 from rec_pipeline.config.tuning import TuneSettings
 
@@ -92,6 +92,33 @@ class Project(Settings):
             default = Project.model_fields[section].default
             if attrgetter(key)(self) != (getattr(default, name) if name else default):
                 raise ValueError(f"{key} does not apply to {model}")
+        return self
+
+    @model_validator(mode="after")
+    def _recommender_fits_split(self) -> Self:
+        if self.models or self.task is not RETRIEVAL:
+            return self
+        recommend, length = self.recommend, self.evaluation.list_length
+        if not isinstance(self.split, TimeSplit):
+            of_periods = {
+                "recommend.horizon_days": recommend.horizon_days,
+                "recommend.target_events": recommend.target_events,
+                "recommend.sources": set(recommend.sources or ()) - {"model"},
+                "gate.must_beat": {"buy_again", "ease"}.intersection(self.gate.must_beat),
+            }
+            if key := next(filter(of_periods.get, of_periods), None):
+                raise ValueError(f"{key} needs split.kind=time: leave_one_out tests the network alone")
+        elif self.evaluation.request_time == "target":
+            raise ValueError(
+                "evaluation.request_time=target needs split.kind=leave_one_out: "
+                "the time split asks for each list at the start of its period"
+            )
+        elif int(self.gate.metric.partition("@")[2]) > length:
+            raise ValueError(
+                f"gate.metric: the tested lists have {length} items. Add its K to evaluation.cutoffs"
+            )
+        if "content" in (recommend.sources or ()) and self.data.events and not self.data.items:
+            raise ValueError("recommend.sources: content needs a catalogue. Set data.items")
         return self
 
     @model_validator(mode="after")

@@ -10,15 +10,17 @@ from rec_pipeline.config.base import Settings, TimeZone
 EPOCH_UNITS = ("seconds", "milliseconds", "microseconds", "nanoseconds")
 NUMBER_FORMATS = (*EPOCH_UNITS, "spreadsheet_days")
 DATE_FORMATS = ("iso", "day_first", "month_first")
+OPTIONAL_COLUMNS = ("quantity_column", "value_column", "order_column")
+"""The settings for columns that only some files of a log need to have."""
 
 
-def _listed(value: object) -> object:
+def listed(value: object) -> object:
     if isinstance(value, str):
         return [word.strip() for word in value.split(",")]
     return [value] if isinstance(value, int) else value
 
 
-Words = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+Words = Annotated[tuple[str, ...], BeforeValidator(listed)]
 """A list, which may also be written `a,b,c`."""
 
 
@@ -74,9 +76,15 @@ class EventSource(TableSettings):
     clock_column: str | None = None
     """The column with the time of day, where it stands apart from the date."""
     type_column: str | None = None
-    """The column that `data.event_types` looks at."""
+    """The column with the event's type, such as `view` or `purchase`, which `data.event_types` filters."""
     rating_column: str | None = None
     """The column that `data.min_rating` looks at."""
+    quantity_column: str | Literal[False] | None = None
+    """The column with the number of units; `false` reads none."""
+    value_column: str | Literal[False] | None = None
+    """The column with the price or the amount; `false` reads none."""
+    order_column: str | Literal[False] | None = None
+    """The column with the id of the order, invoice or basket; `false` reads none."""
     timestamp_format: str | None = None
     """A unit (`seconds` to `nanoseconds`, `spreadsheet_days`), `iso`, `day_first`, `month_first` or
     a pattern such as `%d/%m/%Y %H:%M`."""

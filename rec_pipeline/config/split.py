@@ -20,9 +20,9 @@ class TimeSplit(_Split):
     kind: Literal["time"] = "time"
     """Global cut-offs: the last days test, and the days before them validate."""
     validation_days: PositiveInt | None = None
-    """Length of the validation window; by default the shortest that holds `min_users`."""
+    """Length of the validation window, which a recommender cuts to whole periods; by default chosen."""
     test_days: PositiveInt | None = None
-    """Length of the test window; by default the shortest that holds `min_users`."""
+    """Length of the test window, likewise. By default the shortest that holds `min_users`."""
     min_users: PositiveInt = 1000
     """How many users, impressions or edges a window of default length should hold."""
 

@@ -9,7 +9,8 @@ _OF_HISTORIES = (
     *("data.min_user_events", "data.min_item_events", "data.drop_duplicates", "data.recent_days"),
     *("features", "train.window", "evaluation.request_time"),
     *("recommend.filter_seen", "recommend.allow_items", "recommend.block_items", "recommend.rerank"),
-    *("gate.must_beat", "gate.min_coverage", "gate.min_on_slices"),
+    *("recommend.horizon_days", "recommend.sources", "recommend.target_events"),
+    *("gate.baseline_tolerance", "gate.must_beat", "gate.min_coverage", "gate.min_on_slices"),
 )
 
 
@@ -37,7 +38,7 @@ RETRIEVAL = TaskTraits(
     name="retrieval",
     unit="users",
     metric="ndcg@10",
-    metrics=f"(recall|ndcg|mrr)@{_K}",
+    metrics=f"(recall|ndcg|mrr|precision)@{_K}",
     splits=("time", "leave_one_out"),
     unused=("impressions", "edges", "recommend.candidates", "recommend.node_types"),
 )

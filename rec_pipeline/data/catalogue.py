@@ -50,6 +50,8 @@ class Catalogue:
     warnings: list[str]
     detected: dict[str, object]
     """The values of `data.catalogue` that the last file was read with."""
+    other_columns: list[str]
+    """Those that every file has, besides the id and the title."""
 
     @property
     def titles(self) -> pa.Table:
@@ -75,11 +77,12 @@ def read_catalogue(data: DataSettings, columns: Sequence[Column] = ()) -> Catalo
     """Reads `data.items`. If an item is listed twice, its last row counts, as a correction."""
     titles, rejects = [_TITLES.empty_table()], [REJECTS.empty_table()]
     if data.items is None:
-        return Catalogue(titles[0], rejects[0], [], {})
+        return Catalogue(titles[0], rejects[0], [], {}, [])
     settings = data.catalogue
     others = [uri for uri in (data.events, *data.other_paths) if uri]
     listing = list_tables(data.items, "data.items", recbole_suffix=".item", others=others)
     warnings, detected = list(listing.warnings), {}
+    names: list[list[str]] = []
     known = recognizer({CATALOGUE_ITEM: settings.item_column, TITLE: settings.title_column})
     for file in listing.files:
         with open_table(file.uri, settings, "data.catalogue", known) as table:
@@ -88,6 +91,8 @@ def read_catalogue(data: DataSettings, columns: Sequence[Column] = ()) -> Catalo
                 rejects.append(bad)
             warnings += table.warnings
             detected = table.detected
+            used = (detected.get("item_column"), detected.get("title_column"))
+            names += [[name for name in table.names if name not in used]] if table.names else []
     rows, bad = pa.concat_tables(titles, promote_options="default"), pa.concat_tables(rejects)
     if len(bad):
         note = (
@@ -102,7 +107,8 @@ def read_catalogue(data: DataSettings, columns: Sequence[Column] = ()) -> Catalo
     last = np.sort(numbered.group_by("item_id").aggregate([("row", "max")])["row_max"].to_numpy())
     if repeats := len(rows) - len(last):
         warnings.append(f"{repeats:,} rows of the catalogue repeat an item; the last title counts.")
-    return Catalogue(rows.take(last), bad, warnings, detected)
+    shared = [name for name in names[0] if all(own.count(name) == 1 for own in names)]
+    return Catalogue(rows.take(last), bad, warnings, detected, shared)
 
 
 def _read(

@@ -1,8 +1,8 @@
-"""Which columns of a table hold the user, the item, the time, the type and the rating."""
+"""Which columns of a table hold the user, the item, the time and the optional parts of an event."""
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 
@@ -12,17 +12,20 @@ from rec_pipeline.data.reading.columns import (
     Role,
     SchemaError,
     find_column,
+    named_column,
+    plain,
     recognizer,
     require_column,
     require_single,
 )
 from rec_pipeline.data.reading.table import Table, is_list, matches
 from rec_pipeline.data.reading.values import as_numbers, as_text, is_blank
-from rec_pipeline.data.roles import CLOCK, ITEM, RATING, TIMESTAMP, TYPE, USER
+from rec_pipeline.data.roles import CLOCK, ITEM, ORDER, QUANTITY, RATING, TIMESTAMP, TYPE, USER, VALUE
 
 _TIME_OF_DAY = r"(?i)^\s*\d\d?:\d\d(:\d\d([.,]\d+)?)? ?([ap]m)?\s*$"
 _DATE_ALONE = r"^[^:]*[-/. ][^:]*[-/. ][^:]*$|^\d{8}$|00:00:00(\.0+)?$"
 _SMALL_NUMBER = r"^\d{1,7}([.,]\d+)?$"
+_SMALL_COUNT = r"^-?\d\d?$"
 _POINT_IN_TIME = (
     r"^([3-9]\d{8}|1\d{9}(\d{3}){0,3}|20\d{6}(\d{6})?)([.,]\d+)?$|^\d{1,4}[-/.]\w{1,3}[-/.]\d{1,4}"
 )
@@ -36,6 +39,9 @@ class EventColumns:
     clock: str | None
     type: str | None
     rating: str | None
+    quantity: str | None = None
+    value: str | None = None
+    order: str | None = None
 
     @property
     def names(self) -> list[str]:
@@ -76,7 +82,55 @@ def find_event_columns(table: Table, data: DataSettings) -> EventColumns:
     for role in (USER, TIMESTAMP, CLOCK, TYPE, RATING):
         if name := getattr(columns, role.name):
             require_single(table, role, name)
-    return columns
+    return _with_optional_columns(table, data.source, columns)
+
+
+def _with_optional_columns(table: Table, source: EventSource, columns: EventColumns) -> EventColumns:
+    quantity, value, order = (
+        _find_optional(table, role, getattr(source, f"{role.name}_column"), columns)
+        for role in (QUANTITY, VALUE, ORDER)
+    )
+    if value and not quantity and source.quantity_column is None:
+        # Beside a price, an "amount" of small whole numbers counts units.
+        amounts = (name for name in table.names if plain(name) == "amount" and name != value)
+        quantity = next((name for name in amounts if _holds(table, name, _SMALL_COUNT)), None)
+    if order and _copies_an_id(table, order, columns):
+        order = None
+    return replace(columns, quantity=quantity, value=value, order=order)
+
+
+def _find_optional(table: Table, role: Role, chosen: str | bool | None, columns: EventColumns) -> str | None:
+    """The chosen column, or the best match with no other role. Lists count only beside the item list."""
+    in_baskets = table.holds_lists(columns.item)
+    if chosen is None:
+        parent = columns.item.rpartition(".")[0]
+        fitting = (
+            name
+            for name in role.candidates(table)
+            if name not in columns.names
+            and (not table.holds_lists(name) or (in_baskets and name.rpartition(".")[0] == parent))
+        )
+        return next(fitting, None)
+    if not isinstance(chosen, str):
+        return None
+    if plain(chosen) not in map(plain, table.names) and not table.discover(chosen):
+        return None  # Other files may have it. `summarize_log` refuses a name that none has.
+    name = named_column(table, chosen, f"{table.section}.{role.name}_column")
+    if not in_baskets:
+        require_single(table, role, name)
+    return name
+
+
+def _copies_an_id(table: Table, name: str, columns: EventColumns) -> bool:
+    """Whether it is the user's or the item's column, or has the same values in the file's first rows."""
+    if name in (columns.user, columns.item):
+        return True
+    names = [one for one in (name, columns.user, columns.item) if not table.holds_lists(one)]
+    batch = next((batch for batch in table.batches(names) if len(batch.lines)), None)
+    if name not in names or batch is None:
+        return False
+    own, *ids = (as_text(batch.columns[one]) for one in names)
+    return any(map(own.equals, ids))
 
 
 def _by_position(table: Table, chosen: dict[Role, str | None]) -> dict[Role, str | None]:

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from rec_pipeline.config.data import DataSettings
 from rec_pipeline.data.event_columns import event_names, find_event_columns
+from rec_pipeline.data.event_extras import read_extras
 from rec_pipeline.data.reading.ids import IdColumn
 from rec_pipeline.data.reading.opening import open_table
 from rec_pipeline.data.reading.table import Batch, Table, is_list
@@ -24,6 +25,7 @@ class EventBatch:
     events: pa.RecordBatch
     """`user_id`, `item_id` and `time` (microseconds since 1970, UTC; 0 in an untimed log), in file order.
 
+    The columns of `read_extras` follow, where the file has them.
     Impressions and edges have other columns beside their `time`.
     """
     rejects: pa.Table
@@ -47,8 +49,8 @@ class EventFile:
                     yield batch
             self.summary.describe(table)
 
-    def arrange(self, events: pa.RecordBatch, types: pa.Array | None) -> pa.RecordBatch:
-        """The rows to keep of these events, whose `types` are as they stand in the file."""
+    def arrange(self, events: pa.RecordBatch) -> pa.RecordBatch:
+        """The rows to store for these events, one for each."""
         return events
 
 
@@ -65,13 +67,11 @@ class _Converter:
                 table, columns.timestamp, columns.clock, source.timestamp_format, source.timezone
             )
 
-    def batches(
-        self, arrange: Callable[[pa.RecordBatch, pa.Array | None], pa.RecordBatch]
-    ) -> Iterator[EventBatch]:
+    def batches(self, arrange: Callable[[pa.RecordBatch], pa.RecordBatch]) -> Iterator[EventBatch]:
         for batch in self._table.batches(self._columns.names):
             batch = self._filter(_one_item_a_row(batch, self._columns.item))
             events, good, rejects = self._convert(batch)
-            rows = arrange(events, batch.columns.get(self._columns.type or ""))
+            rows = arrange(events)
             yield EventBatch(rows if good.all() else rows.filter(good), rejects, batch.share_read)
         self._users.warn()
         self._items.warn()
@@ -106,7 +106,8 @@ class _Converter:
         if name := self._columns.rating:
             values = batch.columns[name]
             checked.append((values, {f"{name} is no number": _is_unreadable(values, as_numbers(values))}))
-        events = pa.record_batch({"user_id": users, "item_id": items, "time": times})
+        extras = read_extras(batch, self._columns, self._data.source.missing_ids)
+        events = pa.record_batch({"user_id": users, "item_id": items, "time": times, **extras})
         return events, *self._table.sort_out(batch, checked)
 
 
@@ -116,13 +117,23 @@ def _is_unreadable(values: pa.Array, numbers: np.ndarray) -> np.ndarray:
 
 
 def _one_item_a_row(batch: Batch, item: str) -> Batch:
-    """A row with a list of items, such as a basket, is an event for each. An empty list is a missing item."""
+    """A row with a list of items, such as a basket, is an event for each. An empty list is a missing item.
+
+    Other lists, such as prices, give each item its element, or null where the two lists differ in length.
+    """
     lists = batch.columns[item]
     if not is_list(lists.type):
         return batch
     lengths = lengths_of(lists)
     rows = np.repeat(np.arange(len(lists)), np.maximum(lengths, 1))
-    filled = lengths[rows] > 0
-    items = lists.flatten().take(pa.array(np.cumsum(filled) - 1, mask=~filled))
-    others = {name: column.take(rows) for name, column in batch.columns.items() if name != item}
-    return Batch(others | {item: items}, batch.lines[rows], batch.share_read, batch.rejects)
+    places = np.arange(len(rows)) - rows.searchsorted(rows)
+
+    def spread(column: pa.Array) -> pa.Array:
+        if not is_list(column.type):
+            return column.take(rows)
+        own = lengths_of(column)
+        absent = (own != lengths) | (own == 0)
+        return column.flatten().take(pa.array((own.cumsum() - own)[rows] + places, mask=absent[rows]))
+
+    columns = {name: spread(column) for name, column in batch.columns.items()}
+    return Batch(columns, batch.lines[rows], batch.share_read, batch.rejects)

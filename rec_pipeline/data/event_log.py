@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from rec_pipeline.config.data import DataSettings
-from rec_pipeline.data.reading.columns import plain
+from rec_pipeline.config.source import OPTIONAL_COLUMNS
+from rec_pipeline.data.reading.columns import SchemaError, plain
 from rec_pipeline.data.reading.listing import Listing, list_tables, would_list
 from rec_pipeline.data.summary import Summary
 from rec_pipeline.errors import InputError
@@ -41,6 +42,12 @@ def summarize_log(parts: Sequence[Summary], listing: Listing, data: DataSettings
             f"All {total.filtered:,} events of {data.events} are filtered out by {' and '.join(filters)}."
             + (f" {types}" if data.event_types else "")
         )
+    for setting in OPTIONAL_COLUMNS if "item_column" in total.detected else ():
+        if (name := getattr(data.source, setting)) and plain(name) not in map(plain, total.columns):
+            raise SchemaError(
+                f"No file of {data.events} has a column {name!r} (data.source.{setting}). "
+                f"The columns are {', '.join(map(repr, total.columns[:30]))}."
+            )
     if absent := [name for name in data.event_types or () if name.lower() not in total.types]:
         total.warnings.append(
             f"No event has the type {' or '.join(map(repr, absent))} (data.event_types). {types}"

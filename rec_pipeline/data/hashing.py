@@ -3,10 +3,11 @@
 import numpy as np
 import pyarrow as pa
 
-from rec_pipeline.data.reading.table import is_list
+from rec_pipeline.data.reading.table import flags, is_list
 from rec_pipeline.data.reading.typed import lengths_of
 
 ODD = 0x9E3779B97F4A7C15
+_EVENT_KEY = ["user_id", "item_id", "time"]
 _LOW_BYTES = np.array([2 ** (8 * count) - 1 for count in range(9)], np.uint64)
 
 
@@ -15,7 +16,24 @@ def hash_texts(texts: pa.StringArray) -> np.ndarray:
 
 
 def hash_rows(rows: pa.RecordBatch) -> np.ndarray:
-    """Of `time` and then the other columns, which hold text, numbers, or lists of either."""
+    """Of `time` and then the other columns, which hold text, numbers, or lists of either.
+
+    An event's optional column counts only where it is not null, so a null equals a column that is absent.
+    """
+    keys = key_columns(rows)
+    hashes = _hash_columns(keys)
+    for name in rows.column_names[keys.num_columns :]:
+        named = mix(hashes ^ hash_texts(pa.array([name])))
+        hashes = np.where(flags(rows[name].is_valid()), _absorb(named, rows[name]), hashes)
+    return hashes
+
+
+def key_columns(rows: pa.RecordBatch) -> pa.RecordBatch:
+    """What identifies a row: an event's user, item and time, or all columns of an impression or an edge."""
+    return rows.select(_EVENT_KEY) if rows.column_names[:3] == _EVENT_KEY and rows.num_columns > 3 else rows
+
+
+def _hash_columns(rows: pa.RecordBatch) -> np.ndarray:
     hashes = rows["time"].to_numpy().astype(np.uint64)
     for column in rows.drop_columns("time").columns:
         hashes = _absorb(hashes, column)
@@ -34,7 +52,9 @@ def _absorb(hashes: np.ndarray, column: pa.Array) -> np.ndarray:
     if pa.types.is_string(column.type):
         return _absorb_texts(hashes, column)
     if not is_list(column.type):
-        return mix(hashes ^ column.cast(pa.float64()).to_numpy(zero_copy_only=False).view(np.uint64))
+        return mix(
+            hashes ^ column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False).view(np.uint64)
+        )
     lengths = lengths_of(column)
     starts = lengths.cumsum() - lengths
     places = np.arange(lengths.sum()) - np.repeat(starts, lengths) + 1

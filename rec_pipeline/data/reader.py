@@ -43,7 +43,8 @@ class Reader:
     @property
     def parquet_options(self) -> dict[str, Any]:
         return {
-            "use_dictionary": False,  # Dictionaries of a million ids cost more time than they save space.
+            # Dictionaries of a million ids cost more time than they save space.
+            "use_dictionary": ["types", "quantities", "values"],
             "write_statistics": ["time"],
             "column_encoding": {
                 "user_id": "DELTA_LENGTH_BYTE_ARRAY",

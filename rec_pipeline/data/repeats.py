@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rec_pipeline.data.day_hashes import DayHashes
-from rec_pipeline.data.hashing import hash_rows
+from rec_pipeline.data.hashing import hash_rows, key_columns
 from rec_pipeline.data.reading.table import flags
 from rec_pipeline.data.sequences import DAY
 from rec_pipeline.data.summary import Summary
@@ -30,7 +30,8 @@ Repeats = dict[str, str | None]
 _LEAST_SHARE = 0.9
 """Below 1, because a second export of the same hours can hold late or corrected rows."""
 _ROWS_AT_ONCE = 1 << 21
-_ROW = np.dtype([("time", np.int64), ("hash", np.uint64)])
+_ROW = np.dtype([("time", np.int64), ("key", np.uint64), ("hash", np.uint64)])
+"""Rows are compared by `key`, so an export that adds a column or corrects a price still repeats them."""
 
 
 def find_repeats(
@@ -97,7 +98,7 @@ def _pack(marks: np.ndarray) -> str:
 
 
 def _same_kind(one: Summary, other: Summary) -> bool:
-    """A file of purchases does not repeat one of views, though the converted events have no type."""
+    """A file of purchases does not repeat one of views, though their users, items and times agree."""
     return not (len(one.types) == len(other.types) == 1 and one.types.keys() != other.types.keys())
 
 
@@ -116,22 +117,23 @@ def _by_day(batch: pa.RecordBatch) -> Iterator[tuple[int, np.ndarray]]:
 
 
 def _spool(batches: Iterable[pa.RecordBatch], days: set[int], scratch: Path) -> None:
-    """Appends the time and hash of each row of those days to a file for its day."""
+    """Appends the time and hashes of each row of those days to a file for its day."""
     for batch in batches:
         if not (wanted := [(day, numbers) for day, numbers in _by_day(batch) if day in days]):
             continue
         times, hashes = batch["time"].to_numpy(), hash_rows(batch).view(np.int64)
+        keys = hashes if (own := key_columns(batch)) is batch else hash_rows(own).view(np.int64)
         for day, numbers in wanted:
             with (scratch / str(day)).open("ab") as file:
-                file.write(np.column_stack([times[numbers], hashes[numbers]]).tobytes())
+                file.write(np.column_stack([times[numbers], keys[numbers], hashes[numbers]]).tobytes())
 
 
 def _overlaps(
     rows: np.ndarray, borders: np.ndarray, summaries: Sequence[Summary]
 ) -> Iterator[tuple[int, np.ndarray]]:
     """Each file that overlaps earlier ones on this day, with a mark on each of its rows that they hold."""
-    origins, again = _match(rows["hash"], borders)
-    times, hashes = (np.split(rows[name], borders[1:-1]) for name in ("time", "hash"))
+    origins, again = _match(rows["key"], borders)
+    times, hashes = (np.split(rows[name], borders[1:-1]) for name in ("time", "key"))
     for number, own in enumerate(np.split(origins, borders[1:-1])):
         matched, marks = own >= 0, np.zeros(len(own), bool)
         # Rows that are common within a file, as impressions with few features are, match by chance.

@@ -18,6 +18,7 @@ _ACTS = (
     "|play|log)"
 )
 _UNIT = "(utc|gmt|local|unix|epoch|s|sec|secs|seconds|ms|msec|millis|us|usec|micros|ns|nanos)?"
+_CURRENCY = "((in)?(usd|eur|gbp))?"
 _INSTANT = "(timestamp|datetime|ts|tstamp)"
 
 USER = Role(
@@ -55,6 +56,32 @@ TYPE = Role(
     "type", ("(event|action|interaction|activity|behaviou?r)(type|name)", "event|action|behaviou?r", "type")
 )
 RATING = Role("rating", ("ratings?", "(book|movie|user|item|product|star)rating|stars|overall", "score"))
+QUANTITY = Role(
+    "quantity",
+    (
+        "quantity|qty",
+        f"({_THINGS}|order|line|sales?|purchase)(quantity|qty)|(quantity|qty|units)(ordered|sold|purchased)",
+        "units|menge|anzahl|quantite|cantidad",
+    ),
+)
+VALUE = Role(
+    "value",
+    (
+        f"(unit)?price{_CURRENCY}",
+        f"({_THINGS}|sales?|selling|purchase)price{_CURRENCY}|(einzel)?preis|prix|precio",
+        f"({_THINGS}|line|sales?|purchase)?(amount|revenue){_CURRENCY}|linetotal|betrag|umsatz",
+        f"(event|purchase)?value{_CURRENCY}",
+    ),
+)
+ORDER = Role(
+    "order",
+    (
+        f"order{_ID}|idorder",
+        f"(invoice|basket|receipt|bestell|rechnungs|beleg){_ID}",
+        f"(transaction|txn|purchase|checkout){_ID}",
+        "invoice|basket|receipt",
+    ),
+)
 
 CATALOGUE_ITEM = Role("item", (*ITEM.tiers[:2], "id", *ITEM.tiers[2:]))
 TITLE = Role(

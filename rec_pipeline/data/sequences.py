@@ -1,6 +1,6 @@
 """The events of several users, in flat arrays without padding."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
 
@@ -49,7 +49,11 @@ class Sequences:
     times: np.ndarray
     """Microseconds since the epoch, or zeros for a log without times: int64, `[events]`."""
     columns: Mapping[str, np.ndarray] = field(default_factory=dict)
-    """Further numbers of each event, by name: each `[events]`. Every operation carries them along."""
+    """Further numbers of each event, by name: each `[events]`. Every operation carries them along.
+
+    A dataset has those that its log has: `types` (int16, into the fact `event_types`; -1 for none),
+    `quantities` and `values` (float32; NaN for none) and `orders` (int64, a hash of the id; 0 for none).
+    """
 
     @classmethod
     def from_arrow(cls, table: pa.Table) -> "Sequences":
@@ -117,6 +121,18 @@ class Sequences:
         """The events marked in `keep` (bool, `[events]`). Every row stays, even if it is left empty."""
         kept = np.flatnonzero(keep)
         return self._select(self.users, kept.searchsorted(self.offsets), kept)
+
+    def distinct(self) -> "Sequences":
+        """The first event on each item of each row. No item may be negative."""
+        rows, first = np.arange(len(self)).repeat(self.lengths), np.zeros(len(self.items), dtype=bool)
+        first[np.unique(rows << 32 | self.items, return_index=True)[1]] = True
+        return self.where(first)
+
+    def is_of_type(self, types: Collection[int] | None) -> np.ndarray:
+        """Marks the events of these types, or all of them."""
+        return (
+            np.ones(len(self.items), bool) if types is None else np.isin(self.columns["types"], list(types))
+        )
 
     def renumber(self, numbers: np.ndarray) -> "Sequences":
         """The same events, with `numbers[item]` for each item."""

@@ -3,6 +3,7 @@
 import numpy as np
 
 from rec_pipeline.data.sequences import Sequences
+from rec_pipeline.evaluation.lists import ideal_gain
 from rec_pipeline.evaluation.metrics import per_user
 
 
@@ -22,14 +23,6 @@ class Popularity:
         return np.where(seen | (wanted == 0), np.inf, at_least)
 
 
-def distinct(histories: Sequences) -> Sequences:
-    """Each user's items, once each."""
-    rows = np.repeat(np.arange(len(histories), dtype=np.int64), histories.lengths)
-    first = np.zeros(len(rows), dtype=bool)
-    first[np.unique(rows << 32 | histories.items, return_index=True)[1]] = True
-    return histories.where(first)
-
-
 def chance(choices: np.ndarray, k: int = 10, confidence: float = 0.995) -> dict[str, float]:
     """The NDCG@k of random lists: its `mean`, and the `ceiling` that they stay within with that confidence.
 
@@ -41,3 +34,16 @@ def chance(choices: np.ndarray, k: int = 10, confidence: float = 0.995) -> dict[
     gains = per_user(f"ndcg@{k}", ranks)
     ceiling = np.quantile(draws[:, :k] @ gains / len(choices), confidence, method="higher")
     return {"mean": float(shares @ gains), "ceiling": float(ceiling)}
+
+
+def chance_of_sets(
+    shares: np.ndarray, sizes: np.ndarray, k: int = 10, confidence: float = 0.995
+) -> dict[str, float]:
+    """The same for lists that have `sizes` targets, which are these `shares` of what each could hold."""
+    random, gains = np.random.default_rng(0), per_user(f"ndcg@{k}", np.arange(1.0, k + 1))
+    ideals, draws = ideal_gain(sizes, k), np.zeros(20_000)
+    for ideal in np.unique(ideals):
+        own = shares[ideals == ideal]
+        draws += random.binomial(len(own), min(own.mean(), 1), (len(draws), k)) @ gains / ideal / len(sizes)
+    ceiling = np.quantile(draws, confidence, method="higher")
+    return {"mean": float((shares / ideals).mean() * gains.sum()), "ceiling": float(ceiling)}

@@ -39,6 +39,8 @@ class EvaluationFacts(ScoreFacts):
     unit: str
     """What the targets are: users, impressions or edges."""
     slices: dict[str, Slice] = {}
+    sources: dict[str, Metrics] = {}
+    """Of each of a recommender's sources alone. Here `model` is its network."""
     request_time: str | None = None
     """Like the next, only of a model that reads times."""
     metrics_by_request_time: Omittable[dict[str, Metrics]] = None

@@ -12,7 +12,7 @@ from rec_pipeline.config.operations import GateSettings
 from rec_pipeline.evaluation.facts import RankEvaluationFacts
 from rec_pipeline.storage.facts import Facts
 
-_RESAMPLES = 10_000
+RESAMPLES = 10_000
 
 Unseen = Callable[[pa.ChunkedArray], np.ndarray]
 """Given the times of all test targets, marks those that the champion was not trained on."""
@@ -37,6 +37,8 @@ class Comparison(Facts):
     """The 95% interval of the model's lead."""
     within_tolerance: float
     """The share of the resamples in which the model is."""
+    flatters_champion: bool = False
+    """Too few targets were new to the champion, so those that it has learned from count too."""
 
     @classmethod
     def from_draws(
@@ -75,7 +77,7 @@ def since_mask(times: pa.ChunkedArray, since: int | None) -> np.ndarray:
 
 
 def compare_scores(
-    scores: np.ndarray, settings: GateSettings, resamples: int = _RESAMPLES
+    scores: np.ndarray, settings: GateSettings, resamples: int = RESAMPLES
 ) -> Comparison | None:
     """A paired bootstrap over the rows of `[n, 2]`. Those with equal scores are drawn together."""
     if not (size := len(scores)):
@@ -116,13 +118,14 @@ def check_against_champion(
     if not comparison or comparison.targets < settings.min_users:
         count = comparison.targets if comparison else 0
         return _too_few(f"{count:,} test {unit} have a target that the champion was not trained on", settings)
+    seen = ", whose targets the champion has learned from" if comparison.flatters_champion else ""
     passed = comparison.within_tolerance >= settings.confidence
     return Check(
         "champion",
         passed,
         True,
         f"{settings.metric} is {comparison.model:.4f} against the champion's {comparison.champion:.4f} on "
-        f"{comparison.targets:,} {unit}. It is within {settings.tolerance * 100:g}% of the champion, "
+        f"{comparison.targets:,} {unit}{seen}. It is within {settings.tolerance * 100:g}% of the champion, "
         f"or ahead, in {'' if passed else 'only '}{comparison.within_tolerance:.1%} of the resamples; "
         f"{settings.confidence * 100:g}% are needed.",
     )

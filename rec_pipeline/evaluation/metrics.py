@@ -38,9 +38,8 @@ def intervals(ranks: np.ndarray, cutoffs: Sequence[int], resamples: int) -> dict
     }
 
 
-def list_metrics(lists: np.ndarray, popularity: np.ndarray) -> dict[str, float]:
-    """How `lists` (`[users, k]`, -1 for none) spread over the items, whose events `popularity` counts."""
-    k, listed = lists.shape[1], lists[lists >= 0]
+def list_metrics(listed: np.ndarray, popularity: np.ndarray, k: int) -> dict[str, float]:
+    """How the entries of all lists of `k` spread over the items, whose events `popularity` counts."""
     exposure = np.sort(np.bincount(listed, minlength=len(popularity)))
     weights = 2 * np.arange(1, len(exposure) + 1) - len(exposure) - 1
     return {

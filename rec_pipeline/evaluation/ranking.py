@@ -1,7 +1,6 @@
 """Exact ranking of a whole catalogue, in fp32 and in memory that does not grow with it."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -9,32 +8,13 @@ from torch import Tensor
 
 from rec_pipeline.data.sequences import Sequences
 from rec_pipeline.errors import DivergedError
+from rec_pipeline.evaluation.lists import Ranking
 from rec_pipeline.evaluation.products import largest, product
 
 TILE_ITEMS = 32_768
 _TILE_NUMBERS = 2**21
 """Wide vectors make a tile shorter: reading one from a sharded table takes several copies of it."""
 _BLOCK_SCORES = {"cpu": 2**21, "cuda": 2**27}
-
-
-@dataclass(frozen=True)
-class Ranking:
-    ranks: np.ndarray
-    """float64 `[users]`: the target's rank from 1, or infinity if it cannot be recommended."""
-    items: np.ndarray
-    """int64 `[users, k]`, best first, and -1 where there are no more to recommend."""
-    scores: np.ndarray
-    """float32 `[users, k]`."""
-
-    @classmethod
-    def empty(cls, users: int, k: int) -> "Ranking":
-        return cls(np.full(users, np.inf), np.full((users, k), -1), np.full((users, k), -np.inf, np.float32))
-
-    def spread(self, rows: np.ndarray, users: int) -> "Ranking":
-        """This ranking as those `rows` of one with `users` rows, the others empty."""
-        whole = Ranking.empty(users, self.items.shape[1])
-        whole.ranks[rows], whole.items[rows], whole.scores[rows] = self.ranks, self.items, self.scores
-        return whole
 
 
 @torch.no_grad()

@@ -4,7 +4,7 @@ from rec_pipeline.lifecycle.task import Pipeline
 from rec_pipeline.storage.artifact import Artifact, Recipe
 from rec_pipeline.training.facts import RefitFacts
 
-_CODE_VERSION = 1
+_CODE_VERSION = 2
 
 
 def make_bundle(pipeline: Pipeline, evaluation: Artifact, weights: Artifact) -> Artifact:

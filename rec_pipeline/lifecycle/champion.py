@@ -1,5 +1,6 @@
 """The `champion` step: the gate's verdict on an evaluated model."""
 
+from datetime import date
 from functools import partial
 
 from rec_pipeline.data.sequences import end_of
@@ -10,11 +11,11 @@ from rec_pipeline.lifecycle.evaluation import evaluate, judged_as
 from rec_pipeline.lifecycle.item_embeddings import embed_items
 from rec_pipeline.lifecycle.task import Pipeline
 from rec_pipeline.storage.artifact import Artifact, Recipe
-from rec_pipeline.storage.champion import PromotionLog
+from rec_pipeline.storage.champion import Promotion, PromotionLog, policy_of
 from rec_pipeline.storage.draft import Draft
 from rec_pipeline.training.facts import Lineage
 
-_CODE_VERSION = 1
+_CODE_VERSION = 2
 
 
 def decide(pipeline: Pipeline, evaluation: Artifact) -> Artifact:
@@ -22,11 +23,13 @@ def decide(pipeline: Pipeline, evaluation: Artifact) -> Artifact:
     store = pipeline.store
     inputs = {"evaluation": evaluation.version} | evaluation.inputs
     checkpoint = store.open("checkpoint", inputs["checkpoint"])
-    incumbent, lineage, gate = _incumbent(pipeline, checkpoint), Lineage.of(checkpoint), pipeline.project.gate
+    lineage, gate = Lineage.of(checkpoint), pipeline.project.gate
+    incumbent = _incumbent(pipeline, policy_of(inputs), lineage.last_day)
     recipe = Recipe(
         kind="champion",
         code_version=_CODE_VERSION,
-        inputs=inputs | ({"incumbent": incumbent.version} if incumbent else {}),
+        inputs=inputs
+        | ({"incumbent": incumbent.checkpoint, "incumbent_policy": incumbent.policy} if incumbent else {}),
         settings=gate.model_dump(mode="json"),
     )
 
@@ -35,12 +38,13 @@ def decide(pipeline: Pipeline, evaluation: Artifact) -> Artifact:
         checks = [*check_count(count, task.traits.unit, gate), *task.checks(evaluation, gate)]
         theirs = comparison = None
         if incumbent and count >= gate.min_users:
-            dataset = store.open("dataset", inputs["dataset"])
-            embeddings = embed_items(pipeline, incumbent)
-            theirs = evaluate(
-                pipeline.with_project(judged_as(pipeline.project, evaluation)), embeddings, dataset
+            dataset, weights = (
+                store.open("dataset", inputs["dataset"]),
+                store.open("checkpoint", incumbent.checkpoint),
             )
-            comparison = task.compare(evaluation, theirs, _unseen_by(pipeline, incumbent, dataset), gate)
+            alike = pipeline.with_project(judged_as(pipeline.project, evaluation))
+            theirs = evaluate(alike, embed_items(pipeline, weights), dataset, incumbent)
+            comparison = task.compare(evaluation, theirs, _unseen_by(pipeline, weights, dataset), gate)
             checks.insert(0, check_against_champion(comparison, gate, task.traits.unit))
         failed = [check for check in checks if check.blocking and not check.passed]
         return VerdictFacts(
@@ -63,14 +67,17 @@ def _unseen_by(pipeline: Pipeline, model: Artifact, dataset: Artifact) -> Unseen
     return partial(since_mask, since=end_of(lineage.trained_through) if lineage.trained_through else None)
 
 
-def _incumbent(pipeline: Pipeline, candidate: Artifact) -> Artifact | None:
-    """The champion to compare with. For an older date or a promoted model, the champion of that time."""
-    log, last_day = PromotionLog.read(pipeline.store), Lineage.of(candidate).last_day
-    promoted = [entry.checkpoint for entry in log.entries]
-    if candidate.version in promoted:
-        log = PromotionLog(log.entries[: promoted.index(candidate.version)])
-    redate = redating(pipeline)
+def _incumbent(pipeline: Pipeline, candidate: str, last_day: date | None) -> Promotion | None:
+    """The champion to compare with. For an older date or a promoted policy, the champion of that time."""
+    store, log, redate = pipeline.store, PromotionLog.read(pipeline.store), redating(pipeline)
+    if candidate in (promoted := [entry.policy for entry in log.entries]):
+        log = PromotionLog(log.entries[: promoted.index(candidate)])
+
+    def is_stored(entry: Promotion) -> bool:
+        return bool(
+            store.find("checkpoint", entry.checkpoint)
+            and (not entry.blend or store.find("blend", entry.blend))
+        )
+
     earlier = (entry for entry in reversed(log.standing) if not entry.is_later_than(last_day, redate))
-    return next(
-        filter(None, (pipeline.store.find("checkpoint", entry.checkpoint) for entry in earlier)), None
-    )
+    return next(filter(is_stored, earlier), None)

@@ -79,7 +79,7 @@ def train(pipeline: Pipeline, dataset: Artifact, graphs: Graphs | None = None) -
         spec = pipeline.task.model_spec(project, dataset, features)
         increment = None
         if project.starts_warm:
-            choice = choose_parent(pipeline, dataset, weight_settings(pipeline, spec))
+            choice = choose_parent(pipeline, dataset, weight_settings(pipeline, spec, dataset))
             start = choice.reason
             if parent := choice.parent:
                 increment = increment_recipe(project, dataset, "train", parent)
@@ -89,7 +89,7 @@ def train(pipeline: Pipeline, dataset: Artifact, graphs: Graphs | None = None) -
             kind="checkpoint",
             code_version=CODE_VERSION,
             inputs=inputs,
-            settings=weight_settings(pipeline, spec),
+            settings=weight_settings(pipeline, spec, dataset),
         )
 
         def describe(trained: WeightsFacts) -> CheckpointFacts:
@@ -102,14 +102,14 @@ def train(pipeline: Pipeline, dataset: Artifact, graphs: Graphs | None = None) -
         return fit(pipeline, recipe, increment, describe)
 
 
-def weight_settings(pipeline: Pipeline, spec: ModelSpec) -> dict[str, Any]:
+def weight_settings(pipeline: Pipeline, spec: ModelSpec, dataset: Artifact) -> dict[str, Any]:
     """The settings that shape trained weights, as resolved on this machine."""
     project = pipeline.project
     resolved = project.train.model_copy(update={"precision": resolve_precision(project)})
     return {
         **spec.settings,
         "train": resolved.model_dump(mode="json", exclude=NOT_IN_VERSION),
-        **pipeline.task.protocol(project),
+        **pipeline.task.protocol(project, dataset),
     }
 
 

@@ -15,6 +15,7 @@ from rec_pipeline.lifecycle.distributed import produce_on_ranks
 from rec_pipeline.lifecycle.task import Pipeline, Tested
 from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import FORMAT, Artifact, Recipe
+from rec_pipeline.storage.champion import Promotion
 from rec_pipeline.storage.draft import Draft
 from rec_pipeline.storage.parquet import from_bytes
 from rec_pipeline.storage.store import Store
@@ -24,11 +25,16 @@ log = logging.getLogger(__name__)
 
 FIGURES = "figures.json"
 
-_CODE_VERSION = 2
+_CODE_VERSION = 3
 
 
-def evaluate(pipeline: Pipeline, embeddings: Artifact, other: Artifact | None = None) -> Artifact:
-    """Evaluates on the test set of the model's own dataset, or of `other`, whose ids are then remapped."""
+def evaluate(
+    pipeline: Pipeline, embeddings: Artifact, other: Artifact | None = None, promoted: Promotion | None = None
+) -> Artifact:
+    """Evaluates on the test set of the model's own dataset, or of `other`, whose ids are then remapped.
+
+    A model that has been `promoted` is tested as it is served, whatever the project's settings are now.
+    """
     store, project = pipeline.store, pipeline.project
     checkpoint = store.open("checkpoint", embeddings.inputs["checkpoint"])
     dataset = other or store.open("dataset", checkpoint.inputs["dataset"])
@@ -43,13 +49,24 @@ def evaluate(pipeline: Pipeline, embeddings: Artifact, other: Artifact | None = 
             "checkpoint": checkpoint.version,
             "item_embeddings": embeddings.version,
         },
-        settings=project.evaluation.model_dump(mode="json") | {"filter_seen": project.recommend.filter_seen},
+        settings=project.evaluation.model_dump(mode="json"),
     )
+    tested, task = Tested(dataset, checkpoint, embeddings), pipeline.task_of(checkpoint)
+    return run_evaluation(pipeline, task.evaluation_recipe(pipeline, recipe, tested, promoted))
+
+
+def run_evaluation(pipeline: Pipeline, recipe: Recipe) -> Artifact:
+    store = pipeline.store
 
     def finish(draft: Draft, answers: list[Answer]) -> EvaluationFacts:
-        results, task = gather_results(store, recipe, dataset), pipeline.task_of(checkpoint)
-        facts = task.summarize(draft, results, Tested(dataset, checkpoint, embeddings), project)
-        figures = {"format": FORMAT, **recipe.inputs, **recipe.settings} | tested_on.as_json("windows")
+        kinds = [
+            kind for kind in ("dataset", "checkpoint", "item_embeddings", "blend") if kind in recipe.inputs
+        ]
+        tested = Tested(*(store.open(kind, recipe.inputs[kind]) for kind in kinds))
+        results = _gather_results(store, recipe, tested.dataset)
+        facts = pipeline.task_of(tested.checkpoint).summarize(draft, results, tested, pipeline.project)
+        windows = DatasetFacts.of(tested.dataset).as_json("windows")
+        figures = {"format": FORMAT, **recipe.inputs, **recipe.settings} | windows
         figures |= facts.model_dump(mode="json", exclude={"peak_memory_bytes"})
         draft.write(FIGURES, json.dumps(figures, indent=1).encode())
         facts.peak_memory_bytes = [answer.facts["peak_memory_bytes"] for answer in answers]
@@ -58,7 +75,7 @@ def evaluate(pipeline: Pipeline, embeddings: Artifact, other: Artifact | None = 
     return produce_on_ranks(pipeline, recipe, finish)
 
 
-def gather_results(store: Store, recipe: Recipe, dataset: Artifact) -> pa.Table:
+def _gather_results(store: Store, recipe: Recipe, dataset: Artifact) -> pa.Table:
     """The ranks' results, in the order of the test set."""
     work, groups = work_folder(store, recipe), range(len(Shards(dataset, "test").groups))
     return pa.concat_tables(from_bytes(files.read_bytes(group_result(work, n))) for n in groups)
@@ -66,6 +83,8 @@ def gather_results(store: Store, recipe: Recipe, dataset: Artifact) -> pa.Table:
 
 def judged_as(project: Project, evaluation: Artifact) -> Project:
     """The project with that evaluation's protocol, so that new scores are comparable with it."""
+    if "recommend.filter_seen" in project.task.unused:
+        return project
     own = evaluation.settings
     return project.model_copy(
         update={

@@ -23,6 +23,7 @@ from rec_pipeline.storage.champion import (
     Redate,
     change_champion,
     current_champion,
+    policy_of,
     promote,
 )
 from rec_pipeline.storage.current import publishing
@@ -51,7 +52,9 @@ def _try_promotion(pipeline: Pipeline, verdict: Artifact, bundle: Artifact, reda
     """If another run has promoted a model meanwhile, the gate runs again against it."""
     while True:
         inputs = verdict.inputs
-        obstacle = promote(pipeline.store, _entry(bundle, verdict.version), inputs.get("incumbent"), redate)
+        obstacle = promote(
+            pipeline.store, _entry(bundle, verdict.version), inputs.get("incumbent_policy"), redate
+        )
         if not obstacle:
             return None
         again = decide(pipeline, pipeline.store.open("evaluation", inputs["evaluation"]))
@@ -73,8 +76,7 @@ def promote_by_hand(pipeline: Pipeline, version: str) -> Artifact:
         evaluation = evaluate(pipeline, embed_items(pipeline, checkpoint))
         bundle = make_bundle(pipeline, evaluation, catch_up(pipeline, evaluation))
     _require_whole(store, bundle.version)
-    evaluated = bundle.inputs["checkpoint"]
-    verdicts = [one for one in store.all("champion") if one.inputs["checkpoint"] == evaluated]
+    verdicts = [one for one in store.all("champion") if policy_of(one.inputs) == policy_of(bundle.inputs)]
     if verdicts and not (latest := VerdictFacts.of(verdicts[-1])).passed:
         log.warning("The gate turned this model away: %s", latest.reason)
     entry = _entry(bundle, verdicts[-1].version if verdicts else None).model_copy(
@@ -111,10 +113,11 @@ def find_checkpoint(store: Store, version: str) -> Artifact:
 
 
 def _entry(bundle: Artifact, verdict: str | None) -> Promotion:
-    checkpoint = bundle.inputs["checkpoint"]
     return Promotion(
         bundle=bundle.version,
-        checkpoint=checkpoint,
+        checkpoint=bundle.inputs["checkpoint"],
+        blend=bundle.inputs.get("blend"),
+        ranker=bundle.inputs.get("ranker"),
         verdict=verdict,
         last_day=BundleFacts.of(bundle).last_day,
     )
@@ -123,8 +126,8 @@ def _entry(bundle: Artifact, verdict: str | None) -> Promotion:
 def _require_whole(store: Store, version: str) -> Artifact:
     if not (bundle := store.find("bundle", version)):
         raise InputError(f"The bundle {version} is no longer in the store. The champion stays.")
-    for kind in ("dataset", "checkpoint"):
-        if not store.find(kind, bundle.inputs[kind]):
+    for kind in ("dataset", "checkpoint", "sources", "blend"):
+        if kind in bundle.inputs and not store.find(kind, bundle.inputs[kind]):
             raise InputError(
                 f"The {kind} of the bundle {version} is no longer in the store. The champion stays."
             )

@@ -1,14 +1,14 @@
 """The `recommendations` step: a bundle's lists or scores in bulk, as Parquet files."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
 from rec_pipeline.launch.job import Answer, Job
 from rec_pipeline.lifecycle.distributed import produce_on_ranks
 from rec_pipeline.lifecycle.facts import RecommendationFacts
-from rec_pipeline.lifecycle.task import Pipeline
+from rec_pipeline.lifecycle.task import ListInputs, Pipeline
 from rec_pipeline.serving.rules import RULES_FILE, Rules, as_in_current_lists
 from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import Artifact, Recipe
@@ -19,9 +19,12 @@ from rec_pipeline.storage.draft import Draft
 _CODE_VERSION = 1
 
 
-def recommend_all(pipeline: Pipeline, bundle: Artifact, rules: Rules | None = None) -> Artifact:
-    """Makes the bundle's lists. `rules` defaults to the project's."""
-    return pipeline.task_of(bundle).recommend(pipeline, bundle, rules or Rules.read(pipeline.project))
+def recommend_all(
+    pipeline: Pipeline, bundle: Artifact, rules: Rules | None = None, tonight: Artifact | None = None
+) -> Artifact:
+    """Makes the bundle's lists. `rules` defaults to the project's. `tonight` is the dataset of this run."""
+    task, rules = pipeline.task_of(bundle), rules or Rules.read(pipeline.project)
+    return task.recommend(pipeline, bundle, rules, task.list_inputs(pipeline, bundle, tonight))
 
 
 def as_published(pipeline: Pipeline) -> Pipeline:
@@ -34,29 +37,23 @@ def lists_for_switch(pipeline: Pipeline, bundle: Artifact) -> Artifact:
     return recommend_all(as_published(pipeline), bundle, Rules.in_force(pipeline.store, pipeline.project))
 
 
-def refresh_lists(pipeline: Pipeline, rules: Rules | None = None) -> None:
-    """Publishes the champion's lists, unless they are published already and follow today's rules.
+def refresh_lists(pipeline: Pipeline, rules: Rules | None = None, tonight: Artifact | None = None) -> None:
+    """Publishes the champion's lists, unless they are published already and are up to date.
 
-    A change of rules, ranker or candidates must not wait for a better model.
+    New events, rules or candidates must not wait for a better model.
     """
     store, project = pipeline.store, pipeline.project
     if champion := current_champion(store):
         bundle, rules = store.open("bundle", champion.bundle), rules or Rules.read(project)
-        now, outside = published(store), pipeline.task_of(bundle).outside_inputs(project)
-        wanted = {"bundle": bundle.version, "rules": rules.digest} | outside
+        task, now = pipeline.task_of(bundle), published(store)
+        inputs = task.list_inputs(pipeline, bundle, tonight)
+        wanted = {"bundle": bundle.version, "rules": rules.digest, **inputs}
         if any(now.get(name) != version for name, version in wanted.items()):
-            publish(store, recommend_all(pipeline, bundle, rules))
+            publish(store, task.recommend(pipeline, bundle, rules, inputs))
 
 
 def follow_ranker(pipelines: Iterable[Pipeline], ranker: str) -> None:
-    """Refreshes the lists of every model that is re-ranked by `ranker`, so that they use its champion."""
-    for pipeline in pipelines:
-        if (rerank := pipeline.project.recommend.rerank) and rerank.model == ranker:
-            refresh_lists(pipeline)
-
-
-def follow_ranker_by_hand(pipelines: Iterable[Pipeline], ranker: str) -> None:
-    """Like `follow_ranker`, after `promote` or `rollback`. The lists keep their inherited rules."""
+    """After `promote` or `rollback` of `ranker`, remakes the lists that it orders, under their rules."""
     for pipeline in pipelines:
         store, rerank = pipeline.store, as_published(pipeline).project.recommend.rerank
         if rerank and rerank.model == ranker and (champion := current_champion(store)):
@@ -68,7 +65,7 @@ def produce_lists(
     bundle: Artifact,
     rules: Rules,
     settings: dict[str, Any],
-    inputs: Mapping[str, str | None],
+    inputs: ListInputs,
     finish: Callable[[Draft], dict[str, Any]] = lambda _: {},
 ) -> Artifact:
     """Makes the lists on ranks, and sums the ranks' counts. `finish` can add files and facts."""

@@ -44,11 +44,15 @@ def catch_up(pipeline: Pipeline, evaluation: Artifact) -> Artifact:
         kind="refit",
         code_version=CODE_VERSION,
         inputs=inputs,
-        settings=weight_settings(pipeline.with_project(project), spec),
+        settings=weight_settings(pipeline.with_project(project), spec, dataset),
     )
 
     def check(trained: WeightsFacts) -> RefitFacts:
-        before, after = EvaluationFacts.of(evaluation).metrics[task.metric], trained.best.metrics[task.metric]
+        tested = EvaluationFacts.of(evaluation)
+        before, after = (
+            tested.sources.get("model", tested.metrics)[task.metric],
+            trained.best.metrics[task.metric],
+        )
         sane = after >= before - _LARGEST_FALL * abs(before)
         scores = f"On the test {task.unit}, which it has now trained on, {task.metric.upper()} went "
         scores += f"from {before:.4f} to {after:.4f}."

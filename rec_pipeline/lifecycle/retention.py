@@ -146,7 +146,8 @@ def _in_use(pipeline: Pipeline, settings: RetentionSettings, artifacts: dict[Key
         if one.kind == "evaluation" and inputs["checkpoint"] in checkpoints and inputs["dataset"] in datasets:
             evaluations.add(one.version)
             yield key
-        if inputs.get("bundle") in bundles or inputs.get("evaluation") in evaluations:
+        of_champion = inputs.get("bundle") in bundles and inputs["dataset"] in datasets
+        if of_champion or inputs.get("evaluation") in evaluations:
             yield key
         if one.kind == "parent" and inputs["dataset"] in datasets:
             yield key

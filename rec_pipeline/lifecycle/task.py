@@ -25,6 +25,7 @@ from rec_pipeline.serving.facts import BundleFacts
 from rec_pipeline.serving.reloading import TaskServer
 from rec_pipeline.serving.rules import Rules
 from rec_pipeline.storage.artifact import Artifact, Recipe
+from rec_pipeline.storage.champion import Promotion
 from rec_pipeline.storage.draft import Draft
 from rec_pipeline.storage.facts import Facts
 from rec_pipeline.storage.store import Store
@@ -33,6 +34,8 @@ from rec_pipeline.training.spec import ModelSpec
 
 Graphs = Mapping[str, Artifact]
 """The `item_embeddings` of the project's graph models, by name."""
+ListInputs = Mapping[str, str | None]
+"""Versions by role. `None` stands for an input that the lists must not have."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,7 @@ class Tested:
     dataset: Artifact
     checkpoint: Artifact
     embeddings: Artifact
+    blend: Artifact | None = None
 
 
 @dataclass(frozen=True)
@@ -102,7 +106,7 @@ class Task(Protocol):
     def tables(self, project: Project, dataset: Artifact | None, named: Collection[str]) -> list[TableSpec]:
         """The model's tables. Sizes that need a missing dataset are 0. `named` are the user's names."""
 
-    def protocol(self, project: Project) -> dict[str, Any]:
+    def protocol(self, project: Project, dataset: Artifact) -> dict[str, Any]:
         """The settings outside `model` and `train` that validation follows."""
         return {}
 
@@ -121,6 +125,12 @@ class Task(Protocol):
 
     def embed(self, pipeline: Pipeline, recipe: Recipe, weights: Artifact) -> Artifact:
         """The `item_embeddings`, with `EmbeddingFacts`."""
+
+    def evaluation_recipe(
+        self, pipeline: Pipeline, recipe: Recipe, tested: Tested, promoted: Promotion | None
+    ) -> Recipe:
+        """Adds what is tested with the weights: by the project's settings, or as they were `promoted`."""
+        return recipe
 
     def summarize(self, draft: Draft, results: pa.Table, tested: Tested, project: Project) -> EvaluationFacts:
         """Computes the metrics from the ranks' results, which have one row for each test target."""
@@ -146,12 +156,12 @@ class Task(Protocol):
         self, pipeline: Pipeline, draft: Draft, recipe: Recipe, weights: Artifact
     ) -> BundleFacts: ...
 
-    def recommend(self, pipeline: Pipeline, bundle: Artifact, rules: Rules) -> Artifact:
+    def list_inputs(self, pipeline: Pipeline, bundle: Artifact, tonight: Artifact | None) -> ListInputs:
+        """Inputs of `recommendations` that do not wait for a new champion, such as `tonight`'s dataset."""
+        return {}
+
+    def recommend(self, pipeline: Pipeline, bundle: Artifact, rules: Rules, inputs: ListInputs) -> Artifact:
         """The `recommendations`."""
 
     def user_columns(self, store: Store, project: Project) -> UserColumns:
         """Where this task's artifacts in the store hold user ids, whichever task the project has now."""
-
-    def outside_inputs(self, project: Project) -> dict[str, str | None]:
-        """Inputs of `recommendations` that must take effect without waiting for a new champion."""
-        return {}

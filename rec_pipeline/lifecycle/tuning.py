@@ -71,7 +71,7 @@ def tune(pipeline: Pipeline, configure: Configure, dataset: Artifact) -> list[Tr
     project = pipeline.project
     settings, space = project.tune, {key: _distribution(own) for key, own in project.tune.space.items()}
     features = features_read(pipeline)  # A bad catalogue stops the search, and uses up no trial.
-    fixed = weight_settings(pipeline, pipeline.task.model_spec(project, dataset, features))
+    fixed = weight_settings(pipeline, pipeline.task.model_spec(project, dataset, features), dataset)
     fixed |= {"features": features.version} if features else {}
     version = fingerprint(dataset.version, fixed, settings.model_dump(exclude={"trials"}))
     optuna.logging.set_verbosity(optuna.logging.ERROR)

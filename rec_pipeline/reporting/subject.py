@@ -11,6 +11,12 @@ NAMES = {
     "champion": "Champion",
     "popular": "Popular",
     "recent_popular": "Recent popular",
+    "network": "Network",
+    "buy_again": "Buy again",
+    "trending": "Trending",
+    "co_occurrence": "Co-occurrence",
+    "ease": "EASE",
+    "content": "Content",
     "base_rate": "Base rate",
 }
 

@@ -12,7 +12,7 @@ from pydantic_core import to_jsonable_python
 from rec_pipeline.errors import InputError, PipelineError
 from rec_pipeline.storage import files
 
-FORMAT = 1
+FORMAT = 2
 """The version of the manifest and of the files that it lists."""
 
 MANIFEST = "manifest.json"
@@ -44,6 +44,9 @@ class Recipe(_Record):
     @property
     def version(self) -> str:
         return fingerprint(self.kind, self.code_version, self.inputs, self.settings)
+
+    def with_more(self, inputs: dict[str, str], settings: dict[str, Any]) -> "Recipe":
+        return self.model_copy(update={"inputs": self.inputs | inputs, "settings": self.settings | settings})
 
 
 class Checksum(_Record):

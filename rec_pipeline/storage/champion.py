@@ -3,7 +3,7 @@
 An entry is created only if its number is free. Of two concurrent writers, one wins and the other retries.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from functools import cached_property
@@ -20,6 +20,11 @@ Redate = Callable[[date], date]
 _LOG = "promotions"
 
 
+def policy_of(inputs: Mapping[str, str | None]) -> str:
+    """Identifies what the gate judges: the weights among these inputs, and what is served with them."""
+    return "+".join(filter(None, map(inputs.get, ("checkpoint", "blend", "ranker"))))
+
+
 class Promotion(BaseModel):
     format: int = FORMAT
     action: Literal["gate", "promote", "rollback"] = "gate"
@@ -28,10 +33,17 @@ class Promotion(BaseModel):
     """The bundle's version. `checkpoint` and `verdict` are versions too."""
     checkpoint: str
     """The evaluated weights, from before any catch-up."""
+    blend: str | None = None
+    ranker: str | None = None
+    """The checkpoint of the ranker that it was judged with, in that model's store."""
     verdict: str | None
     last_day: date | None
     """The last day of events in the model's dataset; `None` for a log without times."""
     time: datetime = Field(default_factory=lambda: datetime.now(UTC))
+
+    @property
+    def policy(self) -> str:
+        return policy_of(dict(self))
 
     def is_later_than(self, day: date | None, redate: Redate | None = None) -> bool:
         if not (self.last_day and day and self.last_day > day):
@@ -69,21 +81,21 @@ class PromotionLog:
     def obstacle(
         self, candidate: Promotion, compared_with: str | None, redate: Redate | None = None
     ) -> str | None:
-        """Why a candidate that passed the gate against `compared_with` cannot be promoted, or `None`."""
+        """Why a candidate that passed the gate against the policy `compared_with` cannot be promoted."""
         if not (champion := self.champion) or champion.bundle == candidate.bundle:
             return None
         if champion.is_later_than(candidate.last_day, redate):
             return f"The champion has seen later events, up to {champion.last_day}."
         if candidate.bundle in self.rolled_back("bundle"):
             return "It was rolled back, so only `rec-pipeline promote` brings it back."
-        if champion.checkpoint == candidate.checkpoint:  # The same weights, perhaps with new titles.
+        if champion.policy == candidate.policy:  # The same, perhaps with new titles.
             return None
         misdated = champion.action == "gate" and champion.is_later_than(candidate.last_day)
-        if misdated and [entry.checkpoint for entry in self.standing[-2:-1]] == [candidate.checkpoint]:
+        if misdated and [entry.policy for entry in self.standing[-2:-1]] == [candidate.policy]:
             return None  # It was replaced on account of events that no longer count.
-        if any(entry.checkpoint == candidate.checkpoint for entry in self.entries):
+        if any(entry.policy == candidate.policy for entry in self.entries):
             return "It has been replaced as the champion, so only `rec-pipeline promote` brings it back."
-        if champion.checkpoint != compared_with:
+        if champion.policy != compared_with:
             return f"It has not been compared with the champion, checkpoint {champion.checkpoint}."
         return None
 

@@ -80,6 +80,7 @@ def test_what_was_detected_is_shown():
         "user_column": "Customer ID",
         "item_column": "Product ID",
         "timestamp_column": "Date",
+        "value_column": "Price",
         "timestamp_format": "day_first",
     }
     assert all(part in printed(inspection) for part in ("Customer ID", "';'", "2024-03-14T20:00:00Z", "café"))

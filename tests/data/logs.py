@@ -56,7 +56,9 @@ def read(folder, content, *, event_types=None, min_rating=None, **source):
     file = EventFile(write(folder / "log", content), data)
     events, rejects = [], []
     for batch in file.read():
-        for user, item, time in zip(*batch.events.to_pydict().values(), strict=True):
+        for user, item, time in zip(
+            *batch.events.select(["user_id", "item_id", "time"]).to_pydict().values(), strict=True
+        ):
             events.append((user, item, datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=time)))
         rejects += [(row["line"], row["reason"]) for row in batch.rejects.to_pylist()]
     return Read(events, rejects, file.summary)

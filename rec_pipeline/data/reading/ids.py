@@ -11,7 +11,7 @@ from rec_pipeline.data.reading.table import Faults, Table, content, flags, match
 from rec_pipeline.data.reading.values import as_text, is_blank
 
 MAX_ID_BYTES = 2048
-_PLACEHOLDERS = ("null", "NULL", "None", "nan", "NaN", "\\N", "undefined", "(not set)", "#N/A")
+PLACEHOLDERS = ("null", "NULL", "None", "nan", "NaN", "\\N", "undefined", "(not set)", "#N/A")
 _MAYBE_MISSING = "may stand for a missing id, which data.source.missing_ids would reject"
 _SUSPICIONS = (
     (
@@ -58,7 +58,7 @@ class IdColumn:
             for byte, pattern, suspicion in _SUSPICIONS:
                 if byte in data:
                     self._note(suspicion, ids, matches(ids, pattern))
-            self._note(_MAYBE_MISSING, ids, flags(pc.is_in(ids, pa.array(_PLACEHOLDERS))) & ~absent)
+            self._note(_MAYBE_MISSING, ids, flags(pc.is_in(ids, pa.array(PLACEHOLDERS))) & ~absent)
         return ids, faults
 
     def warn(self) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from rec_pipeline.config.data import DataSettings
+from rec_pipeline.config.source import OPTIONAL_COLUMNS
 from rec_pipeline.config.split import GivenSplit, Split
 from rec_pipeline.data.event_columns import find_time
 from rec_pipeline.data.reader import Reader
@@ -27,9 +28,8 @@ _USUAL_NAMES = {"test": "test(ing)?", "validation": "val|valid|validation|dev", 
 class RecordReader(Reader):
     def __init__(self, data: DataSettings, split: Split) -> None:
         self._given = split if isinstance(split, GivenSplit) else None
-        if self._given:
-            data = data.model_copy(update={"source": data.source.model_copy(update={"order": "file"})})
-        super().__init__(data)
+        changes = dict.fromkeys(OPTIONAL_COLUMNS, False) | ({"order": "file"} if self._given else {})
+        super().__init__(data.model_copy(update={"source": data.source.model_copy(update=changes)}))
 
     def find(self, store_uri: str | None = None) -> Listing:
         listing = super().find(store_uri)
@@ -49,7 +49,8 @@ class RecordReader(Reader):
         return Listing(kept, listing.warnings + ([] if self._given.train else note))
 
     def settings(self, uri: str) -> dict[str, Any]:
-        return super().settings(uri) | {"part": self.part_of(uri)}
+        source = self.data.source.model_dump(mode="json", exclude=set(OPTIONAL_COLUMNS))
+        return super().settings(uri) | {"source": source, "part": self.part_of(uri)}
 
     def part_of(self, uri: str) -> int:
         """Under the `time` split, all files count as training files."""

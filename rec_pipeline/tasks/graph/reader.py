@@ -134,10 +134,9 @@ class _EventsAsEdges(EventFile):
         super().__init__(uri, reader.data)
         self._edges, self._part = reader.edges, reader.part_of(uri)
 
-    def arrange(self, events: pa.RecordBatch, types: pa.Array | None) -> pa.RecordBatch:
-        names = pa.repeat("", len(events)) if types is None else as_text(types).fill_null("")
-        names = pc.utf8_lower(pc.utf8_trim_whitespace(names))
-        relations = pc.if_else(pc.equal(names, ""), "event", names)
+    def arrange(self, events: pa.RecordBatch) -> pa.RecordBatch:
+        types = events["types"] if "types" in events.column_names else pa.nulls(len(events), pa.string())
+        relations = types.fill_null("event")
         columns = {"source": events["user_id"], "relation": relations, "destination": events["item_id"]}
         stamped = {"time": events["time"], "part": np.full(len(events), self._part, np.int8)}
         return pa.record_batch(_typed(columns, self._edges, (USER, ITEM)) | stamped)

@@ -29,7 +29,7 @@ from rec_pipeline.lifecycle.facts import NodeEmbeddingFacts
 from rec_pipeline.lifecycle.item_embeddings import embed_items
 from rec_pipeline.lifecycle.recommendations import produce_lists
 from rec_pipeline.lifecycle.record_task import RecordTask
-from rec_pipeline.lifecycle.task import Pipeline, Tested
+from rec_pipeline.lifecycle.task import ListInputs, Pipeline, Tested
 from rec_pipeline.reporting.subject import Subject
 from rec_pipeline.serving.facts import BundleFacts
 from rec_pipeline.serving.reloading import TaskServer
@@ -174,10 +174,10 @@ class GraphTask(RecordTask):
         own = NodeEmbeddingFacts.of(embeddings)
         return GraphBundleFacts.made_from(dataset, weights, items=own.items, nodes=own.nodes)
 
-    def recommend(self, pipeline: Pipeline, bundle: Artifact, rules: Rules) -> Artifact:
+    def recommend(self, pipeline: Pipeline, bundle: Artifact, rules: Rules, inputs: ListInputs) -> Artifact:
         _require_types(pipeline.project, list(GraphBundleFacts.of(bundle).nodes))
         settings = pipeline.project.recommend.model_dump(mode="json", include={"k", "node_types"})
-        return produce_lists(pipeline, bundle, rules, settings, {})
+        return produce_lists(pipeline, bundle, rules, settings, inputs)
 
     def user_columns(self, store: Store, project: Project) -> UserColumns:
         files = [EMBEDDINGS, *map(ids_name, EDGE_USERS.node_types)]

@@ -20,7 +20,7 @@ from rec_pipeline.launch.rank.worker import TaskWorker
 from rec_pipeline.lifecycle.facts import EmbeddingFacts, NodeEmbeddingFacts
 from rec_pipeline.lifecycle.item_features import CODE_VERSION, node_vectors, trained_through
 from rec_pipeline.lifecycle.record_task import STATS_FILES, RecordTask
-from rec_pipeline.lifecycle.task import Graphs, Pipeline, Tested
+from rec_pipeline.lifecycle.task import Graphs, ListInputs, Pipeline, Tested
 from rec_pipeline.reporting.subject import Subject
 from rec_pipeline.serving.facts import BundleFacts
 from rec_pipeline.serving.reloading import TaskServer
@@ -187,7 +187,7 @@ class RankingTask(RecordTask):
             dataset, weights, items=items, labels=list(declared.labels), onnx_largest_error=error
         )
 
-    def recommend(self, pipeline: Pipeline, bundle: Artifact, rules: Rules) -> Artifact:
+    def recommend(self, pipeline: Pipeline, bundle: Artifact, rules: Rules, inputs: ListInputs) -> Artifact:
         return score_candidates(pipeline, bundle, rules)
 
     def user_columns(self, store: Store, project: Project) -> UserColumns:
@@ -206,8 +206,8 @@ class RankingTask(RecordTask):
             )
         return found
 
-    def outside_inputs(self, project: Project) -> dict[str, str | None]:
-        return {"candidates": find_candidates(project)[1]}
+    def list_inputs(self, pipeline: Pipeline, bundle: Artifact, tonight: Artifact | None) -> ListInputs:
+        return {"candidates": find_candidates(pipeline.project)[1]}
 
 
 def _user_columns(declared: ImpressionSettings) -> UserColumns:

@@ -1,12 +1,28 @@
 """What a recommender adds to the facts of each kind of artifact."""
 
+from datetime import date
+from typing import Literal
+
 from pydantic import BaseModel
 
 from rec_pipeline.data.facts import DatasetFacts
+from rec_pipeline.data.sequences import DAY, day_number, end_of
 from rec_pipeline.evaluation.facts import RankEvaluationFacts, ScoreFacts
 from rec_pipeline.lifecycle.facts import EmbeddingFacts, FeatureFacts
 from rec_pipeline.serving.facts import BundleFacts
 from rec_pipeline.storage.facts import Facts, Omittable
+
+_USUAL_REPEAT_SHARE = 0.01
+
+
+class PeriodFacts(BaseModel):
+    horizon_days: int
+    sessions: bool
+    """Users do not return, so what is predicted is the rest of a session."""
+    target_types: list[int] | None
+    """Numbers into `event_types`; none if all events are targets."""
+    repeat_share: float
+    """Of the validation targets: those that the user had had before."""
 
 
 class SequenceDatasetFacts(DatasetFacts):
@@ -15,6 +31,43 @@ class SequenceDatasetFacts(DatasetFacts):
     """The `items`, and those that the filters left without events."""
     dropped: dict[str, int]
     """Events left out, by the setting that did it."""
+    event_types: list[str] = []
+    """The names that the numbers in `Sequences.columns["types"]` stand for."""
+    periods: PeriodFacts | None = None
+    """Without them, a held-out row has one target."""
+
+    def cuts(self, part: Literal["validation", "test"]) -> range:
+        """The time at which each period of the part starts."""
+        if not (self.periods and self.windows):
+            return range(0)
+        days = getattr(self.windows, part)
+        return range(day_number(days.first_day) * DAY, end_of(days.last_day), self.periods.horizon_days * DAY)
+
+    def filters_seen(self, setting: Literal["auto"] | bool) -> bool:
+        """What `recommend.filter_seen` means for this dataset."""
+        if setting != "auto":
+            return setting
+        return not self.periods or self.periods.repeat_share < _USUAL_REPEAT_SHARE
+
+
+class SourcesFacts(Facts):
+    sources: list[str]
+    cuts: list[date]
+    """The days at whose start the counts were frozen."""
+
+
+class BlendFacts(Facts):
+    sources: list[str]
+    """Those that the lists come from. With one there are no trees."""
+    reason: str
+    trained_through: date | None = None
+    """The last day of its labels."""
+    lists: int = 0
+    """Those that had a target among their candidates."""
+    validation: dict[str, float] = {}
+    """The early-stopping metric of the `blend` and of each source, on users that it had not learned from."""
+    gains: dict[str, float] = {}
+    """Each feature's share of the trees' gain, the largest first."""
 
 
 class SequenceIncrementFacts(Facts):
@@ -44,8 +97,19 @@ class PopularityShares(BaseModel):
     targets: list[float]
 
 
+class Contribution(BaseModel):
+    """Shares of the targets that a blend put into the top 10."""
+
+    proposed: float
+    proposed_alone: float
+
+
 class RecommenderEvaluationFacts(RankEvaluationFacts):
     by_popularity: PopularityShares
+    periods: Omittable[int] = None
+    contributions: dict[str, Contribution] = {}
+    """By source."""
+    blend: BlendFacts | None = None
 
 
 class RerankingFacts(ScoreFacts):
@@ -57,3 +121,5 @@ class RerankingFacts(ScoreFacts):
 class RecommenderBundleFacts(BundleFacts):
     titled_items: int
     onnx_largest_error: float
+    sources: list[str] = ["model"]
+    """Those that the lists come from."""

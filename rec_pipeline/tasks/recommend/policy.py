@@ -1,15 +1,16 @@
 """From histories to lists. Validation, evaluation, the nightly files, HTTP and `Recommender` call this."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
 
 from rec_pipeline.data.sequences import Sequences
-from rec_pipeline.evaluation.ranking import Ranking
-from rec_pipeline.tasks.recommend.sources.base import ItemRules, Source
+from rec_pipeline.evaluation.lists import Ranking
+from rec_pipeline.tasks.recommend.sources.base import ItemRules, Query, Source
+from rec_pipeline.tasks.recommend.sources.pairs import keys_of
 
 
 class CandidateRanker(Protocol):
@@ -26,23 +27,21 @@ class CandidateRanker(Protocol):
     ) -> np.ndarray: ...
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Lists(Ranking):
-    source_ranks: np.ndarray
-    """The targets' ranks before any re-ranking."""
     personalized: np.ndarray
-    """bool `[users]`: false for those who got the fallback's items, or none."""
+    """bool `[users]`: false for those who got only the fill's items, or none."""
 
 
 @dataclass(frozen=True)
 class Policy:
-    """A source, perhaps a ranker over its candidates, and a fallback for users that it does not cover."""
+    """A source or a blend, perhaps a ranker over its candidates, and a source that fills up short lists."""
 
     item_ids: pa.Array
     """Histories, targets and lists number items by their place in here."""
     source: Source
     ranker: CandidateRanker | None = None
-    fallback: Source | None = None
+    fill: Source | None = None
 
     def recommend(
         self,
@@ -60,26 +59,42 @@ class Policy:
         Ties count against a target. Only the ranker reads `user_ids` and `context`; with one, a target that
         the source did not retrieve is a miss.
         """
-        at = np.broadcast_to(at, len(histories))
-        found = self.source.candidates(histories, at, self.retrieved(k), rules, targets)
-        ranks, items, scores = found.ranks, found.items, found.scores
+        query = Query(histories, np.broadcast_to(at, len(histories)), rules, targets)
+        found, covered = self.source.candidates(query, self.retrieved(k)), self.source.covers(histories)
+        found.items[~covered], found.scores[~covered] = -1, -np.inf
         if self.ranker:
             user_ids = pa.nulls(len(histories), pa.string()) if user_ids is None else user_ids
-            scores = self.ranker.scores(user_ids, histories, self.item_ids, items, context)
-            ranks = ranks if targets is None else _ranks_among(items == targets[:, None], scores)
-            order = np.argsort(-scores, axis=1, kind="stable")[:, :k]  # Ties keep the source's order.
-            items, scores = np.take_along_axis(items, order, 1), np.take_along_axis(scores, order, 1)
-        covered = self.source.covers(histories)
-        if self.fallback and len(others := np.flatnonzero(~covered)):
-            filled = self.fallback.candidates(histories.take(others), at[others], k, rules)
-            items[others], scores[others] = filled.items, filled.scores
-        return Lists(ranks, items, scores, found.ranks, covered)
+            scores = self.ranker.scores(user_ids, histories, self.item_ids, found.items, context)
+            found = _reordered(found, scores, k, targets)
+        personalized = covered & (found.items[:, :1] >= 0).all(1)
+        if self.fill and len(short := np.flatnonzero((found.items[:, -1:] < 0).any(1))):
+            others = self.fill.candidates(Query(histories.take(short), query.at[short], rules), k)
+            _fill_up(found, short, others)
+        return Lists(**vars(found), personalized=personalized)
 
     def retrieved(self, k: int) -> int:
         """How many candidates a list of `k` is chosen from."""
         return max(k, min(self.ranker.candidates, len(self.item_ids))) if self.ranker else k
 
 
-def _ranks_among(is_target: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    own = np.where(is_target, scores, -np.inf).max(1, keepdims=True)
-    return np.where(is_target.any(1), (scores >= own).sum(1), np.inf)
+def _reordered(found: Ranking, scores: np.ndarray, k: int, targets: np.ndarray | None) -> Ranking:
+    if targets is not None:
+        is_target = (found.items == targets[:, None]) & (found.items >= 0)
+        own = np.where(is_target, scores, -np.inf).max(1, keepdims=True)
+        found = replace(found, ranks=np.where(is_target.any(1), (scores >= own).sum(1), np.inf))
+    order = np.argsort(-scores, axis=1, kind="stable")[:, :k]  # Ties keep the source's order.
+    origins = None if found.origins is None else np.take_along_axis(found.origins, order, 1)
+    items, scores = (np.take_along_axis(one, order, 1) for one in (found.items, scores))
+    return Ranking(found.ranks, items, scores, origins)
+
+
+def _fill_up(found: Ranking, rows: np.ndarray, others: Ranking) -> None:
+    """Appends the other items that these rows lack. After a list's own items, they repeat its last score."""
+    items, scores, numbers = found.items[rows], found.scores[rows], np.arange(len(rows))[:, None]
+    own = (items >= 0).sum(1)
+    new = (others.items >= 0) & ~np.isin(keys_of(numbers, others.items), keys_of(numbers, items))
+    places = own[:, None] + new.cumsum(1) - 1
+    users, columns = np.nonzero(new & (places < items.shape[1]))
+    cells = rows[users], places[users, columns]
+    found.items[cells] = others.items[users, columns]
+    found.scores[cells] = np.where(own[users], scores[users, own[users] - 1], others.scores[users, columns])

@@ -74,7 +74,7 @@ class Recommender:
     @property
     def items(self) -> pd.DataFrame:
         """`item_id`, `title` and `recent_events` of every item that can be recommended."""
-        return self._bundle.items.to_pandas()
+        return self._bundle.items.sort_by([("recent_events", "descending")]).to_pandas()
 
     def recommend(
         self,
@@ -87,13 +87,14 @@ class Recommender:
         """The best `k` items for each user, as `user_id`, `item_id`, `rank` (from 1) and `score`.
 
         `events` has `user_id`, `item_id` and `timestamp` (datetimes or Unix seconds). Events of equal time,
-        and all events if there is no `timestamp`, count in the order of their rows.
+        and all events if there is no `timestamp`, count in the order of their rows. A blend also reads
+        `event_type` and `quantity`, if they are there.
 
         The answer is for `users`, by default all in `events`. Those without an event on an item that the
-        model knows get the recently popular items, whose score is their number of recent events.
+        model knows get the trending items, whose score is their recent number of users.
 
-        `at` is the time of the request, for all users or by user id. Only HSTU reads it. By default it is
-        the end of the bundle's last day, or the time of the user's last event if that is later.
+        `at` is the time of the request, for all users or by user id. By default it is the
+        end of the bundle's last day, or the time of the user's last event if that is later.
         """
         k = as_count(k)
         user_ids, item_ids, times = _columns(events, self._bundle.as_of)
@@ -108,6 +109,9 @@ class Recommender:
             offsets=rows[order].searchsorted(np.arange(len(wanted) + 1)),
             items=numbers_in(item_ids, self._bundle.items["item_id"])[order],
             times=times[order],
+            columns={
+                name: values[order] for name, values in _extras(events, self._bundle.event_types).items()
+            },
         )
         return self._bundle.lists(wanted, histories, k, _request_times(at, wanted)).to_pandas()
 
@@ -134,6 +138,19 @@ def _request_times(at: Time | Mapping[str, Time] | pd.Series | None, users: pa.A
     if ((rows := numbers_in(users, as_ids(times.index, "at"))) < 0).any():
         raise RequestError(f"at has no time for the user {users[rows.argmin()].as_py()!r}.")
     return as_microseconds(times, "at")[rows]
+
+
+def _extras(events: pd.DataFrame, types: list[str]) -> dict[str, np.ndarray]:
+    found = {}
+    if "event_type" in events:
+        found["types"] = pd.Index(types).get_indexer(
+            pd.Index(events["event_type"].astype("string").str.strip())
+        )
+    if "quantity" in events:
+        found["quantities"] = pd.to_numeric(events["quantity"], errors="coerce").to_numpy(
+            np.float32, na_value=np.nan
+        )
+    return found
 
 
 def _columns(events: pd.DataFrame, untimed: int) -> tuple[pa.Array, pa.Array, np.ndarray]:

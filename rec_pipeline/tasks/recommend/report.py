@@ -1,4 +1,4 @@
-"""A retriever's slices, popularity bias and sample users."""
+"""A recommender's sources, slices, popularity bias and sample users."""
 
 from collections.abc import Sequence
 from importlib.resources import files
@@ -7,23 +7,25 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rec_pipeline.data.sequences import Sequences
 from rec_pipeline.data.shards import Shards
-from rec_pipeline.evaluation.metrics import RANKS, per_user, ranks_of
+from rec_pipeline.evaluation.metrics import RANKS
 from rec_pipeline.reporting.charts import share_chart
 from rec_pipeline.reporting.page import render
 from rec_pipeline.reporting.subject import NAMES, Subject
 from rec_pipeline.storage.parquet import read_parquet
-from rec_pipeline.tasks.recommend.facts import RecommenderEvaluationFacts
-from rec_pipeline.tasks.recommend.results import HEAD_SHARE, NEW_SHARE, RANK_COLUMNS, SHORT_HISTORY, slices
+from rec_pipeline.tasks.recommend.dataset.held_out import HeldOut
+from rec_pipeline.tasks.recommend.facts import RecommenderEvaluationFacts, SequenceDatasetFacts
+from rec_pipeline.tasks.recommend.results import HEAD_SHARE, NEW_SHARE, SHORT_HISTORY, Ranks
 
 _SAMPLE_USERS = 6
 _SHOWN_ITEMS = 5
 _SLICES = {
+    "repeats": "Targets that the user had had before",
+    "new_to_user": "Targets that were new to the user",
     "short_histories": f"Users with up to {SHORT_HISTORY} earlier events",
     "tail_items": f"Targets outside the {HEAD_SHARE:.0%} most popular items",
     "new_items": f"Targets among the newest {NEW_SHARE:.0%} of the items, or newer still",
-    "cold_items": "Targets that this model has seen no event of",
+    "cold_items": "Targets that the network has not been trained on",
 }
 
 
@@ -36,6 +38,8 @@ def render_report(subject: Subject) -> str:
     }
     fifths = ["top fifth", "second", "third", "fourth", "last fifth"]
     details = {
+        "recommender": facts,
+        "periods": SequenceDatasetFacts.of(subject.dataset).periods,
         "slices": _SLICES,
         "sliced": _sliced(subject),
         "popularity": share_chart("Listed items by their popularity", fifths, by_popularity),
@@ -46,20 +50,23 @@ def render_report(subject: Subject) -> str:
 
 def _sliced(subject: Subject) -> dict[str, dict[str, float]]:
     """NDCG@10 on the model's slices, for the champion too: its own would hold other users."""
-    ours = read_parquet(subject.evaluation, RANKS)
-    ranks = {name: ranks_of(ours, column) for name, column in RANK_COLUMNS.items()}
+    ours = Ranks(read_parquet(subject.evaluation, RANKS))
+    ranks = {name: ours.of(name) for name in ours.names}
     if subject.champion_evaluation:
-        ranks["champion"] = ranks_of(read_parquet(subject.champion_evaluation, RANKS))
+        ranks["champion"] = Ranks(read_parquet(subject.champion_evaluation, RANKS)).of()
     return {
-        group: {name: per_user("ndcg@10", own[among]).mean() for name, own in ranks.items() if among.any()}
-        for group, among in slices(ours).items()
+        group: {
+            name: own.where(among).per_list("ndcg@10").mean() for name, own in ranks.items() if among.any()
+        }
+        for group, among in ours.slices().items()
     }
 
 
 def _samples(subject: Subject) -> list[dict[str, Any]]:
-    """The first test users. A hash orders them, so they are not chosen for their results."""
-    shards = Shards(subject.dataset, "test")
-    histories = Sequences.from_arrow(shards.read(shards.groups[0])[:_SAMPLE_USERS]).last(_SHOWN_ITEMS)
+    """The first test lists. A hash orders them, so they are not chosen for their results."""
+    shards, ranks = Shards(subject.dataset, "test"), Ranks(read_parquet(subject.evaluation, RANKS))
+    held_out = HeldOut.of(shards.read(shards.groups[0]), subject.evaluation.settings["filter_seen"])
+    histories = held_out.histories.slice(0, _SAMPLE_USERS).last(_SHOWN_ITEMS)
     item_ids = read_parquet(subject.dataset, "items.parquet", ["item_id"])["item_id"]
 
     def titled(ids: Sequence[str]) -> list[str]:
@@ -67,12 +74,14 @@ def _samples(subject: Subject) -> list[dict[str, Any]]:
         titles = subject.titles["title"].take(pc.index_in(wanted, subject.titles["item_id"])).to_pylist()
         return [title or item for item, title in zip(ids, titles, strict=True)]
 
-    return [
-        row
-        | {
+    def sample(number: int) -> dict[str, Any]:
+        targets = ranks.table.filter(ranks.lists == number + 1)
+        first, best = targets[:1].to_pylist()[0], targets.sort_by("rank")[:_SHOWN_ITEMS]
+        return first | {
             "history": titled(item_ids.take(histories.take([number]).items).to_pylist()),
-            "target": titled([row["item_id"]])[0],
-            "top_items": titled(row["top_items"][:_SHOWN_ITEMS]),
+            "targets": list(zip(titled(best["item_id"].to_pylist()), best["rank"].to_pylist(), strict=True)),
+            "more_targets": len(targets) - len(best),
+            "top_items": titled(first["top_items"][:_SHOWN_ITEMS]),
         }
-        for number, row in enumerate(read_parquet(subject.evaluation, RANKS)[: len(histories)].to_pylist())
-    ]
+
+    return [sample(number) for number in range(len(histories))]

@@ -1,29 +1,29 @@
-"""Serving a retriever, and the ranker that orders its candidates."""
+"""A recommender's HTTP routes."""
 
 from typing import Annotated, Self
 
-import torch
 from fastapi import FastAPI, HTTPException, Query
 from pydantic import BaseModel, Field, StrictInt, model_validator
 
 from rec_pipeline.config.operations import ServeSettings
 from rec_pipeline.config.project import Project
+from rec_pipeline.serving.opening import champion_bundle
 from rec_pipeline.serving.reloading import ModelReloader
-from rec_pipeline.serving.rules import Rules, as_in_current_lists, reranking_bundle, rules_state
+from rec_pipeline.serving.rules import as_in_current_lists, rules_state, served_ranker
 from rec_pipeline.serving.values import FAIL_FAST, Body, Features, Text
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.store import Store
-from rec_pipeline.tasks.ranking.reranking import Reranker
+from rec_pipeline.tasks.recommend.lists_step import published_night
 from rec_pipeline.tasks.recommend.service import Found, Service
 
 UnixTime = Annotated[float, Field(ge=-1e11, le=1e11, allow_inf_nan=False)]
-_AT = "The request's time in Unix seconds, which only HSTU reads. By default the end of the champion's date."
+_AT = "The request's time in Unix seconds. By default the end of the current lists' date."
 
 
 class Item(BaseModel):
     item_id: str
     rank: int = Field(description="From 1.")
-    score: float = Field(description="The model's; in a list that is not personalized, the recent events.")
+    score: float = Field(description="The policy's; in a list that is not personalized, the recent users.")
     title: str | None
 
 
@@ -34,16 +34,13 @@ class Recommendations(BaseModel):
 
 
 def load(store: Store, bundle: Artifact, project: Project) -> Service:
-    project, reranker = as_in_current_lists(store, project), None
-    if project.recommend.rerank and (ranker := reranking_bundle(project)):
-        reranker = Reranker(ranker, project.recommend.rerank.candidates, torch.device("cpu"))
-    dataset = store.open("dataset", bundle.inputs["dataset"])
-    return Service(bundle, dataset, Rules.in_force(store, project), project.serve, reranker)
+    return Service(store, bundle, project)
 
 
 def watched(store: Store, project: Project) -> object:
-    ranker = reranking_bundle(as_in_current_lists(store, project))
-    return rules_state(store, project), ranker and ranker.version
+    bundle = champion_bundle(store)
+    ranker = served_ranker(as_in_current_lists(store, project), bundle)
+    return rules_state(store, project), ranker and ranker.version, published_night(store, bundle)
 
 
 def add_routes(app: FastAPI, reloader: ModelReloader[Service], settings: ServeSettings) -> None:
@@ -74,7 +71,7 @@ def add_routes(app: FastAPI, reloader: ModelReloader[Service], settings: ServeSe
         k: Annotated[int, limits] = default_k,
         at: Annotated[UnixTime | None, Query(description=_AT)] = None,
     ) -> Recommendations:
-        """From the user's history up to the champion's date. An unknown user gets popular items."""
+        """From the user's history up to the current lists' date. An unknown user gets trending items."""
         service = reloader.service
         return _answer(service, service.for_user(user_id, k, at))
 

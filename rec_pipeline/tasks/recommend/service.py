@@ -2,25 +2,29 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import islice
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import torch
 
-from rec_pipeline.config.operations import ServeSettings
+from rec_pipeline.config.operations import ExactSearch, FaissSearch
+from rec_pipeline.config.project import Project
 from rec_pipeline.data.id_numbers import numbers_in
 from rec_pipeline.data.sequences import Sequences
-from rec_pipeline.data.shards import Shards
-from rec_pipeline.serving.rules import Rules
+from rec_pipeline.serving.rules import Rules, as_in_current_lists, served_ranker
 from rec_pipeline.storage.artifact import Artifact
-from rec_pipeline.storage.parquet import read_parquet
+from rec_pipeline.storage.store import Store
 from rec_pipeline.tasks.ranking.reranking import Reranker
-from rec_pipeline.tasks.recommend.bundle import Bundle
+from rec_pipeline.tasks.recommend.bundle import Bundle, Night
+from rec_pipeline.tasks.recommend.lists_step import published_night
+from rec_pipeline.tasks.recommend.policy import Lists
 from rec_pipeline.tasks.recommend.sources.network.source import IndexedNetworkSource
 
 _RECALL_USERS = 200
+_RECENT_SHOWN = 3
 
 
 @dataclass(frozen=True)
@@ -30,34 +34,66 @@ class Found:
     personalized: bool
 
 
+def open_champion(
+    store: Store, artifact: Artifact, project: Project, search: ExactSearch | FaissSearch | None = None
+) -> tuple[Bundle, Night, Rules]:
+    """The champion as the current lists have it: with their rules, ranker, histories and counts."""
+    project, cpu, reranker = as_in_current_lists(store, project), torch.device("cpu"), None
+    if project.recommend.rerank and (ranker := served_ranker(project, artifact)):
+        reranker = Reranker(ranker, project.recommend.rerank.candidates, cpu)
+    night, rules = Night.of(store, published_night(store, artifact)), Rules.in_force(store, project)
+    return Bundle(artifact, cpu, rules, reranker, night, search), night, rules
+
+
+def stored_lists(
+    store: Store, artifact: Artifact, project: Project, users: Sequence[str], k: int
+) -> list[dict[str, Any]]:
+    """What `recommend --json` prints. Unlike a server, it keeps only these users' histories."""
+    (bundle, night, rules), wanted = open_champion(store, artifact, project), pa.array(users, pa.string())
+    histories: dict[str, Sequences] = {}
+    for user_ids, rows in night.histories(bundle, rules):
+        histories |= {
+            users[n]: rows.take([row]) for n, row in enumerate(numbers_in(wanted, user_ids)) if row >= 0
+        }
+    ids, titles = (bundle.items[name].to_pylist() for name in ("item_id", "title"))
+    nobody = Sequences(
+        np.zeros(1, np.int32), np.zeros(2, np.int64), np.zeros(0, np.int32), np.zeros(0, np.int64)
+    )
+
+    def described(user: str, history: Sequences) -> dict[str, Any]:
+        return {
+            "user_id": user,
+            "bundle": artifact.uri,
+            "events": len(history.items),
+            "recent": [
+                titles[item] or ids[item] for item in history.items[history.items >= 0][-_RECENT_SHOWN:]
+            ],
+            "recommendations": _rows(ids, titles, *_only(bundle.recommend(pa.array([user]), history, k))),
+        }
+
+    return [described(user, histories.get(user, nobody)) for user in users]
+
+
 class Service:
     """Nothing in it changes once it is made, so any number of threads can use it."""
 
-    def __init__(
-        self,
-        artifact: Artifact,
-        dataset: Artifact,
-        rules: Rules,
-        settings: ServeSettings,
-        reranker: Reranker | None = None,
-    ) -> None:
-        self.artifact = artifact
-        self._bundle = bundle = Bundle(artifact, torch.device("cpu"), rules, reranker)
+    def __init__(self, store: Store, artifact: Artifact, project: Project) -> None:
+        self.artifact, self._max_values = artifact, project.serve.max_request_size
+        self._bundle, night, self._rules = open_champion(store, artifact, project, project.serve.search)
+        bundle, self._known = self._bundle, self._bundle.known
         self._ids, self._titles = (bundle.items[name].to_pylist() for name in ("item_id", "title"))
-        self._rules, self._known = rules, bundle.known
-        self._max_values = settings.max_request_size
         self._item_numbers = {item: number for number, item in enumerate(self._ids)}
-        self._timed = bundle.network.retriever.reads_times
-        self._histories = _histories(dataset, bundle.items["item_id"], rules, self._timed)
-        self._network = IndexedNetworkSource(bundle.network, bundle.rules.offered, settings.search)
-        bundle.policy = replace(bundle.policy, source=self._network)
-        sample = Sequences.concatenate(
-            [self._history_of(user) for user in islice(self._histories, _RECALL_USERS)]
-        )
-        self.search_recall = self._network.recall(
-            sample, np.full(len(sample), bundle.as_of)
-        )  # Warms torch up too.
+        self._user_rows: dict[str, int] = {}
+        parts = []
+        for user_ids, histories in night.histories(bundle, self._rules):
+            self._user_rows.update(zip(user_ids.to_pylist(), count(len(self._user_rows))))
+            parts.append(histories)
+        self._histories = Sequences.concatenate(parts)
+        assert isinstance(bundle.network, IndexedNetworkSource)
+        self._network, sample = bundle.network, self._histories.slice(0, _RECALL_USERS)
+        self.search_recall = self._network.recall(sample, np.full(len(sample), bundle.as_of))
         """The share of exact search's top 10 that the search finds, on a sample of known users."""
+        self.for_user(next(iter(self._user_rows), ""), 1)  # Warms the libraries up.
 
     def for_user(self, user_id: str, k: int, at: float | None = None) -> Found:
         """Times are Unix seconds, with the default of `Bundle.recommend`."""
@@ -85,17 +121,20 @@ class Service:
     def similar(self, item_id: str, k: int) -> Found | None:
         """None for an item that the model does not know."""
         found = self._network.similar(self._item_numbers.get(item_id, -1), k)
-        return Found(self._rows(*found), personalized=True) if found else None
+        return Found(_rows(self._ids, self._titles, *found), personalized=True) if found else None
 
     def _history_of(self, user_id: str) -> Sequences:
-        events = np.frombuffer(self._histories.get(user_id, b""), _event_type(self._timed))
-        return self._history(events["item"], events["second"] if self._timed else None)
+        row = self._user_rows.get(user_id)
+        return (
+            self._history(np.zeros(0, np.int32), None) if row is None else self._histories.slice(row, row + 1)
+        )
 
     def _history(self, items: np.ndarray, seconds: np.ndarray | None) -> Sequences:
         times = (
             np.full(len(items), self._bundle.as_of) if seconds is None else seconds.astype(np.int64) * 10**6
         )
-        return Sequences(np.zeros(1, np.int32), np.array([0, len(items)]), items, times)
+        order = np.argsort(times, kind="stable")
+        return Sequences(np.zeros(1, np.int32), np.array([0, len(items)]), items[order], times[order])
 
     def _recommend(
         self,
@@ -107,36 +146,19 @@ class Service:
     ) -> Found:
         time = None if at is None else np.array([math.floor(at) * 10**6])
         found = self._bundle.recommend(pa.array([user_id], pa.string()), history, k, time, context)
-        listed = found.items[0] >= 0
-        return Found(self._rows(found.items[0, listed], found.scores[0, listed]), bool(found.personalized[0]))
-
-    def _rows(self, items: np.ndarray, scores: np.ndarray) -> list[dict[str, object]]:
-        return [
-            {"item_id": self._ids[item], "rank": rank, "score": score, "title": self._titles[item]}
-            for rank, (item, score) in enumerate(zip(items.tolist(), scores.tolist(), strict=True), 1)
-        ]
+        return Found(_rows(self._ids, self._titles, *_only(found)), bool(found.personalized[0]))
 
 
-def _event_type(timed: bool) -> np.dtype:
-    return np.dtype([("item", np.int32), ("second", np.int64)][: 1 + timed])
+def _only(found: Lists) -> tuple[np.ndarray, np.ndarray]:
+    """The items and scores of a single list."""
+    listed = found.items[0] >= 0
+    return found.items[0, listed], found.scores[0, listed]
 
 
-def _histories(dataset: Artifact, item_ids: pa.ChunkedArray, rules: Rules, timed: bool) -> dict[str, bytes]:
-    """Each user's events, with items numbered as in `item_ids`. Bytes take a third of an array's overhead."""
-    user_ids = read_parquet(dataset, "users.parquet")["user_id"].combine_chunks()
-    numbers = numbers_in(read_parquet(dataset, "items.parquet", ["item_id"])["item_id"], item_ids)
-    histories: dict[str, bytes] = {}
-    for _, table in Shards(dataset, "histories").scan():
-        rows = Sequences.from_arrow(table)
-        events = np.empty(len(rows.items), _event_type(timed))
-        events["item"] = numbers[rows.items]
-        if timed:
-            events["second"] = rows.times // 1_000_000
-        content, ends = events.tobytes(), (events.itemsize * rows.offsets).tolist()
-        users = user_ids.take(rows.users).to_pylist()
-        histories.update(
-            (user, content[start:end])
-            for user, start, end in zip(users, ends, ends[1:], strict=False)
-            if user not in rules.excluded
-        )
-    return histories
+def _rows(
+    ids: list[str], titles: list[str | None], items: np.ndarray, scores: np.ndarray
+) -> list[dict[str, object]]:
+    return [
+        {"item_id": ids[item], "rank": rank, "score": score, "title": titles[item]}
+        for rank, (item, score) in enumerate(zip(items.tolist(), scores.tolist(), strict=True), 1)
+    ]

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rec_pipeline.config.data import DataSettings
+from rec_pipeline.config.outputs import RecommendSettings
 from rec_pipeline.config.split import Split, TimeSplit
 from rec_pipeline.data.events import Events, count_until
 from rec_pipeline.data.id_list import excluded_users
@@ -22,17 +23,25 @@ from rec_pipeline.storage.store import Store
 from rec_pipeline.tasks.recommend.dataset.encoding import open_encoder
 from rec_pipeline.tasks.recommend.dataset.filters import keep_core, without_duplicates
 from rec_pipeline.tasks.recommend.dataset.parts import count_items, write_parts
-from rec_pipeline.tasks.recommend.dataset.splitting import Splitter
+from rec_pipeline.tasks.recommend.dataset.periods import choose_periods
+from rec_pipeline.tasks.recommend.dataset.splitting import ByPeriod, LeaveOneOut
 from rec_pipeline.tasks.recommend.dataset.spool import Spool
-from rec_pipeline.tasks.recommend.dataset.windows import choose_windows
 from rec_pipeline.tasks.recommend.facts import SequenceDatasetFacts
 
 _CODE_VERSION = 1
 
 _CONTENT_SETTINGS = {"lookback_days", "min_user_events", "min_item_events", "drop_duplicates", "recent_days"}
+_DEFAULTS = RecommendSettings()
 
 
-def build_dataset(store: Store, events: Events, as_of: date, data: DataSettings, split: Split) -> Artifact:
+def build_dataset(
+    store: Store,
+    events: Events,
+    as_of: date,
+    data: DataSettings,
+    split: Split,
+    recommend: RecommendSettings = _DEFAULTS,
+) -> Artifact:
     """The dataset of the events up to the last active day by `as_of`; built unless it exists.
 
     Its version and its bytes follow from those events, the excluded users and the settings that shape
@@ -43,19 +52,25 @@ def build_dataset(store: Store, events: Events, as_of: date, data: DataSettings,
     if not events.timed and data.lookback_days:
         raise InputError("The log has no times, so data.lookback_days cannot apply. Remove that setting.")
     excluded = excluded_users(data)
-    recipe = dataset_recipe(events, as_of, excluded, data, split)
+    recipe = dataset_recipe(events, as_of, excluded, data, split, recommend)
 
     def make(draft: Draft) -> SequenceDatasetFacts:
         with files.scratch_folder() as scratch:
-            log = _encode(draft, events, events.cutoff(as_of), excluded, data, scratch)
-            return _split_and_write(draft, log, data, split, scratch)
+            log = _encode(draft, events, events.cutoff(as_of), excluded, data, split, scratch)
+            return _split_and_write(draft, log, data, split, recommend, scratch)
 
     return store.produce(recipe, make)
 
 
 def dataset_recipe(
-    events: Events, as_of: date, excluded: list[str], data: DataSettings, split: Split
+    events: Events,
+    as_of: date,
+    excluded: list[str],
+    data: DataSettings,
+    split: Split,
+    recommend: RecommendSettings,
 ) -> Recipe:
+    periods = {"recommend": recommend.model_dump(mode="json", include={"horizon_days", "target_events"})}
     return Recipe(
         kind="dataset",
         code_version=_CODE_VERSION,
@@ -66,6 +81,7 @@ def dataset_recipe(
         settings={
             "data": data.model_dump(mode="json", include=_CONTENT_SETTINGS),
             "split": split.model_dump(mode="json"),
+            **(periods if isinstance(split, TimeSplit) else {}),
         },
     )
 
@@ -78,17 +94,30 @@ class _EncodedLog:
     timed: bool
     dropped: dict[str, int]
     """Events left out so far, by the setting that did it."""
+    event_types: list[str]
 
 
 def _encode(
-    draft: Draft, events: Events, as_of: date, excluded: list[str], data: DataSettings, scratch: Path
+    draft: Draft,
+    events: Events,
+    as_of: date,
+    excluded: list[str],
+    data: DataSettings,
+    split: Split,
+    scratch: Path,
 ) -> _EncodedLog:
     """Writes `users.parquet`, and spools the events that pass all but the core filter."""
     total = count_until(events, as_of)
     end = end_of(as_of) if events.timed else None
     _report(0, "indexing")
     with open_encoder(
-        events.parts(as_of), end, excluded, data.memory_limit, scratch, events.local_part
+        events.parts(as_of),
+        end,
+        excluded,
+        data.memory_limit,
+        scratch,
+        events.local_part,
+        isinstance(split, TimeSplit),
     ) as encoder:
         included, last = encoder.extent()
         if not included:
@@ -110,11 +139,17 @@ def _encode(
             "lookback_days": included - recent,
             "drop_duplicates": recent - spool.events,
         }
-        return _EncodedLog(spool, encoder.ids("item"), last_day, events.timed, dropped)
+        types = encoder.labels.get("types", [])
+        return _EncodedLog(spool, encoder.ids("item"), last_day, events.timed, dropped, types)
 
 
 def _split_and_write(
-    draft: Draft, log: _EncodedLog, data: DataSettings, split: Split, scratch: Path
+    draft: Draft,
+    log: _EncodedLog,
+    data: DataSettings,
+    split: Split,
+    recommend: RecommendSettings,
+    scratch: Path,
 ) -> SequenceDatasetFacts:
     spool, unfiltered = log.spool, log.spool.events
     _report(65, "splitting")
@@ -124,8 +159,11 @@ def _split_and_write(
             f"No events are left after the core filter. Lower data.min_user_events ({data.min_user_events}) "
             f"or data.min_item_events ({data.min_item_events})."
         )
-    windows = choose_windows(spool, split, log.last_day) if isinstance(split, TimeSplit) else None
-    splitter = Splitter(spool, split, windows)
+    periods = None
+    if isinstance(split, TimeSplit):
+        types = _target_types(recommend.target_events, log.event_types)
+        periods = choose_periods(spool, split, log.last_day, recommend.horizon_days, types)
+    splitter = ByPeriod(spool, split, periods) if periods else LeaveOneOut(spool, split)
     counts = count_items(spool, splitter, data.recent_days)
     items = int(np.count_nonzero(counts.pop("events")))
     _write_table(draft, "items.parquet", pa.table({"item_id": log.item_ids, **counts}))
@@ -135,10 +173,24 @@ def _split_and_write(
         **facts,
         items=items,
         item_rows=spool.item_rows,
+        event_types=log.event_types,
         last_day=as_date(log.last_day) if log.timed else None,
-        windows=windows.dates() if windows else None,
+        windows=periods.windows.dates() if periods else None,
+        periods=splitter.period_facts(),
         dropped=log.dropped | {"core_filter": unfiltered - spool.events},
     )
+
+
+def _target_types(wanted: tuple[str, ...] | None, known: list[str]) -> list[int] | None:
+    if wanted and not known:
+        raise InputError(
+            "recommend.target_events needs a column of event types. Set data.source.type_column."
+        )
+    if missing := [name for name in wanted or () if name not in known]:
+        raise InputError(
+            f"recommend.target_events names {missing[0]!r}, and the log has {', '.join(known[:20])}."
+        )
+    return sorted(map(known.index, wanted)) if wanted else None
 
 
 def _report(percent: float, note: str) -> None:

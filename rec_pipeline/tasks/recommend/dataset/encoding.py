@@ -18,25 +18,42 @@ from rec_pipeline.storage import files
 _CHUNK_EVENTS = 1 << 19
 _DOWNLOADS = 8
 _OWN_COLUMNS = ("user_id", "item_id", "time", "position")
+_MAX_LABELS = 100
+_MAX_LABEL_LENGTH = 100
 
 
 class Encoder:
-    """Gives ids their indices, and then the events of each user in order."""
+    """Gives ids their indices, and then the events of each user in order.
 
-    def __init__(self, database: duckdb.DuckDBPyConnection) -> None:
-        self._database = database
+    Equal times are ordered by position in the source or, with `hash_ties`, by a hash of the ids. Then the
+    order of the source plays no part, and a network cannot learn from how a basket's lines were sorted.
+    """
+
+    def __init__(self, database: duckdb.DuckDBPyConnection, hash_ties: bool) -> None:
+        self._database, self._hash_ties = database, hash_ties
         events = database.view("events")
         types = zip(events.columns, map(str, events.types), strict=True)
-        self._extras = {name: kind for name, kind in sorted(types) if name not in _OWN_COLUMNS}
+        self._extras = {
+            name: kind for name, kind in sorted(types) if name not in _OWN_COLUMNS and self._has_values(name)
+        }
         """The SQL types of the events' further columns, which become `Sequences.columns`."""
+        self.labels = {name: self._labels(name) for name, kind in self._extras.items() if kind == "VARCHAR"}
+        """For each column of text, the values that its numbers stand for."""
+        for name, labels in self.labels.items():
+            database.execute(f'SET VARIABLE "labels_{name}" = ?', [labels])
 
     def index(self, side: Literal["user", "item"]) -> int:
-        """Numbers the ids by first appearance in time, then in the source. Returns how many there are."""
+        """Numbers the ids by first appearance in time. Returns how many there are."""
+        if self._hash_ties:  # MD5, because DuckDB's own hash may change from one version to the next.
+            earliest, id_hash = "min(time)", f"('0x' || left(md5({side}_id), 8))::UINTEGER"
+        else:
+            earliest, id_hash = f"min(time::HUGEINT * {1 << 63} + position)", "0::UINTEGER"
+        order = f"earliest, {side}_hash, {side}_id" if self._hash_ties else "earliest"
         self._database.execute(f"""
             CREATE TABLE {side}s AS
-            SELECT {side}_id, (row_number() OVER (ORDER BY earliest) - 1)::INTEGER AS {side}_index
+            SELECT {side}_id, {side}_hash, (row_number() OVER (ORDER BY {order}) - 1)::INTEGER AS {side}_index
             FROM (
-                SELECT {side}_id, min(time::HUGEINT * {1 << 63} + position) AS earliest
+                SELECT {side}_id, {id_hash} AS {side}_hash, {earliest} AS earliest
                 FROM events GROUP BY {side}_id
             )
         """)
@@ -59,11 +76,16 @@ class Encoder:
         Users come in the order of a hash, so that any run of them is a fair sample of old and new ones.
         The hash is a multiplication by an odd number modulo 2³², which no two indices share.
         """
+        ties = ["position"]
+        if self._hash_ties:
+            moment = _mixed("xor(user_hash, xor(time, time >> 32) & 4294967295)")
+            basket_order = _mixed(_mixed(f"xor({moment}, item_hash)"))
+            ties = [f"{basket_order}::UINTEGER", "item_index", *(f'"{name}"' for name in self._extras)]
         query = f"""
             SELECT {", ".join(["user_index", "item_index", "time", *map(self._filled, self._extras)])}
             FROM events JOIN users USING (user_id) JOIN items USING (item_id)
             WHERE {"true" if since is None else f"time >= {since}"}
-            ORDER BY (user_index::BIGINT * 2654435761 & 4294967295)::UINTEGER, time, position
+            ORDER BY (user_index::BIGINT * 2654435761 & 4294967295)::UINTEGER, time, {", ".join(ties)}
         """
         try:
             yield from _whole_users(self._database.sql(query).to_arrow_reader(_CHUNK_EVENTS))
@@ -71,10 +93,30 @@ class Encoder:
             raise explain(error) from None
 
     def _filled(self, name: str) -> str:
-        """SQL for an extra column without nulls: a missing float is NaN, and a missing integer 0."""
+        """SQL for an extra column as numbers. A missing float is NaN, an integer 0, and a label -1."""
+        if name in self.labels:
+            place = f"""list_position(getvariable('labels_{name}')::VARCHAR[], "{name}")"""
+            return f'(coalesce({place}, 0) - 1)::SMALLINT AS "{name}"'
         kind = self._extras[name]
         missing = "'NaN'" if kind in ("FLOAT", "DOUBLE") else "0"
         return f'coalesce("{name}", {missing}::{kind}) AS "{name}"'
+
+    def _has_values(self, name: str) -> bool:
+        """A column that only later events or excluded users have must leave no trace in the dataset."""
+        return bool(self._database.sql(f'SELECT 1 FROM events WHERE "{name}" IS NOT NULL LIMIT 1').fetchall())
+
+    def _labels(self, name: str) -> list[str]:
+        """The first values to appear, by time and then by name, so that later events only append."""
+        query = f"""
+            SELECT "{name}" FROM events WHERE length("{name}") <= {_MAX_LABEL_LENGTH}
+            GROUP BY ALL ORDER BY min(time), "{name}" LIMIT {_MAX_LABELS}
+        """
+        return [label for (label,) in self._database.sql(query).fetchall()]
+
+
+def _mixed(bits: str) -> str:
+    """SQL for one round of a hash of 32 bits. The factor is small because DuckDB refuses an overflow."""
+    return f"(xor({bits}, {bits} >> 16) * 73244475 & 4294967295)"
 
 
 @contextmanager
@@ -85,13 +127,14 @@ def open_encoder(
     memory_limit: int,
     scratch: Path,
     local_copy: Callable[[str], AbstractContextManager[Path]] = files.local_copy,
+    hash_ties: bool = False,
 ) -> Iterator[Encoder]:
     """An encoder of the events in `parts` that come before the time `end`, less those of `excluded` users."""
     with ExitStack() as stack:
         paths = list(prefetched(lambda uri: stack.enter_context(local_copy(uri)), parts, _DOWNLOADS))
         with open_database(memory_limit, scratch) as database:
             _declare_events(database, paths, end, excluded)
-            yield Encoder(database)
+            yield Encoder(database, hash_ties)
 
 
 def _declare_events(

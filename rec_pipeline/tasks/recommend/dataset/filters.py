@@ -9,13 +9,15 @@ from rec_pipeline.tasks.recommend.dataset.spool import Spool
 
 
 def without_duplicates(rows: Sequences) -> Sequences:
-    """Keeps the first of the events that agree in user, item and time. No row may be empty."""
+    """Keeps the first of the events that agree in user, item, time and type. No row may be empty."""
     new_moment = np.ones(len(rows.times), dtype=bool)
     new_moment[1:] = rows.times[1:] != rows.times[:-1]
     new_moment[rows.offsets[:-1]] = True
-    _, firsts = np.unique(np.cumsum(new_moment) << 32 | rows.items, return_index=True)
+    keys = np.cumsum(new_moment) << 32 | rows.items
+    if "types" in rows.columns:
+        keys = np.unique(keys, return_inverse=True)[1] << 16 | rows.columns["types"].view(np.uint16)
     keep = np.zeros(len(rows.times), dtype=bool)
-    keep[firsts] = True
+    keep[np.unique(keys, return_index=True)[1]] = True
     return rows.where(keep)
 
 

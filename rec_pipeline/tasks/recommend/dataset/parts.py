@@ -4,7 +4,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 
 from rec_pipeline.data.sequences import DAY, Sequences
 from rec_pipeline.data.shard_writer import ShardWriter, held_out_group_rows
@@ -17,24 +16,21 @@ def write_parts(
     draft: Draft, spool: Spool, splitter: Splitter, scratch: Path, on_progress: Callable[[float], None]
 ) -> dict[str, int]:
     """Returns the parts' counts, as facts. `on_progress` is given the share that is written."""
-    writers = {part: ShardWriter(draft, part, scratch) for part in ("train", "histories")}
-    for part in HELD_OUT:
-        writers[part] = ShardWriter(draft, part, scratch, held_out_group_rows(len(splitter.users[part])))
-
-    def tables_of(rows: Sequences) -> dict[str, pa.Table]:
-        division = splitter.divide(rows)
-        held_out = {part: splitter.held_out(division, part) for part in HELD_OUT}
-        return {"histories": rows.to_arrow(), "train": division.training().to_arrow(), **held_out}
-
-    for number, tables in enumerate(spool.map(tables_of)):
-        for part, table in tables.items():
-            writers[part].add(table)
+    writers = {part: ShardWriter(draft, part, scratch) for part in ("histories", "train")}
+    for number, tables in enumerate(
+        spool.map(lambda rows: (rows.to_arrow(), splitter.training(rows).to_arrow()))
+    ):
+        for writer, table in zip(writers.values(), tables, strict=True):
+            writer.add(table)
         on_progress((number + 1) / len(spool))
     facts = {}
     facts["users"], facts["events"] = writers["histories"].finish()
     facts["train_users"], facts["train_events"] = writers["train"].finish()
     for part in HELD_OUT:
-        facts[f"{part}_targets"], _ = writers[part].finish()
+        writer = ShardWriter(draft, part, scratch, held_out_group_rows(splitter.lists[part]))
+        for table in splitter.held_out(part):
+            writer.add(table)
+        facts[f"{part}_targets"], _ = writer.finish()
     return facts
 
 
@@ -42,7 +38,7 @@ def count_items(spool: Spool, splitter: Splitter, recent_days: int) -> dict[str,
     """The columns of `items.parquet`, and `events`: each item's count in the whole log."""
 
     def before_test(rows: Sequences) -> Sequences:
-        return rows.first(splitter.divide(rows).before_test)
+        return rows.first(splitter.before(rows, "test"))
 
     popularity, recent = _popularity(spool, before_test, recent_days)
     events, latest = _popularity(spool, lambda rows: rows, recent_days)

@@ -1,117 +1,179 @@
 """Which events train, and which are held out as targets."""
 
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
 from rec_pipeline.config.split import Split
 from rec_pipeline.data.sequences import DAY, Sequences, as_date
-from rec_pipeline.data.windows import Windows
 from rec_pipeline.errors import InputError
+from rec_pipeline.tasks.recommend.dataset.held_out import HeldOut
+from rec_pipeline.tasks.recommend.dataset.periods import Period, Periods
 from rec_pipeline.tasks.recommend.dataset.spool import Spool
+from rec_pipeline.tasks.recommend.facts import PeriodFacts
 
 HELD_OUT = ("validation", "test")
 
 
-@dataclass(frozen=True)
-class Division:
-    """A chunk of users, each with the numbers of events that come before validation and before the test."""
+class Splitter(ABC):
+    """Surveys the whole log once, and can then split any chunk of it."""
 
-    rows: Sequences
-    before_validation: np.ndarray
-    before_test: np.ndarray
+    lists: dict[str, int]
+    """How many rows each held-out part has."""
 
-    @classmethod
-    def of(cls, rows: Sequences, windows: Windows | None) -> "Division":
-        """Divides by time or, without windows, by leaving one out."""
-        if windows:
-            validation, test = windows.validation * DAY, windows.test * DAY
-            return cls(rows, rows.count(rows.times < validation), rows.count(rows.times < test))
-        held_out = rows.lengths >= 3
-        return cls(rows, rows.lengths - 2 * held_out, rows.lengths - held_out)
-
-    def training(self) -> Sequences:
-        """The users with an event to predict and one to predict it from."""
-        return self.rows.first(np.where(self.before_validation >= 2, self.before_validation, 0)).occupied()
-
-    def candidates(self, part: str, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For each row the events `start:stop` that can be its target: they follow one on a `known` item."""
-        rows = self.rows
-        on_known = np.append(np.flatnonzero(known[rows.items]), len(rows.items))
-        first_known = on_known[on_known.searchsorted(rows.offsets[:-1])] - rows.offsets[:-1]
-        if part == "validation":
-            return np.maximum(self.before_validation, first_known + 1), self.before_test
-        return np.maximum(self.before_test, first_known + 1), rows.lengths
-
-
-class Splitter:
-    """Scans the whole log once, and can then split any chunk of it."""
-
-    def __init__(self, spool: Spool, split: Split, windows: Windows | None) -> None:
-        self._split = split
-        self._windows = windows
+    def __init__(self, spool: Spool, split: Split) -> None:
+        self._spool, self._split = spool, split
+        self._limits = {"validation": split.max_validation_users, "test": split.max_test_users}
         self.train_events = np.zeros(spool.item_rows, dtype=np.int64)
         """For each item. The model knows those that have any."""
-        for items in spool.map(lambda rows: self.divide(rows).training().items):
+        for items in spool.map(lambda rows: self.training(rows).items):
             np.add.at(self.train_events, items, 1)
-        self._known = self.train_events > 0
-        if not self._known.any():
-            raise self._too_few(
-                "No user has the 2 events that training needs", "before the validation window"
-            )
-        self.users: dict[str, np.ndarray] = self._sample_users(spool)
-        """The sorted indices of the users that each held-out part takes."""
+        if not self.train_events.any():
+            raise self._too_few("No user has the 2 events that training needs")
 
-    def divide(self, rows: Sequences) -> Division:
-        return Division.of(rows, self._windows)
+    def training(self, rows: Sequences) -> Sequences:
+        """The users with an event to predict and one to predict it from."""
+        lengths = self.before(rows, "validation")
+        return rows.first(np.where(lengths >= 2, lengths, 0)).occupied()
 
-    def held_out(self, division: Division, part: str) -> pa.Table:
-        """The chunk's rows of a held-out part: each a history, with its `target` and `target_time`."""
-        users, sample = division.rows.users, self.users[part]
-        chosen = np.flatnonzero(sample.take(sample.searchsorted(users), mode="clip") == users)
-        start, stop = (bound[chosen] for bound in division.candidates(part, self._known))
-        rows = division.rows.take(chosen)
-        lengths = start + self._draw(rows.users, part, "target") % (stop - start)
-        targets = rows.offsets[:-1] + lengths
-        table = rows.first(lengths).to_arrow()
-        table = table.append_column("target", pa.array(rows.items[targets]))
-        return table.append_column("target_time", pa.array(rows.times[targets]))
+    @abstractmethod
+    def before(self, rows: Sequences, part: str) -> np.ndarray:
+        """How many of each user's events come before that held-out part."""
 
-    def _sample_users(self, spool: Spool) -> dict[str, np.ndarray]:
-        found: dict[str, list[np.ndarray]] = {part: [] for part in HELD_OUT}
-        for division in spool.map(self.divide):
-            for part in HELD_OUT:
-                start, stop = division.candidates(part, self._known)
-                found[part].append(division.rows.users[start < stop])
-        sample = {}
-        limits = {"validation": self._split.max_validation_users, "test": self._split.max_test_users}
-        for part, most in limits.items():
-            users = np.concatenate(found[part])
-            if not len(users):
-                raise self._too_few(
-                    f"No user has a {part} event that follows one on an item seen in training",
-                    f"in the {part} window",
-                )
-            sample[part] = np.sort(users[np.argsort(self._draw(users, part, "user"), kind="stable")[:most]])
-        return sample
+    @abstractmethod
+    def held_out(self, part: str) -> Iterator[pa.Table]:
+        """The part's rows: each a history, with its targets and the `target_time`."""
 
-    def _draw(self, users: np.ndarray, part: str, purpose: str) -> np.ndarray:
+    def period_facts(self) -> PeriodFacts | None:
+        return None
+
+    @abstractmethod
+    def _too_few(self, problem: str) -> InputError: ...
+
+    def _sample(self, possible: Callable[[Sequences], np.ndarray], name: str, most: int) -> np.ndarray:
+        """The sorted indices of up to `most` of the users that `possible` marks."""
+        users = np.concatenate(list(self._spool.map(lambda rows: rows.users[possible(rows)])))
+        return np.sort(users[np.argsort(self._draw(users, f"{name} user"), kind="stable")[:most]])
+
+    def _draw(self, users: np.ndarray, purpose: str) -> np.ndarray:
         """A random 63-bit number for each user, which no other user and no chunk boundary affects."""
-        seed = np.random.SeedSequence([self._split.seed, *f"{part} {purpose}".encode()])
+        seed = np.random.SeedSequence([self._split.seed, *purpose.encode()])
         bits = users.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + seed.generate_state(1, np.uint64)
         for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):  # SplitMix64's mixing.
             bits = (bits ^ bits >> shift) * np.uint64(factor)
         return ((bits ^ bits >> 31) >> 1).astype(np.int64)
 
-    def _too_few(self, problem: str, where: str) -> InputError:
-        if not self._windows:
-            return InputError(
-                f"{problem}. With split.kind=leave_one_out a user needs 4 events to be trained on and held "
-                "out. Check that the user column holds the users, and that data.lookback_days is long enough."
-            )
-        validation, test = as_date(self._windows.validation), as_date(self._windows.test)
+
+def _among(rows: Sequences, users: np.ndarray) -> Sequences:
+    return rows.take(np.flatnonzero(np.isin(rows.users, users)))
+
+
+class LeaveOneOut(Splitter):
+    """A row has one `target`: the user's last event in the test, and the one before in validation."""
+
+    def __init__(self, spool: Spool, split: Split) -> None:
+        super().__init__(spool, split)
+        self._users = {
+            part: self._sample(partial(self._has_target, part=part), part, most)
+            for part, most in self._limits.items()
+        }
+        self.lists = {part: len(users) for part, users in self._users.items()}
+        for part in HELD_OUT:
+            if not self.lists[part]:
+                raise self._too_few(
+                    f"No user has a {part} event that follows one on an item seen in training"
+                )
+
+    def before(self, rows: Sequences, part: str) -> np.ndarray:
+        return rows.lengths - (rows.lengths >= 3) * (2 if part == "validation" else 1)
+
+    def held_out(self, part: str) -> Iterator[pa.Table]:
+        def table_of(rows: Sequences) -> pa.Table:
+            rows = _among(rows, self._users[part])
+            lengths = self.before(rows, part)
+            table, targets = rows.first(lengths).to_arrow(), rows.offsets[:-1] + lengths
+            table = table.append_column("target", pa.array(rows.items[targets]))
+            return table.append_column("target_time", pa.array(rows.times[targets]))
+
+        return self._spool.map(table_of)
+
+    def _has_target(self, rows: Sequences, part: str) -> np.ndarray:
+        histories = rows.first(self.before(rows, part))
+        return (rows.lengths >= 3) & (histories.count(self.train_events[histories.items] > 0) > 0)
+
+    def _too_few(self, problem: str) -> InputError:
         return InputError(
-            f"{problem} {where} (validation starts on {validation} and the test on {test}). "
-            "Change split.validation_days and split.test_days, or set split.kind=leave_one_out."
+            f"{problem}. With split.kind=leave_one_out a user needs 4 events to be trained on and held "
+            "out. Check that the user column holds the users, and that data.lookback_days is long enough."
+        )
+
+
+class ByPeriod(Splitter):
+    """A row is a user in a period: the history at its `cut`, and the distinct items of it as `targets`.
+
+    A session is cut at a random event instead, and the rest of it is the targets.
+    """
+
+    def __init__(self, spool: Spool, split: Split, periods: Periods) -> None:
+        self._periods = periods
+        super().__init__(spool, split)
+        self._users = {}
+        for part, most in self._limits.items():
+            for number, cut in enumerate(cuts := periods.cuts(part)):
+                share = (most + number) // len(cuts)
+                self._users[cut] = self._sample(partial(self._can_be_tested, cut=cut), str(cut), share)
+        self.lists = {part: sum(len(self._users[cut]) for cut in periods.cuts(part)) for part in HELD_OUT}
+        for part in HELD_OUT:
+            if not self.lists[part]:
+                raise self._too_few(f"No user has a target in the {part} periods, and an event before it")
+
+    def before(self, rows: Sequences, part: str) -> np.ndarray:
+        return rows.count(rows.times < self._periods.cuts(part)[0] * DAY)
+
+    def held_out(self, part: str) -> Iterator[pa.Table]:
+        """Period by period, so that a reader needs the counts of one cut at a time."""
+        for cut in self._periods.cuts(part):
+            yield from self._spool.map(partial(self._table_of, cut=cut))
+
+    def period_facts(self) -> PeriodFacts:
+        periods, repeats = (
+            self._periods,
+            [HeldOut.of(one).repeats for one in self.held_out("validation") if one],
+        )
+        return PeriodFacts(
+            horizon_days=periods.horizon_days,
+            sessions=periods.sessions,
+            target_types=periods.target_types,
+            repeat_share=np.concatenate(repeats).mean(),
+        )
+
+    def _period(self, rows: Sequences, cut: int) -> Period:
+        return Period(rows, cut, self._periods.horizon_days, self._periods.target_types)
+
+    def _can_be_tested(self, rows: Sequences, cut: int) -> np.ndarray:
+        return self._period(rows, cut).users[self._periods.sessions]
+
+    def _table_of(self, rows: Sequences, cut: int) -> pa.Table:
+        rows = _among(rows, self._users[cut])
+        period = self._period(rows, cut)
+        lengths, times = period.before, np.full(len(rows), cut * DAY)
+        places = np.arange(len(rows.items)) - rows.offsets[:-1].repeat(rows.lengths)
+        if self._periods.sessions:
+            last_targets = places[period.wanted][rows.count(period.wanted).cumsum() - 1]
+            lengths = 1 + self._draw(rows.users, "session") % last_targets
+            times = rows.times[rows.offsets[:-1] + lengths - 1]
+        targets = rows.where(period.wanted & (places >= lengths.repeat(rows.lengths))).distinct()
+        table = rows.first(lengths).to_arrow().append_column("targets", targets.to_arrow()["items"])
+        table = table.append_column("target_time", pa.array(times))
+        return table.append_column("cut", pa.array(np.full(len(rows), cut * DAY)))
+
+    def _too_few(self, problem: str) -> InputError:
+        validation, test = (as_date(self._periods.cuts(part)[0]) for part in HELD_OUT)
+        return InputError(
+            f"{problem} (validation starts on {validation} and the test on {test}). Change "
+            "recommend.horizon_days, split.validation_days or split.test_days, or set "
+            "split.kind=leave_one_out."
         )

@@ -1,12 +1,18 @@
-"""The contract of a source of candidates."""
+"""The contract of a source of candidates, and the query that it answers."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
 
 from rec_pipeline.data.sequences import Sequences
-from rec_pipeline.evaluation.ranking import Ranking
+from rec_pipeline.evaluation.lists import Ranking
+from rec_pipeline.tasks.recommend.sources.own_items import OwnItems
+from rec_pipeline.tasks.recommend.sources.pairs import Pairs, Scores
+
+Features = dict[str, np.ndarray]
+"""By name, a number for each pair of a user and a candidate."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,18 +25,49 @@ class ItemRules:
     """bool `[items]`: those that anyone may get; by default all."""
 
 
+@dataclass(frozen=True, eq=False)
+class Query:
+    """Some users who want lists. Items are numbered as the policy's are, and an unknown one is -1."""
+
+    histories: Sequences
+    at: np.ndarray
+    """int64 `[users]`: the time of each request."""
+    rules: ItemRules
+    targets: np.ndarray | None = None
+    """For `leave_one_out`: an item for each user, to be ranked among all items."""
+
+    def __len__(self) -> int:
+        return len(self.histories)
+
+    @cached_property
+    def own(self) -> OwnItems:
+        return OwnItems(self.histories, self.at)
+
+    def best(self, scores: Scores, k: int) -> Ranking:
+        """Each user's `k` highest scores within the rules."""
+        allowed = scores.values > 0
+        if self.rules.offered is not None:
+            allowed &= self.rules.offered[scores.pairs.items]
+        if self.rules.filter_seen:
+            allowed[scores.pairs.shared_with(self.own.pairs)] = False
+        return scores.where(allowed).best(len(self), k)
+
+
 class Source(Protocol):
-    """Items are numbered as the policy's are. In a history, -1 is an item that the policy does not know."""
-
     def covers(self, histories: Sequences) -> np.ndarray:
-        """bool `[users]`: those for whom it has anything to go by."""
+        """bool `[users]`: those whose history it can go by."""
+        return histories.count(histories.items >= 0) > 0
 
-    def candidates(
-        self,
-        histories: Sequences,
-        at: np.ndarray,
-        k: int,
-        rules: ItemRules,
-        targets: np.ndarray | None = None,
-    ) -> Ranking:
-        """Each user's best `k` items within the rules, and the rank of the user's target among all items."""
+    def candidates(self, query: Query, k: int) -> Ranking:
+        """Each user's best `k` items within the rules."""
+
+    def proposals(self, query: Query) -> dict[str, np.ndarray]:
+        """Its candidates for the blend: named lists of `[users, any]`, best first, with -1 for none.
+
+        The first is the start of `candidates`. An item's place in each list becomes a feature.
+        """
+        return {}
+
+    def features(self, query: Query, pairs: Pairs) -> Features:
+        """What else it knows of these candidates, whichever source proposed them."""
+        return {}

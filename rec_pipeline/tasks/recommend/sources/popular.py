@@ -1,43 +1,50 @@
-"""The same items for everyone, by a count of their events."""
+"""The same items for everyone, in the order of given counts."""
 
 from functools import lru_cache
 
 import numpy as np
 
 from rec_pipeline.data.sequences import Sequences
-from rec_pipeline.evaluation.baselines import Popularity, distinct
-from rec_pipeline.evaluation.ranking import Ranking
-from rec_pipeline.tasks.recommend.sources.base import ItemRules, Source
+from rec_pipeline.evaluation.baselines import Popularity
+from rec_pipeline.evaluation.lists import Ranking
+from rec_pipeline.tasks.recommend.sources.base import ItemRules, Query, Source
+from rec_pipeline.tasks.recommend.sources.pairs import keys_of
 
 
 class PopularSource(Source):
-    def __init__(self, counts: np.ndarray) -> None:
-        self._counts = counts
-        self._under = lru_cache(1)(self._apply)
+    def __init__(self, counts: np.ndarray, ties: np.ndarray | None = None) -> None:
+        """Items of equal `counts` come in the order of `ties`, and then in their own."""
+        self.counts = counts
+        self._order = np.lexsort((-counts,) if ties is None else (-ties, -counts))
+        self._offered = lru_cache(1)(self._within)
 
     def covers(self, histories: Sequences) -> np.ndarray:
         return np.ones(len(histories), bool)
 
-    def candidates(
-        self,
-        histories: Sequences,
-        at: np.ndarray,
-        k: int,
-        rules: ItemRules,
-        targets: np.ndarray | None = None,
-    ) -> Ranking:
-        (order, popularity), found = self._under(rules), Ranking.empty(len(histories), k)
-        seen = distinct(histories.where((histories.items >= 0) & rules.filter_seen))
-        for user in range(len(histories) if k else 0):
-            barred = seen.slice(user, user + 1).items
-            items = np.setdiff1d(order[: k + len(barred)], barred, assume_unique=True)[:k]
-            found.items[user, : len(items)], found.scores[user, : len(items)] = items, self._counts[items]
-        if targets is not None:
-            found.ranks[:] = popularity.ranks(targets, seen)
+    def candidates(self, query: Query, k: int) -> Ranking:
+        order, found = self._offered(query.rules), Ranking.empty(len(query), k)
+        if query.rules.filter_seen and k:
+            self._list_unseen(query, order, found.items)
+        else:
+            found.items[:, : len(order)] = order[:k]
+        found.scores[:] = np.where(found.items >= 0, self.counts[found.items], -np.inf)
+        if query.targets is not None:
+            histories, offered = query.histories, query.rules.offered
+            seen = histories.where((histories.items >= 0) & query.rules.filter_seen).distinct()
+            found.ranks[:] = Popularity(self.counts * (offered is None or offered)).ranks(query.targets, seen)
         return found
 
-    def _apply(self, rules: ItemRules) -> tuple[np.ndarray, Popularity]:
-        """The offered items, most popular first, and their ranks."""
-        offered = np.ones(len(self._counts), bool) if rules.offered is None else rules.offered
-        order = np.argsort(-self._counts, kind="stable")
-        return order[offered[order]], Popularity(self._counts * offered)
+    def _within(self, rules: ItemRules) -> np.ndarray:
+        return self._order if rules.offered is None else self._order[rules.offered[self._order]]
+
+    @staticmethod
+    def _list_unseen(query: Query, order: np.ndarray, lists: np.ndarray) -> None:
+        """Looks at one more item for each that the user has had."""
+        k, seen = lists.shape[1], query.own.pairs
+        depths = np.minimum(k + np.diff(seen.offsets(len(query))), len(order))
+        rows = np.arange(len(query)).repeat(depths)
+        items = order[np.arange(len(rows)) - (depths.cumsum() - depths)[rows]]
+        unseen = seen.find(keys_of(rows, items)) < 0
+        rows, items = rows[unseen], items[unseen]
+        places = np.arange(len(rows)) - rows.searchsorted(np.arange(len(query)))[rows]
+        lists[rows[places < k], places[places < k]] = items[places < k]

@@ -46,6 +46,14 @@ def by_user(log):
     }
 
 
+def with_ties_as_in(dataset, log):
+    """The time split orders events at one instant by a hash."""
+    events = [(user, *event) for user, own in histories(dataset, "histories").items() for event in own]
+    columns = ["user_id", "item_id", "timestamp"]
+    assert Counter(events) == Counter(log[columns].itertuples(index=False, name=None))
+    return filtered(pd.DataFrame(events, columns=columns))
+
+
 def trainable(log):
     return log[log.groupby("user_id").item_id.transform("size") >= 2]
 
@@ -102,7 +110,7 @@ def test_time_split_agrees_with_pandas(tmp_path, filters):
     source = random_log(seed=2)
     dataset = build(tmp_path, source, TimeSplit(validation_days=4, test_days=3), **filters)
 
-    log = filtered(source, **filters)
+    log = with_ties_as_in(dataset, filtered(source, **filters))
     day = log.day - START // DAY
     train = trainable(log[day < 23])
     check_common(dataset, log, train, log[day < 27], filters.get("recent_days", 7))
@@ -123,6 +131,7 @@ def test_time_split_agrees_with_pandas(tmp_path, filters):
 
 def test_a_target_follows_a_known_item_but_need_not_be_one(tmp_path):
     log = log_of(trains="a0 b0 x2", stranger="y0 z1 w2", late="y1 a1 b1", newcomer="a2", pair="b1 a2")
+    log["timestamp"] += log.index
     dataset = build(tmp_path, log, TimeSplit())
     assert words(dataset, "train") == {"trains": "ab"}
     assert words(dataset, "validation") == {"late": "yab"}
@@ -189,7 +198,7 @@ def test_one_window_can_be_set_and_the_other_left(tmp_path):
 
 
 def test_days_before_1970_are_whole_days_too(tmp_path):
-    source = random_log()
+    source = random_log().drop_duplicates(["user_id", "timestamp"])  # A basket's order depends on its time.
     times = pd.to_datetime(source.timestamp - START - 40 * DAY, unit="s").dt.strftime("%Y-%m-%dT%H:%M:%SZ")
     early, usual = (build(tmp_path, log, TimeSplit()) for log in (source.assign(timestamp=times), source))
     assert early.facts["last_day"] == str(date(1970, 1, 1) - timedelta(days=11))

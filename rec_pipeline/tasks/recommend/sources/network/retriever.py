@@ -9,10 +9,9 @@ import torch
 from safetensors.torch import load
 from torch import Tensor
 
-from rec_pipeline.config.outputs import EvaluationSettings
-from rec_pipeline.data.facts import DatasetFacts
-from rec_pipeline.data.sequences import Sequences, as_of_time
-from rec_pipeline.evaluation.ranking import Ranking, rank_catalogue
+from rec_pipeline.data.sequences import Sequences
+from rec_pipeline.evaluation.lists import Ranking
+from rec_pipeline.evaluation.ranking import rank_catalogue
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.tables.stored import DENSE, read_embeddings
 from rec_pipeline.tasks.recommend.sources.network.model import QueryModel
@@ -109,11 +108,3 @@ def load_retriever(
     vectors = torch.from_numpy(stored).to(device)
     model = QueryModel.restored(NetworkSpec.of(weights.settings), load(weights.read(DENSE)), device)
     return Retriever(model, partial(vectors.index_select, 0), len(ids), device), ids
-
-
-def request_times(
-    held_out: pa.Table, dataset: Artifact, settings: EvaluationSettings
-) -> tuple[np.ndarray | int, np.ndarray | int]:
-    """When these users are asked, and when they would be under the other `request_time`."""
-    at_target, as_of = held_out["target_time"].to_numpy(), as_of_time(DatasetFacts.of(dataset).last_day)
-    return (at_target, as_of) if settings.request_time == "target" else (as_of, at_target)

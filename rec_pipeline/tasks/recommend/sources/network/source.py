@@ -1,26 +1,30 @@
 """A sequence network as a source of candidates."""
 
 from dataclasses import replace
+from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
-import pyarrow as pa
 import torch
 
 from rec_pipeline.config.operations import ExactSearch, FaissSearch
-from rec_pipeline.data.id_numbers import numbers_in
 from rec_pipeline.data.sequences import Sequences
-from rec_pipeline.evaluation.ranking import Ranking
+from rec_pipeline.evaluation.lists import Ranking
 from rec_pipeline.serving.search import build_search, recall
-from rec_pipeline.storage.artifact import Artifact
-from rec_pipeline.storage.parquet import read_parquet
-from rec_pipeline.tasks.recommend.sources.base import ItemRules, Source
+from rec_pipeline.tasks.recommend.sources.base import Features, Query, Source
 from rec_pipeline.tasks.recommend.sources.network.packing import ages_of
-from rec_pipeline.tasks.recommend.sources.network.retriever import Retriever, load_retriever
+from rec_pipeline.tasks.recommend.sources.network.retriever import Retriever
+from rec_pipeline.tasks.recommend.sources.pairs import Pairs, keys_of
+
+_PROPOSED = 50
+_RANKED = 200
 
 
 class NetworkSource(Source):
-    """Scores every item exactly, for many users at once."""
+    """Scores every item exactly, for many users at once.
+
+    It tells the blend only its ranks, which keep their meaning when the network catches up.
+    """
 
     def __init__(self, retriever: Retriever, numbers: np.ndarray) -> None:
         """`numbers` has the retriever's number of each of the policy's items, or -1."""
@@ -28,27 +32,36 @@ class NetworkSource(Source):
         # Both maps end in -1, so that they take -1 to itself.
         self.to_network, self._from_network = np.append(numbers, -1), np.full(retriever.size + 1, -1)
         self._from_network[numbers[numbers >= 0]] = np.flatnonzero(numbers >= 0)
+        self._ranked = lru_cache(1)(lambda query: self.candidates(query, _RANKED).items)
 
     def covers(self, histories: Sequences) -> np.ndarray:
         return histories.count(self.to_network[histories.items] >= 0) > 0
 
-    def candidates(
-        self,
-        histories: Sequences,
-        at: np.ndarray,
-        k: int,
-        rules: ItemRules,
-        targets: np.ndarray | None = None,
-    ) -> Ranking:
+    def candidates(self, query: Query, k: int) -> Ranking:
+        withheld = ~self._offered(query.rules.offered)
         found = self.retriever.rank(
-            histories.renumber(self.to_network),
-            at,
-            filter_seen=rules.filter_seen,
+            query.histories.renumber(self.to_network),
+            query.at,
+            filter_seen=query.rules.filter_seen,
             k=k,
-            targets=None if targets is None else self.to_network[targets],
-            withheld=None if rules.offered is None else ~rules.offered[self._from_network[:-1]],
+            targets=None if query.targets is None else self.to_network[query.targets],
+            withheld=withheld if withheld.any() else None,
         )
         return replace(found, items=self._from_network[found.items])
+
+    def proposals(self, query: Query) -> dict[str, np.ndarray]:
+        return {"model": self._ranked(query)[:, :_PROPOSED]}
+
+    def features(self, query: Query, pairs: Pairs) -> Features:
+        items, ranks = self._ranked(query), np.full(len(pairs) + 1, np.nan, np.float32)
+        rows, places = np.nonzero(items >= 0)
+        ranks[pairs.find(keys_of(rows, items[rows, places]))] = places + 1
+        return {"rank_in_model": ranks[:-1]}
+
+    def _offered(self, offered: np.ndarray | None) -> np.ndarray:
+        """Marks the retriever's items that the policy has, and may list."""
+        items = self._from_network[:-1]
+        return (items >= 0) & (offered is None or offered[items])
 
 
 class IndexedNetworkSource(NetworkSource):
@@ -58,23 +71,15 @@ class IndexedNetworkSource(NetworkSource):
         self, exact: NetworkSource, offered: np.ndarray | None, search: ExactSearch | FaissSearch
     ) -> None:
         super().__init__(exact.retriever, exact.to_network[:-1])
-        items = self._from_network[:-1]
-        self._items = items if offered is None else items[offered[items]]
+        self._items = self._from_network[:-1][self._offered(offered)]
         self._vectors = self.retriever.vectors(torch.from_numpy(self.to_network[self._items])).numpy()
         self._search, self._approximate = build_search(self._vectors, search), isinstance(search, FaissSearch)
 
-    def candidates(
-        self,
-        histories: Sequences,
-        at: np.ndarray,
-        k: int,
-        rules: ItemRules,
-        targets: np.ndarray | None = None,
-    ) -> Ranking:
-        found = Ranking.empty(len(histories), k)
-        for user, query in self._queries(histories, at).items():
-            seen = histories.slice(user, user + 1).items if rules.filter_seen else histories.items[:0]
-            items, scores = self._nearest(query, set(seen.tolist()), k)
+    def candidates(self, query: Query, k: int) -> Ranking:
+        found, histories = Ranking.empty(len(query), k), query.histories
+        for user, vector in self._queries(histories, query.at).items():
+            seen = histories.slice(user, user + 1).items if query.rules.filter_seen else histories.items[:0]
+            items, scores = self._nearest(vector, set(seen.tolist()), k)
             found.items[user, : len(items)], found.scores[user, : len(items)] = items, scores
         return found
 
@@ -107,13 +112,3 @@ class IndexedNetworkSource(NetworkSource):
         items = self._items[rows]
         kept = [place for place, item in enumerate(items.tolist()) if item not in barred][:k]
         return items[kept], scores[kept]
-
-
-def load_for_test(
-    checkpoint: Artifact, embeddings: Artifact, dataset: Artifact, device: torch.device
-) -> tuple[NetworkSource, pa.Array]:
-    """The source and its items' ids: the dataset's, then those that only the network knows."""
-    retriever, known = load_retriever(checkpoint, embeddings, device)
-    ids = read_parquet(dataset, "items.parquet", ["item_id"])["item_id"].combine_chunks()
-    ids = pa.concat_arrays([ids, known.filter(numbers_in(known, ids) < 0).cast(ids.type)])
-    return NetworkSource(retriever, numbers_in(ids, known)), ids

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
 from functools import cached_property, partial
-from itertools import chain, islice, repeat
 
 import numpy as np
 import pyarrow as pa
@@ -13,14 +12,16 @@ from torch import Tensor, nn
 
 from rec_pipeline.config.project import Project
 from rec_pipeline.data.id_numbers import numbers_in
-from rec_pipeline.data.sequences import Sequences
+from rec_pipeline.data.sequences import as_of_time
 from rec_pipeline.data.shards import Shards
 from rec_pipeline.data.stream import BatchStream, Position, load
-from rec_pipeline.evaluation.metrics import per_user
+from rec_pipeline.errors import InputError
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.parquet import read_parquet
 from rec_pipeline.tables.base import Tables
 from rec_pipeline.tables.stored import ITEM_TABLE
+from rec_pipeline.tasks.recommend.dataset.held_out import HeldOut
+from rec_pipeline.tasks.recommend.facts import SequenceDatasetFacts
 from rec_pipeline.tasks.recommend.features.stored import ItemFeatures
 from rec_pipeline.tasks.recommend.policy import Policy
 from rec_pipeline.tasks.recommend.sources.base import ItemRules
@@ -29,10 +30,8 @@ from rec_pipeline.tasks.recommend.sources.network.inventory import Inventory
 from rec_pipeline.tasks.recommend.sources.network.items import ItemEncoder
 from rec_pipeline.tasks.recommend.sources.network.model import RetrievalModel
 from rec_pipeline.tasks.recommend.sources.network.negatives import Negatives
-from rec_pipeline.tasks.recommend.sources.network.retriever import Retriever, request_times
-from rec_pipeline.tasks.recommend.sources.network.source import (
-    NetworkSource,
-)
+from rec_pipeline.tasks.recommend.sources.network.retriever import Retriever
+from rec_pipeline.tasks.recommend.sources.network.source import NetworkSource
 from rec_pipeline.tasks.recommend.sources.network.spec import NetworkSpec, item_tables
 from rec_pipeline.training.batch import Step
 from rec_pipeline.training.diagnostics import diagnose
@@ -95,16 +94,30 @@ class NetworkTraining:
         model = RetrievalModel.restored(self._spec, weights, device)
         retriever = Retriever(model, self._vectors(model.items, tables), len(self._inventory), device)
         policy = Policy(self._item_ids.combine_chunks(), NetworkSource(retriever, self._number_of))
-        rules = ItemRules(self._project.recommend.filter_seen)
-        names = list(dict.fromkeys([self._project.train.early_stopping.metric, "ndcg@10", "recall@10"]))
+        facts, project = SequenceDatasetFacts.of(self._validation.artifact), self._project
+        rules, items = (
+            ItemRules(facts.filters_seen(project.recommend.filter_seen)),
+            np.arange(len(self._counts)),
+        )
+        names = list(dict.fromkeys([project.train.early_stopping.metric, "ndcg@10", "recall@10"]))
+        k = max(int(name.partition("@")[2]) for name in names) if facts.periods else 0
         # A row for each group, so that the order of the final sum does not depend on the ranks.
-        sums = np.zeros((len(self._validation.groups), len(names)))
-        for group, histories, targets, at in self._validation_rounds():
-            ranking = policy.recommend(histories, at, 0, rules, targets=targets)
-            if group is not None:
-                sums[group] = [per_user(name, ranking.ranks).sum() for name in names]
-        total = self._fabric.strategy.all_reduce(torch.from_numpy(sums).to(device), reduce_op="sum")
-        return dict(zip(names, (total.sum(0) / self._validation.rows).tolist(), strict=True))
+        sums = np.zeros((len(self._validation.groups), len(names) + 1))
+        for group, table in self._validation_rounds():
+            rows = HeldOut.of(table, rules.filter_seen)
+            at, _ = rows.request_times(as_of_time(facts.last_day), project.evaluation.request_time)
+            found = policy.recommend(rows.histories, at, k, rules, targets=None if k else rows.targets)
+            if rows:
+                sums[group] = [
+                    *(rows.ranks_in(found, items).per_list(name).sum() for name in names),
+                    len(rows),
+                ]
+        total = self._fabric.strategy.all_reduce(torch.from_numpy(sums).to(device), reduce_op="sum").sum(0)
+        if not total[-1]:
+            raise InputError(
+                "Every validation target is a repeat, which recommend.filter_seen=true leaves out."
+            )
+        return dict(zip(names, (total[:-1] / total[-1]).tolist(), strict=True))
 
     def _vectors(self, encoder: ItemEncoder, tables: Tables) -> Callable[[Tensor], Tensor]:
         """A table is read a tile at a time, so that no rank has to hold it. A tower's work is shared out."""
@@ -127,18 +140,9 @@ class NetworkTraining:
         """Each item of the dataset's number in the inventory, or -1."""
         return numbers_in(self._item_ids, self._inventory.ids)
 
-    def _validation_rounds(self) -> Iterator[tuple[int | None, Sequences, np.ndarray, np.ndarray | int]]:
+    def _validation_rounds(self) -> Iterator[tuple[int, pa.Table]]:
         """Equally many on every rank, the last perhaps empty: reading a sharded table takes them all."""
-        share = (
-            (
-                group,
-                Sequences.from_arrow(table),
-                table["target"].to_numpy(),
-                request_times(table, self._validation.artifact, self._project.evaluation)[0],
-            )
-            for group, table in self._validation.scan(self._fabric.global_rank, self._fabric.world_size)
-        )
-        nothing = (None, Sequences.concatenate([]), np.zeros(0, dtype=np.int64), 0)
-        return islice(
-            chain(share, repeat(nothing)), -(-len(self._validation.groups) // self._fabric.world_size)
-        )
+        shards, rank, ranks = self._validation, self._fabric.global_rank, self._fabric.world_size
+        yield from shards.scan(rank, ranks)
+        if len(shards.groups[rank::ranks]) < len(shards.groups[::ranks]):
+            yield 0, shards.read(shards.groups[0])[:0]

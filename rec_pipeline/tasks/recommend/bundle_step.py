@@ -1,0 +1,51 @@
+"""A recommender's share of the `bundle` step: its network, its counts and its blend, in one artifact."""
+
+from safetensors.numpy import load, save
+
+from rec_pipeline.data.catalogue import read_titles
+from rec_pipeline.data.facts import DatasetFacts
+from rec_pipeline.data.sequences import as_of_time
+from rec_pipeline.lifecycle.item_embeddings import embed_items
+from rec_pipeline.lifecycle.task import Pipeline
+from rec_pipeline.storage import files
+from rec_pipeline.storage.artifact import Artifact, Recipe
+from rec_pipeline.storage.draft import Draft
+from rec_pipeline.storage.parquet import from_bytes, write_parquet
+from rec_pipeline.tables.stored import DENSE, EMBEDDINGS
+from rec_pipeline.tasks.recommend.blend import TREES
+from rec_pipeline.tasks.recommend.bundled_items import bundled_items
+from rec_pipeline.tasks.recommend.facts import BlendFacts, RecommenderBundleFacts
+from rec_pipeline.tasks.recommend.sources.counts import file_names
+from rec_pipeline.tasks.recommend.sources.network.spec import NetworkSpec
+
+QUERY_ENCODER = "query_encoder.onnx"
+
+
+def write_bundle(
+    pipeline: Pipeline, draft: Draft, recipe: Recipe, weights: Artifact
+) -> RecommenderBundleFacts:
+    from rec_pipeline.tasks.recommend.sources.network.onnx import export_query_encoder  # It needs torch.
+
+    store, inputs, sources = pipeline.store, recipe.inputs, ["model"]
+    # The item encoder has done its work once the vectors exist.
+    dense = save(
+        {name: own for name, own in load(weights.read(DENSE)).items() if not name.startswith("items.")}
+    )
+    draft.write(DENSE, dense)
+    draft.write(EMBEDDINGS, vectors := embed_items(pipeline, weights).read(EMBEDDINGS))
+    with files.scratch_folder(near=draft.uri) as folder:
+        error = export_query_encoder(NetworkSpec.of(recipe.settings), dense, folder / QUERY_ENCODER)
+        draft.add_all(folder)
+    known, dataset = from_bytes(vectors, ["item_id"])["item_id"], store.open("dataset", inputs["dataset"])
+    write_parquet(
+        draft, "items.parquet", items := bundled_items(dataset, known, read_titles(pipeline.project.data))
+    )
+    if "blend" in inputs:
+        sources = BlendFacts.of(blend := store.open("blend", inputs["blend"])).sources
+        draft.copy(blend, (TREES,))
+        end = as_of_time(DatasetFacts.of(dataset).last_day)
+        draft.copy(store.open("sources", inputs["sources"]), file_names(end, sources))
+    titled = len(items) - items["title"].null_count
+    return RecommenderBundleFacts.made_from(
+        dataset, weights, items=len(known), titled_items=titled, onnx_largest_error=error, sources=sources
+    )

@@ -1,0 +1,115 @@
+"""A rank of the `evaluation` step: the policy, the baselines and each source alone, on the same lists."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from rec_pipeline.config.impressions import ImpressionSettings
+from rec_pipeline.data.sequences import as_of_time
+from rec_pipeline.data.shards import RowGroup, Shards
+from rec_pipeline.launch.job import Job
+from rec_pipeline.storage.parquet import read_parquet
+from rec_pipeline.storage.store import Store
+from rec_pipeline.tasks.ranking.reranking import Reranker
+from rec_pipeline.tasks.recommend.backtest import AtCut, Backtest
+from rec_pipeline.tasks.recommend.blend import Blending
+from rec_pipeline.tasks.recommend.dataset.held_out import HeldOut, by_cut
+from rec_pipeline.tasks.recommend.facts import BlendFacts, SequenceDatasetFacts
+from rec_pipeline.tasks.recommend.policy import Lists, Policy
+from rec_pipeline.tasks.recommend.results import COUNTED_BASELINES, SHOWN, rank_column
+from rec_pipeline.tasks.recommend.sources.base import ItemRules
+from rec_pipeline.tasks.recommend.sources.network.spec import NetworkSpec
+
+
+def tester(
+    job: Job, device: torch.device, test: Shards, _: Sequence[RowGroup]
+) -> Callable[[pa.Table], pa.Table]:
+    return _Tester(job, device)
+
+
+class _Tester:
+    def __init__(self, job: Job, device: torch.device) -> None:
+        settings, dataset = job.recipe.settings, job.input("dataset")
+        self._settings, self._rules = job.project.evaluation, ItemRules(settings["filter_seen"])
+        self._as_of = as_of_time(SequenceDatasetFacts.of(dataset).last_day)
+        self._reads_times = NetworkSpec.of(job.input("checkpoint").settings).model.reads_times
+        self._blending, names = Blending(["model"], None), ["model"]
+        if "blend" in job.recipe.inputs:
+            blend = job.input("blend")
+            self._blending = Blending.load(blend, BlendFacts.of(blend).sources)
+            names = blend.settings["recommend"]["sources"]
+        self._at = lru_cache(1)(Backtest(job, device, [*names, *COUNTED_BASELINES]).at)
+        self._ranker = self._user_ids = None
+        if rerank := settings.get("rerank"):
+            weights = Store(job.project.store_of(rerank["model"])).open(
+                "checkpoint", job.recipe.inputs["ranker"]
+            )
+            declared = ImpressionSettings.model_validate(rerank["impressions"])
+            self._ranker = Reranker(weights, rerank["candidates"], device, declared)
+            self._user_ids = read_parquet(dataset, "users.parquet")["user_id"].combine_chunks()
+
+    def __call__(self, group: pa.Table) -> pa.Table:
+        return pa.concat_tables(
+            self._results(HeldOut.of(rows, self._rules.filter_seen), self._at(cut))
+            for cut, rows in by_cut(group, len(group))
+        )
+
+    def _results(self, held_out: HeldOut, at_cut: AtCut) -> pa.Table:
+        """A row for each target. The first of a list's targets has the list."""
+        histories, rows = held_out.histories.renumber(at_cut.numbers), held_out.rows
+        at, otherwise = held_out.request_times(self._as_of, self._settings.request_time)
+        user_ids = None if self._user_ids is None else self._user_ids.take(histories.users)
+
+        def lists(policy: Policy, at: np.ndarray | int = at, shown: int = 0) -> Lists:
+            if not held_out.in_periods:
+                return policy.recommend(
+                    histories, at, shown, self._rules, targets=held_out.targets, user_ids=user_ids
+                )
+            length = policy.ranker.candidates if policy.ranker else self._settings.list_length
+            return policy.recommend(histories, at, max(length, shown), self._rules, user_ids=user_ids)
+
+        def ranks(found: Lists) -> np.ndarray:
+            return held_out.ranks_in(found, at_cut.numbers).ranks
+
+        source = self._blending.source(at_cut.sources)
+        found = lists(policy := at_cut.policy(source, self._ranker), shown=SHOWN)
+        columns = {
+            "user": histories.users[rows],
+            "target": held_out.targets,
+            "target_time": held_out.times[rows],
+            "history_events": histories.lengths[rows],
+            "repeat": held_out.repeats,
+            "choices": self._choices(held_out, at_cut),
+            "top_items": _top_items(found, rows, at_cut.item_ids),
+            "rank": (own := ranks(found)),
+        }
+        for name, alone in at_cut.sources.items():
+            is_policy = alone is source and not self._ranker
+            columns[rank_column(name)] = own if is_policy else ranks(lists(at_cut.policy(alone)))
+        if self._ranker:
+            columns["retriever_rank"] = ranks(lists(at_cut.policy(source)))
+        if self._reads_times and not held_out.in_periods:
+            columns["other_time_rank"] = ranks(lists(policy, otherwise))
+        if self._blending.trees:
+            origins = np.zeros(found.items.shape, np.uint32) if found.origins is None else found.origins
+            columns["origins"] = origins[rows, np.where(own <= SHOWN, own - 1, 0).astype(int)] * (
+                own <= SHOWN
+            )
+        return pa.table(columns)
+
+    def _choices(self, held_out: HeldOut, at_cut: AtCut) -> np.ndarray:
+        """For each target: how many items its list could hold, or infinity if it is not among them."""
+        choices = np.append(at_cut.choices, False)[at_cut.numbers]
+        barred = held_out.histories.distinct() if self._rules.filter_seen else held_out.histories.first(0)
+        counts = at_cut.choices.sum() - barred.count(choices[barred.items])
+        possible = choices[held_out.targets] & ~(held_out.repeats & self._rules.filter_seen)
+        return np.where(possible, counts[held_out.rows], np.inf)
+
+
+def _top_items(found: Lists, rows: np.ndarray, ids: pa.Array) -> pa.Array:
+    top, firsts = found.items[:, :SHOWN], np.diff(rows, prepend=-1) != 0
+    offsets = np.append(0, ((top >= 0).sum(1)[rows] * firsts).cumsum())
+    return pa.ListArray.from_arrays(offsets, ids.take(top[top >= 0]), mask=pa.array(~firsts))

@@ -1,0 +1,52 @@
+"""A recommender's share of the `recommendations` step: which night's events its lists are made from."""
+
+import logging
+from datetime import date
+
+from rec_pipeline.lifecycle.recommendations import produce_lists
+from rec_pipeline.lifecycle.task import ListInputs, Pipeline
+from rec_pipeline.serving.rules import Rules, served_ranker
+from rec_pipeline.storage.artifact import Artifact
+from rec_pipeline.storage.current import published
+from rec_pipeline.storage.store import Store
+from rec_pipeline.tasks.recommend.facts import RecommenderBundleFacts, SequenceDatasetFacts
+from rec_pipeline.tasks.recommend.sources_step import count_sources
+
+log = logging.getLogger(__name__)
+
+
+def published_night(store: Store, bundle: Artifact) -> dict[str, str]:
+    """The `dataset` and `sources` of the current lists if they are this bundle's, and else its own."""
+    current = published(store)
+    inputs = current if current.get("bundle") == bundle.version else bundle.inputs
+    return {kind: inputs[kind] for kind in ("dataset", "sources") if kind in inputs}
+
+
+def list_inputs(pipeline: Pipeline, bundle: Artifact, tonight: Artifact | None) -> ListInputs:
+    """What was learned is the bundle's. Histories and counts are the latest that it can be applied to."""
+    night, ranker = published_night(pipeline.store, bundle), served_ranker(pipeline.project, bundle)
+    if tonight:
+        ours, theirs = (
+            SequenceDatasetFacts.of(one)
+            for one in (tonight, pipeline.store.open("dataset", night["dataset"]))
+        )
+        needed = RecommenderBundleFacts.of(bundle).sources
+        is_later = (ours.last_day or date.min) >= (theirs.last_day or date.min)
+        if is_later and tonight.version == bundle.inputs["dataset"]:
+            night = {kind: bundle.inputs[kind] for kind in ("dataset", "sources") if kind in bundle.inputs}
+        elif is_later and ours.periods:
+            night = {"dataset": tonight.version, "sources": count_sources(pipeline, tonight, needed).version}
+        elif is_later and needed == ["model"]:
+            night = {"dataset": tonight.version}
+    return {"sources": None, **night, "ranker": ranker.version if ranker else None}
+
+
+def write_lists(pipeline: Pipeline, bundle: Artifact, rules: Rules, inputs: ListInputs) -> Artifact:
+    recommend = pipeline.project.recommend
+    if recommend.rerank and not inputs["ranker"]:
+        message = "The model %s has not passed the gate with this one, so the lists are not re-ranked."
+        log.warning(message, recommend.rerank.model)
+    settings = recommend.model_dump(mode="json", include={"k", "rerank"}, exclude_none=True)
+    return produce_lists(
+        pipeline, bundle, rules, settings, inputs, lambda _: {"reranked_by": inputs["ranker"]}
+    )

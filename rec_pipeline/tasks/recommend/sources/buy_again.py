@@ -1,0 +1,72 @@
+"""The user's own items, by a decayed count of the days on which the user had them."""
+
+import numpy as np
+
+from rec_pipeline.evaluation.lists import Ranking
+from rec_pipeline.tasks.recommend.sources.base import Features, Query
+from rec_pipeline.tasks.recommend.sources.counted import UNIT, Arrays, CountedSource, Past
+from rec_pipeline.tasks.recommend.sources.pairs import Pairs, Scores
+
+_HALF_LIVES = (0.25, 1, 4, 16, np.inf)
+"""In periods, as is the next."""
+_OWN_HALF_LIFE = 10
+_PROPOSED = 80
+_COUNTED_TYPES = 8
+
+
+class BuyAgain(CountedSource):
+    name = "buy_again"
+
+    @classmethod
+    def fit(cls, past: Past) -> Arrays:
+        found = past.by_item(f"""
+            SELECT item, sum({past.decayed("last", past.cut.horizon_days)}) / {UNIT} AS recent_users,
+                count_if(days > 1)::DOUBLE / (count(*) + 2) AS repeat_rate
+            FROM had GROUP BY item
+        """)
+        recent = np.nan_to_num(found["recent_users"])
+        return {"popularity": recent / recent.max(initial=1e-9), "repeat_rate": found["repeat_rate"]}
+
+    def candidates(self, query: Query, k: int) -> Ranking:
+        own = query.own
+        counts = own.days(_OWN_HALF_LIFE * self.cut.horizon_days)
+        counts += 0.1 * self.arrays["popularity"][own.pairs.items]  # Orders the items of one basket.
+        return query.best(Scores(own.pairs, counts.astype(np.float32)), k)
+
+    def proposals(self, query: Query) -> dict[str, np.ndarray]:
+        return {self.name: self.candidates(query, _PROPOSED).items}
+
+    def features(self, query: Query, pairs: Pairs) -> Features:
+        own, days = query.own, query.own.days()
+        distinct = np.diff(own.pairs.offsets(own.users))
+        of_users = {
+            "user_active_days": own.active_days,
+            "user_idle_days": own.idle_days,
+            "user_usual_gap": (own.known_days - own.idle_days) / np.maximum(own.active_days - 1, 1),
+            "user_items": distinct,
+            "user_repeat_rate": np.bincount(own.pairs.rows, days > 1, own.users) / np.maximum(distinct, 1),
+        }
+        found = {name: values[pairs.rows] for name, values in of_users.items()}
+        found["item_repeat_rate"] = self.arrays["repeat_rate"][pairs.items]
+        if not query.rules.filter_seen:
+            places = own.pairs.find(pairs.keys)
+            found |= {name: np.append(one, np.nan)[places] for name, one in self._of_own(query, days).items()}
+        return found
+
+    def _of_own(self, query: Query, days: np.ndarray) -> Features:
+        own, horizon = query.own, self.cut.horizon_days
+        usual_gap = np.where(days > 1, own.first_age - own.last_age, np.nan) / np.maximum(days - 1, 1)
+        types = own.column("types", 0)
+        return {
+            **{f"own_days_{periods}": own.days(periods * horizon) for periods in _HALF_LIVES},
+            **{
+                f"own_events_of_{name}": own.total(types == number)
+                for number, name in enumerate(self.cut.event_types[:_COUNTED_TYPES])
+            },
+            "own_first_age": own.first_age,
+            "own_last_age": own.last_age,
+            "own_later_baskets": own.later_baskets,
+            "own_share_of_days": days / own.active_days[own.pairs.rows],
+            "own_overdue": own.last_age / np.maximum(usual_gap, 1),
+            "own_quantity_a_day": own.total(np.nan_to_num(own.column("quantities", 1), nan=1)) / days,
+        }

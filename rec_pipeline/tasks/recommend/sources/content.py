@@ -1,0 +1,85 @@
+"""Items like the user's by the catalogue's words and categories, those without events included."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from rec_pipeline.evaluation.lists import Ranking
+from rec_pipeline.tasks.recommend.sources.base import Features, Query
+from rec_pipeline.tasks.recommend.sources.counted import UNIT, Arrays, CountedSource, Cut, Past, matrix_arrays
+from rec_pipeline.tasks.recommend.sources.pairs import Pairs, Scores, keys_of
+
+_ITEMS_A_TERM = 60
+"""A common term leads only to its most active items, so a search does not grow with the catalogue."""
+_TERMS_A_USER = 20
+_HALF_LIFE = 8
+"""In periods: of an item's activity, and of the items in a history."""
+_PROPOSED = 25
+_OWN_ITEMS = 40
+
+
+class Content(CountedSource):
+    """A user's profile is the weighted mean of the terms of the user's items."""
+
+    name = "content"
+
+    def __init__(self, cut: Cut, arrays: Arrays) -> None:
+        super().__init__(cut, arrays)
+        kinds = [kind for kind in ("words", "categories") if f"{kind}.data" in arrays]
+        self._terms = {kind: self._matrix(kind) for kind in kinds}
+        self._indexes = {kind: self._matrix(f"{kind}_index") for kind in kinds}
+        self._numbers = {name: values for name, values in arrays.items() if name.startswith("number ")}
+        self._weights = lru_cache(1)(
+            lambda query: query.own.recency(_HALF_LIFE * cut.horizon_days, _OWN_ITEMS)
+        )
+        self._profiles = lru_cache(1)(self._profile)
+
+    @classmethod
+    def fit(cls, past: Past) -> Arrays:
+        if not past.terms:  # A champion's blend can outlast the catalogue.
+            return {}
+        activity = past.decayed("last", _HALF_LIFE * past.cut.horizon_days)
+        [users] = past.by_item(f"SELECT item, sum({activity}) / {UNIT} FROM had GROUP BY item").values()
+        prior = (1 + np.nan_to_num(users)) ** np.float32(0.25)
+        found = {f"number {name}": values for name, values in past.terms.numbers.items()}
+        for kind, matrix in past.terms.matrices.items():
+            index = Scores.of_matrix(matrix.T.tocsr())
+            index = Scores(index.pairs, index.values * prior[index.pairs.items])
+            best = index.highest(matrix.shape[1], _ITEMS_A_TERM).as_matrix(matrix.shape[1], past.cut.items)
+            found |= {**matrix_arrays(kind, matrix), **matrix_arrays(f"{kind}_index", best)}
+        return found
+
+    def candidates(self, query: Query, k: int) -> Ranking:
+        matches = [
+            profile.highest(len(query), _TERMS_A_USER).as_matrix(len(query), index.shape[0]) @ index
+            for profile, index in zip(self._profiles(query).values(), self._indexes.values(), strict=True)
+        ]
+        if not matches:
+            return Ranking.empty(len(query), k)
+        return query.best(Scores.of_matrix(sum(matches[1:], matches[0])), k)
+
+    def proposals(self, query: Query) -> dict[str, np.ndarray]:
+        return {self.name: self.candidates(query, _PROPOSED).items}
+
+    def features(self, query: Query, pairs: Pairs) -> Features:
+        found, weights = {}, self._weights(query)
+        for kind, profile in self._profiles(query).items():
+            terms = self._terms[kind][pairs.items]
+            owners = np.arange(len(pairs)).repeat(np.diff(terms.indptr))
+            shared = profile.of(Pairs(keys_of(pairs.rows[owners], terms.indices))) * terms.data
+            found[f"content_{kind}"] = np.bincount(owners, shared, len(pairs))
+        for name, values in self._numbers.items():
+            own = values[weights.pairs.items]
+            sums, known = (
+                np.bincount(weights.pairs.rows, weights.values * one, len(query))
+                for one in (np.nan_to_num(own), ~np.isnan(own))
+            )
+            inverse_mean = known / np.where(sums == 0, np.nan, sums)
+            found[f"item {name}"] = values[pairs.items]
+            found[f"item {name} over the user's"] = values[pairs.items] * inverse_mean[pairs.rows]
+        return found
+
+    def _profile(self, query: Query) -> dict[str, Scores]:
+        """Pairs of a user and a term."""
+        weights = self._weights(query).as_matrix(len(query), self.cut.items)
+        return {kind: Scores.of_matrix(weights @ terms) for kind, terms in self._terms.items()}

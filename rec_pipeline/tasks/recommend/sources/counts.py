@@ -1,0 +1,58 @@
+"""The counted sources as they are stored: a folder for each cut, with a file for each source."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import pyarrow as pa
+from safetensors.numpy import load, save
+
+from rec_pipeline.data.sequences import DAY, as_date
+from rec_pipeline.storage.artifact import Artifact
+from rec_pipeline.storage.draft import Draft
+from rec_pipeline.storage.parquet import read_parquet, write_parquet
+from rec_pipeline.tasks.recommend.sources.counted import Arrays, CountedSource, Cut
+from rec_pipeline.tasks.recommend.sources.registry import COUNTED
+from rec_pipeline.tasks.recommend.sources.trending import Trending
+
+
+@dataclass(frozen=True)
+class Counts:
+    cut: Cut
+    items: pa.Table
+    """The `item_id` of all that can be listed at the cut. At a dataset's end, as `bundled_items` has them."""
+    sources: dict[str, CountedSource]
+
+    @classmethod
+    def load(cls, artifact: Artifact, time: int, names: Iterable[str]) -> Self:
+        """From a `sources` artifact or a bundle. `trending` fills every list, so it is always loaded."""
+        cut_file, items_file, *others = file_names(time, wanted := _counted(names))
+        cut = Cut.model_validate_json(artifact.read(cut_file))
+        sources = {
+            name: COUNTED[name](cut, load(artifact.read(file)))
+            for name, file in zip(wanted, others, strict=True)
+        }
+        return cls(cut, read_parquet(artifact, items_file).combine_chunks(), sources)
+
+    @property
+    def trending(self) -> Trending:
+        source = self.sources[Trending.name]
+        assert isinstance(source, Trending)
+        return source
+
+
+def write_counts(draft: Draft, cut: Cut, items: pa.Table, fitted: Mapping[str, Arrays]) -> None:
+    cut_file, items_file, *others = file_names(cut.time, fitted)
+    draft.write(cut_file, cut.model_dump_json(indent=1).encode())
+    write_parquet(draft, items_file, items)
+    for name, file in zip(_counted(fitted), others, strict=True):
+        draft.write(file, save(dict(fitted[name])))
+
+
+def file_names(time: int, names: Iterable[str]) -> tuple[str, ...]:
+    own = ("cut.json", "items.parquet", *(f"{name}.safetensors" for name in _counted(names)))
+    return tuple(f"counts/{as_date(time // DAY)}/{name}" for name in own)
+
+
+def _counted(names: Iterable[str]) -> list[str]:
+    return sorted({Trending.name, *names} & COUNTED.keys())

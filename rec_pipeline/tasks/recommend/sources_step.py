@@ -1,0 +1,86 @@
+"""The `sources` step: the counted sources, fitted up to the start of each period and up to the log's end."""
+
+from collections.abc import Collection, Iterator
+
+import pyarrow as pa
+
+from rec_pipeline import progress
+from rec_pipeline.config.outputs import SOURCE_NAMES
+from rec_pipeline.config.project import Project
+from rec_pipeline.data.catalogue import catalogue_digest, read_titles
+from rec_pipeline.data.database import open_database
+from rec_pipeline.data.id_numbers import numbers_in
+from rec_pipeline.data.sequences import DAY, Sequences, as_date, as_of_time
+from rec_pipeline.data.shards import Shards
+from rec_pipeline.lifecycle.task import Pipeline
+from rec_pipeline.storage import files
+from rec_pipeline.storage.artifact import Artifact, Recipe
+from rec_pipeline.storage.draft import Draft
+from rec_pipeline.storage.parquet import read_parquet
+from rec_pipeline.tasks.recommend.bundled_items import described
+from rec_pipeline.tasks.recommend.facts import SequenceDatasetFacts, SourcesFacts
+from rec_pipeline.tasks.recommend.results import COUNTED_BASELINES
+from rec_pipeline.tasks.recommend.sources.counted import Cut
+from rec_pipeline.tasks.recommend.sources.counts import write_counts
+from rec_pipeline.tasks.recommend.sources.fitting import fit_sources, load_events, number_items
+from rec_pipeline.tasks.recommend.sources.registry import COUNTED
+from rec_pipeline.tasks.recommend.sources.terms import Terms, read_terms
+
+_CODE_VERSION = 1
+
+
+def wanted_sources(project: Project, dataset: Artifact) -> list[str]:
+    """`recommend.sources`, or all that apply. Without periods there is nothing to count up to."""
+    if not SequenceDatasetFacts.of(dataset).periods:
+        return ["model"]
+    usual = [name for name in SOURCE_NAMES if name != "content" or project.data.items]
+    return [name for name in SOURCE_NAMES if name in (project.recommend.sources or usual)]
+
+
+def count_sources(pipeline: Pipeline, dataset: Artifact, needed: Collection[str] = ()) -> Artifact:
+    """Fits the project's sources, and those that an earlier blend has `needed`."""
+    store, project = pipeline.store, pipeline.project
+    if not project.data.events:  # Given only the store, the catalogue is unknown.
+        for stored in reversed(store.all("sources")):
+            if stored.inputs["dataset"] == dataset.version and {*needed} <= {*stored.settings["sources"]}:
+                return stored
+    names: list[str] = [name for name in SOURCE_NAMES if name in {*wanted_sources(project, dataset), *needed}]
+    terms = read_terms(project.data, project.features) if "content" in names and project.data.items else None
+    inputs = {"dataset": dataset.version, "catalogue": catalogue_digest(project.data)}
+    inputs |= {"terms": terms.digest} if terms else {}
+    recipe = Recipe(kind="sources", code_version=_CODE_VERSION, inputs=inputs, settings={"sources": names})
+    return store.produce(recipe, lambda draft: _count(draft, project, dataset, names, terms))
+
+
+def _count(
+    draft: Draft, project: Project, dataset: Artifact, names: list[str], terms: Terms | None
+) -> SourcesFacts:
+    facts = SequenceDatasetFacts.of(dataset)
+    if not (periods := facts.periods):
+        return SourcesFacts(sources=[], cuts=[])
+    plan, titles = dict(_plan(facts, names)), read_titles(project.data)
+    logged = read_parquet(dataset, "items.parquet", ["item_id"])["item_id"].combine_chunks()
+    catalogued = titles["item_id"].combine_chunks().cast(logged.type).sort()
+    with files.scratch_folder() as scratch, open_database(project.data.memory_limit, scratch) as database:
+        histories = (Sequences.from_arrow(table) for _, table in Shards(dataset, "histories").scan())
+        load_events(database, histories, periods.target_types)
+        for done, (time, own) in enumerate(plan.items(), 1):
+            ids = logged.take(number_items(database, time))
+            ids = pa.concat_arrays([ids, catalogued.filter(numbers_in(catalogued, ids) < 0)])
+            cut = Cut(
+                time=time, horizon_days=periods.horizon_days, items=len(ids), event_types=facts.event_types
+            )
+            items = described(ids, dataset, titles) if done == len(plan) else pa.table({"item_id": ids})
+            write_counts(draft, cut, items, fit_sources(database, cut, own, terms.of(ids) if terms else None))
+            progress.report("Counting", done, len(plan))
+    return SourcesFacts(
+        sources=sorted(set().union(*plan.values())), cuts=[as_date(time // DAY) for time in plan]
+    )
+
+
+def _plan(facts: SequenceDatasetFacts, names: list[str]) -> Iterator[tuple[int, set[str]]]:
+    """Each cut's time, oldest first, with the sources that are asked there."""
+    counted = {"trending", *names} & COUNTED.keys()
+    yield from ((time, counted) for time in facts.cuts("validation") if len(names) > 1)
+    yield from ((time, counted | {*COUNTED_BASELINES}) for time in facts.cuts("test"))
+    yield as_of_time(facts.last_day), counted
