@@ -107,9 +107,10 @@ class Lab:
         places = (f"store={store.uri}", f"data.events={self.events}", f"data.items={self.items}")
         return load_project(overrides=[*places, *TINY, *overrides])
 
-    def dataset(self, store, *overrides):
+    def dataset(self, store, *overrides, day=LAST_DAY):
         project = self.project(store, *overrides)
-        return build_dataset(store, ingest(store, project.data), LAST_DAY, project.data, project.split)
+        events = ingest(store, project.data)
+        return build_dataset(store, events, day, project.data, project.split, project.recommend)
 
     def train(self, *overrides, store=None, hook=()):
         store = store or self.new_store()

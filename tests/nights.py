@@ -3,7 +3,6 @@
 from datetime import timedelta
 from types import SimpleNamespace
 
-from rec_pipeline.data.events import ingest
 from rec_pipeline.data.synthetic_shop import LAST_DAY
 from rec_pipeline.lifecycle.bundle import make_bundle
 from rec_pipeline.lifecycle.champion import decide
@@ -11,11 +10,10 @@ from rec_pipeline.lifecycle.checkpoint import train
 from rec_pipeline.lifecycle.evaluation import evaluate
 from rec_pipeline.lifecycle.item_embeddings import embed_items
 from rec_pipeline.lifecycle.promotion import promote_passed
-from rec_pipeline.lifecycle.recommendations import recommend_all
+from rec_pipeline.lifecycle.recommendations import recommend_all, refresh_lists
 from rec_pipeline.lifecycle.refit import catch_up
 from rec_pipeline.lifecycle.report import write_report
 from rec_pipeline.storage.current import publish
-from rec_pipeline.tasks.recommend.dataset.build import build_dataset
 from rec_pipeline.tasks.registry import open_pipeline
 from tests.lab import Trained
 
@@ -23,7 +21,10 @@ DATES = [LAST_DAY - timedelta(days=days) for days in (21, 14, 7)]
 NIGHTLY = (
     *("split.kind=time", "split.validation_days=10", "split.test_days=10", "gate.tolerance=0.5"),
     *("train.epochs=12", "train.validate_every_epochs=6", "train.optimizer.rate=0.01", "train.warm.epochs=2"),
+    *("recommend.horizon_days=10", "recommend.sources=[model]", "gate.baseline_tolerance=1"),
 )
+"""The network alone, so that the gate's verdict follows from its training."""
+BLENDED = ("recommend.sources=null",)
 UNTRAINED = (
     "train.warm_start=false",
     "train.max_steps=1",
@@ -34,7 +35,7 @@ UNTRAINED = (
 
 def trained(lab, store, day, *overrides, hook=()):
     project = lab.project(store, *NIGHTLY, *overrides)
-    dataset = build_dataset(store, ingest(store, project.data), day, project.data, project.split)
+    dataset = lab.dataset(store, *NIGHTLY, *overrides, day=day)
     launch = lab.pool.doing(*([f"tests.hooks:{hook[0]}", *hook[1:]] if hook else []))
     checkpoint = train(open_pipeline(project, store, launch), dataset)
     lineage = checkpoint.facts["lineage"]
@@ -66,6 +67,7 @@ def released(lab, run):
         run.bundle = make_bundle(open_pipeline(project, store, lab.pool), run.evaluation, run.refit)
         run.obstacle = promote_passed(open_pipeline(project, store, lab.pool), run.verdict, run.bundle)
         publish(store, recommend_all(open_pipeline(project, store, lab.pool), run.bundle))
+    refresh_lists(open_pipeline(project, store, lab.pool), tonight=run.dataset)
     return run
 
 
