@@ -1,7 +1,10 @@
-"""The Python that the docs show, run on the released stores. `graph/test_readme.py` runs the README's."""
+"""The docs' links, and their Python on the released stores. `graph/test_readme.py` runs the README's."""
+
+import re
 
 import pandas as pd
 
+from rec_pipeline.config.outputs import SOURCE_NAMES
 from rec_pipeline.serving.opening import champion_bundle
 from rec_pipeline.storage.artifact import FORMAT
 from rec_pipeline.storage.parquet import read_parquet
@@ -24,6 +27,23 @@ def run(page, **names):
     for code in readme.blocks("python", f"docs/{page}.md"):
         exec(code, names)
     return names
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def test_every_link_leads_somewhere():
+    for page in [readme.ROOT / "README.md", readme.ROOT / "CHANGELOG.md", *readme.ROOT.glob("docs/*.md")]:
+        for path, anchor in re.findall(r"\]\(([^):#]*)#?([^):]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists() and (not anchor or anchor in anchors(target)), (page.name, path, anchor)
+
+
+def test_the_policy_page_describes_every_source():
+    table = (readme.ROOT / "docs/policy.md").read_text().partition("## Sources")[2].partition("##")[0]
+    assert tuple(re.findall(r"^\| `(\w+)`", table, re.MULTILINE)) == SOURCE_NAMES
 
 
 def test_every_page_with_python_has_a_test():
