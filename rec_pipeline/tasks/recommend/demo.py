@@ -8,7 +8,7 @@ DEMO_STORE = "demo-store"
 
 def prepare_demo(store: str) -> list[str]:
     """Writes the shop into the store unless it is there, and gives the overrides that run on it."""
-    events, items = write_shop(store)
+    events, items = write_shop(store, users=2000, lively=True)
     return [
         f"data.events={events}",
         f"data.items={items}",
