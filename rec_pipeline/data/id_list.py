@@ -30,6 +30,8 @@ log = logging.getLogger(__name__)
 _SEPARATORS = ",;\t\x01\x1f"
 _ALSO_IN_IDS = ("|", "::", " ")
 """Separators that ids can hold, as `auth|123` does."""
+_ONLY_IN_VALUES = r"[\d@]"
+"""Characters that tell a value from a column's name."""
 _QUOTED = re.compile('"((?:[^"]|"")*)"')
 
 
@@ -63,9 +65,14 @@ def _text_ids(table: DelimitedTable, role: Role, known: Callable[[str], bool]) -
         return
     yield from _line_ids(table, islice(table.lines(), table.title_lines), role, known)
     name = _id_column(table, role)
+    ids = list(_column_ids(table, name))
     if not _is_id_header(name):
+        # In `85123A,product` the word is a value, and the id stands before it.
+        before = table.own_names[: table.own_names.index(name)] if name in table.own_names else []
+        if before and (name in ids or re.search(_ONLY_IN_VALUES, before[0])):
+            raise _not_one_id(table, role, table.title_lines + 1, separator.join(table.own_names))
         yield name
-    yield from _column_ids(table, name)
+    yield from ids
 
 
 def _line_ids(table: Table, lines: Iterable[str], role: Role, known: Callable[[str], bool]) -> list[str]:
@@ -84,16 +91,20 @@ def _line_ids(table: Table, lines: Iterable[str], role: Role, known: Callable[[s
             any(map(_is_id_header, words)) or (not headed and (spaced or "|" in text or "::" in text))
         )
         if not quoted and (several or re.search(r'[,;\0-\x1f]|^["\[{]', text)):
-            row = BadRow(file=table.uri, line=number, reason="not one id", text=text[:200])
-            raise SchemaError(
-                f"{table.section} has a bad row: {row}. Write one id a line, in double quotes if it holds "
-                f"a separator, or begin the file with a header that has the column {role.name}_id."
-            )
+            raise _not_one_id(table, role, number, text)
         ids.append(text)
     column = IdColumn(table, "the list")
     column.read(pa.array(ids, pa.string()))
     column.warn()
     return ids
+
+
+def _not_one_id(table: Table, role: Role, line: int, text: str) -> SchemaError:
+    row = BadRow(file=table.uri, line=line, reason="not one id", text=text[:200])
+    return SchemaError(
+        f"{table.section} has a bad row: {row}. Write one id a line, in double quotes if it holds "
+        f"a separator, or begin the file with a header that has the column {role.name}_id."
+    )
 
 
 def _column_ids(table: Table, name: str) -> Iterator[str]:
@@ -119,7 +130,7 @@ def _headers(batch: Batch, others: list[str], ids: pa.Array) -> np.ndarray:
     found = np.zeros(len(ids), bool)
     for name in others:
         found |= np.fromiter(map(_is_id_header, batch.columns[name].to_pylist()), bool, len(ids))
-    return found & ~matches(ids, r"[\d@]")
+    return found & ~matches(ids, _ONLY_IN_VALUES)
 
 
 def _is_id_header(text: str) -> bool:
