@@ -5,6 +5,7 @@ import signal
 import sys
 from collections.abc import Callable, Mapping
 from gc import freeze, set_threshold
+from io import TextIOWrapper
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -50,6 +51,8 @@ def main() -> None:
     # Fewer garbage collections: scanning the imported modules took a quarter of a short run.
     set_threshold(50_000)
     atexit.register(freeze)
+    if isinstance(sys.stdout, TextIOWrapper):  # Ids and titles can hold what the locale cannot spell.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except PipelineError as error:

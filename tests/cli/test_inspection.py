@@ -14,6 +14,7 @@ from rec_pipeline.cli.inspection_view import print_inspection
 from rec_pipeline.cli.terminal import complain, out
 from rec_pipeline.config.data import DataSettings
 from rec_pipeline.errors import InputError
+from tests.command import command
 from tests.data.logs import HEADER, SECONDS, write
 
 SAMPLES = Path(__file__).parents[1] / "data" / "samples"
@@ -139,3 +140,9 @@ def test_no_view_passes_an_escape_character_on(capsys):
     out.print(Table(title))
     complain("Error", title)
     assert "".join(capsys.readouterr()).count(r"\x1b]0;title\x07") == 3
+
+
+def test_an_id_that_the_locale_cannot_spell_is_escaped(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    log = write(tmp_path / "log", f"{HEADER}u,caf\xe9,{SECONDS}\n")
+    assert r"caf\xe9" in command("inspect", log).stdout
