@@ -9,6 +9,7 @@ from rec_pipeline.cli.overrides import load_for
 from rec_pipeline.cli.terminal import showing_progress
 from rec_pipeline.config.named import MODELS
 from rec_pipeline.config.project import Project
+from rec_pipeline.data.id_list import excluded_users
 from rec_pipeline.data.users import UserSet
 from rec_pipeline.errors import InputError
 from rec_pipeline.evaluation.gate import VerdictFacts
@@ -94,9 +95,11 @@ def verify_stores(source: Source) -> dict[str, Any]:
 
 
 def collect_garbage(source: Source, dry_run: bool) -> dict[str, Any]:
-    garbage = []
+    garbage, models = [], _with_stores(source.chosen()).values()
     with showing_progress():
-        for model in _with_stores(source.chosen()).values():
+        for model in models:
+            excluded_users(model.data)  # A list that cannot be read would leave its users in the store.
+        for model in models:
             garbage += (find_garbage if dry_run else collect)(open_pipeline(model, _existing_store(model)))
     return {
         "dry_run": dry_run,

@@ -27,6 +27,7 @@ from rec_pipeline.serving.opening import champion_bundle, open_bundle
 from rec_pipeline.serving.rules import Rules
 from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import Artifact
+from rec_pipeline.storage.erasures import ErasureLog
 from rec_pipeline.storage.store import Store
 from rec_pipeline.tables.stored import export_table
 from rec_pipeline.tasks.ranking.candidates import Candidates
@@ -60,11 +61,24 @@ def evaluate_checkpoint(project: Project, version: str, wanted: date | None) -> 
 
 def dataset_as_of(pipeline: Pipeline, wanted: date | None) -> Artifact:
     """Builds the dataset without Dagster, after the same checks of the events."""
+    _require_exclusions(pipeline.store, pipeline.project)
     project, events = pipeline.project, read_events(pipeline)
     for finding in check_events(events, project.data):
         if finding.blocking and not finding.passed:
             raise InputError(finding.message)
     return make_dataset(pipeline, events, choose_as_of(events, project, wanted))
+
+
+def _require_exclusions(store: Store, project: Project) -> None:
+    """Refuses to write excluded users back into the store just because their list was not named."""
+    if "exclude_users" in project.data.model_fields_set:
+        return
+    log = ErasureLog.read(store)
+    if excluded := (log.erased | Rules.in_force(store, project).excluded.hashes) - log.forgotten:
+        raise InputError(
+            f"The store {store.uri} keeps {len(excluded):,} user(s) out. "
+            "Name their list as data.exclude_users, or set it to null to let them back in."
+        )
 
 
 def export_checkpoint_table(project: Project, version: str, table: str, uri: str) -> dict[str, Any]:
@@ -80,9 +94,10 @@ def score_file(project: Project, rows: str, uri: str) -> dict[str, Any]:
 
     from rec_pipeline.tasks.ranking.scoring import Scoring
 
-    bundle = open_bundle(champion_bundle(Store(project.store)).uri, RANKING)
+    store = Store(project.store)
+    bundle = open_bundle(champion_bundle(store).uri, RANKING)
     scoring, count = Scoring(bundle, torch.device("cpu")), 0
-    sources, excluded = list_tables(rows, "the rows to score").files, Rules.read(project).excluded
+    sources, excluded = list_tables(rows, "the rows to score").files, Rules.in_force(store, project).excluded
     candidates = Candidates(sources, project.data, scoring.declared, excluded)
     with showing_progress(), _new_file(project, uri) as path, ExitStack() as stack:
         writer = None

@@ -61,6 +61,13 @@ class Project(Settings):
         return isinstance(self.split, TimeSplit) if self.train.warm_start == "auto" else self.train.warm_start
 
     @model_validator(mode="after")
+    def _rules_name_files(self) -> Self:
+        for key in ("data.exclude_users", "recommend.allow_items", "recommend.block_items"):
+            if attrgetter(key)(self) == "":  # Likely from an unset shell variable.
+                raise ValueError(f"{key} is empty. Name a file, or set it to null to lift the rule")
+        return self
+
+    @model_validator(mode="after")
     def _optimizer_fits_strategy(self) -> Self:
         optimizer, deepspeed = self.train.optimizer.kind, self.compute.strategy == "deepspeed"
         if optimizer == "deepspeed_adam" and not deepspeed:

@@ -1,7 +1,7 @@
 """Serving rules: allowed and blocked items, excluded users, and the re-ranker."""
 
 import json
-from contextlib import nullcontext, suppress
+import logging
 from functools import cached_property
 from typing import Any, Self
 
@@ -22,6 +22,8 @@ from rec_pipeline.storage.champion import PromotionLog, current_champion
 from rec_pipeline.storage.current import published
 from rec_pipeline.storage.erasures import ErasureLog, erasure_count
 from rec_pipeline.storage.store import Store
+
+log = logging.getLogger(__name__)
 
 RULES_FILE = "_rules.json"
 """Stored beside the lists that were made with these rules. Parquet readers skip names that start with `_`."""
@@ -53,18 +55,18 @@ class Rules(BaseModel):
     def in_force(cls, store: Store, project: Project, lenient: bool = False) -> Self:
         """The project's rules. An unset rule is inherited from the current lists, and `null` lifts it.
 
-        With `lenient`, a rule whose file cannot be read is inherited too.
+        With `lenient`, a rule whose file cannot be read is inherited too, with a warning.
         """
         rules = dict(cls.of_lists(_current_lists(store)))
         for rule, (section, key) in _SETTINGS.items():
             settings = getattr(project, section)
-            with suppress(InputError) if lenient else nullcontext():
-                if getattr(settings, key) == "":  # Likely from an unset shell variable.
-                    raise InputError(
-                        f"{section}.{key} is empty. Name a file, or set it to null to lift the rule."
-                    )
+            try:
                 if key in settings.model_fields_set:
                     rules[rule] = _read_rule(rule, project)
+            except InputError as error:
+                if not lenient:
+                    raise
+                log.warning("%s.%s stays as it was. %s", section, key, error)
         return cls._with_forgotten(project, rules)
 
     @classmethod

@@ -56,6 +56,8 @@ def test_another_kind_drops_only_what_it_has_no_use_for(tmp_path):
         (["train.epochs=many"], "train.epochs: .* not 'many'"),
         (["train.epochs"], "--set takes key=value"),
         (["train=3"], "train: "),
+        (["data.exclude_users="], "data.exclude_users is empty"),
+        (["recommend.block_items="], "recommend.block_items is empty"),
         (["train.optimizer.rate=nan"], "train.optimizer.rate: "),
         (["train.groups=[{frozen: true}]"], "train.groups.0.prefix: Field required"),
         (["train.groups=[{"], "train.groups is not a valid list"),

@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 from rec_pipeline import GraphEmbeddings, Ranker
-from rec_pipeline.cli.admin import forget_users, store_status
+from rec_pipeline.cli.admin import collect_garbage, forget_users, store_status
+from rec_pipeline.cli.inference import dataset_as_of, score_file
 from rec_pipeline.cli.options import Source
 from rec_pipeline.config.loading import load_project
 from rec_pipeline.data.events import ingest
@@ -17,6 +18,7 @@ from rec_pipeline.lifecycle.erasure import forget, writing_to
 from rec_pipeline.lifecycle.failure import apply_rules_after_failure
 from rec_pipeline.lifecycle.promotion import roll_back
 from rec_pipeline.lifecycle.recommendations import refresh_lists
+from rec_pipeline.serving.rules import Rules
 from rec_pipeline.storage import files
 from rec_pipeline.storage.current import current_lists
 from rec_pipeline.storage.parquet import read_parquet
@@ -213,3 +215,31 @@ def test_an_exclusion_reaches_the_lists_even_if_no_rank_starts(lab, nights_store
         open_pipelines({"": lab.project(nights_store, f"data.exclude_users={tmp_path}/excluded.txt")}, broken)
     )
     assert user not in set(lists_of(nights_store)["user_id"])
+
+
+def test_a_list_that_cannot_be_read_stops_gc_and_is_named_where_it_is_passed_over(tmp_path, caplog):
+    store, excluding = released("retriever", tmp_path / "store"), f"data.exclude_users={tmp_path}/excluded"
+    (tmp_path / "excluded").write_text("shopper-0002\nshopper-0003,shopper-0004\n")
+    with pytest.raises(InputError, match="excluded, line 2"):
+        collect_garbage(Source(None, None, (f"store={store.uri}", excluding)), dry_run=False)
+    Rules.in_force(store, alone(store, excluding), lenient=True)
+    assert "data.exclude_users stays as it was" in caplog.text
+
+
+def test_evaluate_and_tune_let_no_excluded_user_back_unasked(lab, tmp_path):
+    store = released("models/models/retriever", tmp_path / "store")
+    before = contents(store.uri)
+    with pytest.raises(InputError, match="keeps 1 user"):
+        dataset_as_of(open_pipeline(lab.project(store)), LAST_DAY)
+    assert contents(store.uri) == before
+    dataset = dataset_as_of(open_pipeline(lab.project(store, "data.exclude_users=null")), LAST_DAY)
+    assert write.EXCLUDED in read_parquet(dataset, "users.parquet")["user_id"].to_pylist()
+
+
+def test_score_inherits_the_exclusions(lab, tmp_path):
+    store = released("ranker", tmp_path / "store")
+    (tmp_path / "excluded.txt").write_text("u117")
+    refresh_lists(open_pipeline(alone(store, f"data.exclude_users={tmp_path}/excluded.txt"), store, lab.pool))
+    (rows := records.impressions(3000)).to_csv(tmp_path / "rows.csv", index=False)
+    scored = score_file(alone(store), str(tmp_path / "rows.csv"), str(tmp_path / "scores.parquet"))
+    assert scored["rows"] == (rows["user"] != "u117").sum() < len(rows)
