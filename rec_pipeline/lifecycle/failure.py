@@ -10,6 +10,7 @@ from rec_pipeline.lifecycle.scrubbing import Scrubber
 from rec_pipeline.lifecycle.task import Pipeline
 from rec_pipeline.serving.rules import Rules
 from rec_pipeline.storage.champion import current_champion
+from rec_pipeline.storage.current import dropped_users, marked_as_dropped
 
 log = logging.getLogger(__name__)
 
@@ -30,9 +31,12 @@ def apply_rules_after_failure(pipelines: Mapping[str, Pipeline]) -> None:
 
 
 def _apply_rules(pipeline: Pipeline) -> None:
-    rules = Rules.in_force(pipeline.store, pipeline.project, lenient=True)
+    store = pipeline.store
+    rules = Rules.in_force(store, pipeline.project, lenient=True)
     try:
         refresh_lists(pipeline, rules)
     except PipelineError:  # Dropping the excluded users' rows needs no model and no ranks.
-        Scrubber(pipeline.store, rules.excluded, user_columns(pipeline)).scrub_current_lists()
+        new = rules.excluded.hashes - Rules.of_current_lists(store).excluded.hashes
+        metadata = marked_as_dropped(new | dropped_users(store)) if new else None
+        Scrubber(store, rules.excluded, user_columns(pipeline)).scrub_current_lists(metadata)
         raise

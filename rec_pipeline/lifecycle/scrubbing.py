@@ -41,11 +41,11 @@ class Scrubber:
     indices: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
     """The users' row numbers in the artifact that is being scrubbed, if it numbers its users."""
 
-    def scrub_current_lists(self) -> None:
-        uri = current_lists(self.store)
-        if published(self.store) and self._holds_users(uri, ""):
+    def scrub_current_lists(self, metadata: dict[str, str] | None = None) -> None:
+        uri, about = current_lists(self.store), published(self.store)
+        if about and (metadata or self._holds_users(uri, "")):
             with files.scratch_folder() as folder:
-                self._write_table(uri, "", folder / "lists")
+                self._write_table(uri, "", folder / "lists", metadata and about | metadata)
                 files.move_in(folder / "lists", uri)
 
     def scrub(self, artifact: Artifact) -> bool:
@@ -107,9 +107,10 @@ class Scrubber:
         wanted = {"user", "text", *self.columns.names, *self._vocabulary_columns(name)}
         return any(self._without_users(rows, name) is not rows for rows in _batches(uri, wanted))
 
-    def _write_table(self, uri: str, name: str, path: Path) -> None:
+    def _write_table(self, uri: str, name: str, path: Path, metadata: dict[str, str] | None = None) -> None:
         with files.open_read(uri) as file:
             schema = pq.read_schema(file)
+        schema = schema.with_metadata(metadata) if metadata else schema
         with pq.ParquetWriter(path, schema, compression="zstd") as writer:
             for rows in _batches(uri):
                 writer.write(self._without_users(rows, name))

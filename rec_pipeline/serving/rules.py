@@ -19,7 +19,7 @@ from rec_pipeline.errors import InputError
 from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import Artifact, fingerprint
 from rec_pipeline.storage.champion import PromotionLog, current_champion
-from rec_pipeline.storage.current import published
+from rec_pipeline.storage.current import dropped_users, published
 from rec_pipeline.storage.erasures import ErasureLog, erasure_count
 from rec_pipeline.storage.store import Store
 
@@ -52,12 +52,20 @@ class Rules(BaseModel):
         return cls(**{"excluded_hashes": sorted(map(hash_user, stored.pop("excluded_users", [])))} | stored)
 
     @classmethod
+    def of_current_lists(cls, store: Store) -> Self:
+        """With the users whom a failed run took out of them."""
+        rules = dict(cls.of_lists(_current_lists(store)))
+        return cls(
+            **rules | {"excluded_hashes": sorted(dropped_users(store).union(rules["excluded_hashes"]))}
+        )
+
+    @classmethod
     def in_force(cls, store: Store, project: Project, lenient: bool = False) -> Self:
         """The project's rules. An unset rule is inherited from the current lists, and `null` lifts it.
 
         With `lenient`, a rule whose file cannot be read is inherited too, with a warning.
         """
-        rules = dict(cls.of_lists(_current_lists(store)))
+        rules = dict(cls.of_current_lists(store))
         for rule, (section, key) in _SETTINGS.items():
             settings = getattr(project, section)
             try:

@@ -8,9 +8,11 @@ import pyarrow.parquet as pq
 
 from rec_pipeline.errors import PipelineError
 from rec_pipeline.storage import files
-from rec_pipeline.storage.artifact import FORMAT, Artifact
+from rec_pipeline.storage.artifact import FORMAT, Artifact, fingerprint
 from rec_pipeline.storage.champion import current_champion
 from rec_pipeline.storage.store import Store
+
+_DROPPED = "dropped_users"
 
 
 def current_lists(store: Store) -> str:
@@ -23,6 +25,16 @@ def published(store: Store) -> dict[str, str]:
     with suppress(FileNotFoundError, pa.ArrowException), files.open_read(current_lists(store)) as file:
         return {key.decode(): value.decode() for key, value in (pq.read_schema(file).metadata or {}).items()}
     return {}
+
+
+def dropped_users(store: Store) -> frozenset[str]:
+    """The hashes of the users who were taken out of the current lists after those were made."""
+    return frozenset(published(store).get(_DROPPED, "").split())
+
+
+def marked_as_dropped(hashes: frozenset[str]) -> dict[str, str]:
+    """The metadata that records those users. Its `rules` match none, so the next run makes the lists anew."""
+    return {_DROPPED: " ".join(sorted(hashes)), "rules": fingerprint(sorted(hashes))}
 
 
 def outdated_lists(store: Store) -> str | None:
@@ -55,7 +67,7 @@ def publish(store: Store, lists: Artifact) -> None:
     candidates = [lists]
     while champion := current_champion(store):
         own = [one for one in candidates if one.inputs["bundle"] == champion.bundle]
-        if not own or published(store).get("version") == own[-1].version:
+        if not own or (published(store).get("version") == own[-1].version and not dropped_users(store)):
             return
         _copy(own[-1], current_lists(store))
         if current_champion(store) == champion:

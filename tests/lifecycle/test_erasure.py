@@ -211,9 +211,18 @@ def test_an_exclusion_reaches_the_lists_even_if_no_rank_starts(lab, nights_store
         raise PipelineError("The cluster is down.")
 
     (tmp_path / "excluded.txt").write_text(user := sample_user(nights_store))
-    apply_rules_after_failure(
-        open_pipelines({"": lab.project(nights_store, f"data.exclude_users={tmp_path}/excluded.txt")}, broken)
-    )
+    reloader = load_champion(alone(nights_store))
+    excluding = lab.project(nights_store, f"data.exclude_users={tmp_path}/excluded.txt")
+    apply_rules_after_failure(open_pipelines({"": excluding}, broken))
+    assert user not in set(lists_of(nights_store)["user_id"])
+    reloader.refresh()
+    assert not reloader.service.for_user(user, 3).personalized
+
+    # A run without the list lifts the exclusion, and a rollback inherits it.
+    refresh_lists(open_pipeline(lab.project(nights_store), nights_store, lab.pool))
+    assert user in set(lists_of(nights_store)["user_id"])
+    apply_rules_after_failure(open_pipelines({"": excluding}, broken))
+    roll_back(open_pipeline(alone(nights_store), nights_store, lab.pool))
     assert user not in set(lists_of(nights_store)["user_id"])
 
 
