@@ -118,6 +118,7 @@ def _entry(bundle: Artifact, verdict: str | None) -> Promotion:
         checkpoint=bundle.inputs["checkpoint"],
         blend=bundle.inputs.get("blend"),
         ranker=bundle.inputs.get("ranker"),
+        scoring=bundle.inputs.get("scoring"),
         verdict=verdict,
         last_day=BundleFacts.of(bundle).last_day,
     )

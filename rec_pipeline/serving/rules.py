@@ -155,5 +155,8 @@ def served_ranker(project: Project, bundle: Artifact) -> Artifact | None:
     for entry in reversed(PromotionLog.read(store).entries):
         by_hand = entry.action != "gate" and entry.time > bundle.manifest.created
         if by_hand or entry.checkpoint == bundle.inputs.get("ranker"):
-            return store.find("bundle", entry.bundle) or champion_ranker(project)
+            if not (ranker := store.find("bundle", entry.bundle)):
+                return champion_ranker(project)
+            if by_hand or fingerprint(ranker.settings["impressions"]) == bundle.inputs["scoring"]:
+                return ranker
     return None

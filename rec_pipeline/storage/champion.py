@@ -22,7 +22,7 @@ _LOG = "promotions"
 
 def policy_of(inputs: Mapping[str, str | None]) -> str:
     """Identifies what the gate judges: the weights among these inputs, and what is served with them."""
-    return "+".join(filter(None, map(inputs.get, ("checkpoint", "blend", "ranker"))))
+    return "+".join(filter(None, map(inputs.get, ("checkpoint", "blend", "ranker", "scoring"))))
 
 
 class Promotion(BaseModel):
@@ -36,6 +36,8 @@ class Promotion(BaseModel):
     blend: str | None = None
     ranker: str | None = None
     """The checkpoint of the ranker that it was judged with, in that model's store."""
+    scoring: str | None = None
+    """A hash of that ranker's `impressions`, whose score weights and context can change without training."""
     verdict: str | None
     last_day: date | None
     """The last day of events in the model's dataset; `None` for a log without times."""

@@ -16,6 +16,8 @@ from rec_pipeline.cli.admin import promote_version
 from rec_pipeline.cli.options import Source
 from rec_pipeline.config.loading import load_models
 from rec_pipeline.serving.api import create_app
+from rec_pipeline.storage.champion import current_champion
+from rec_pipeline.storage.current import published
 from rec_pipeline.storage.parquet import read_parquet
 from rec_pipeline.storage.store import Store
 from rec_pipeline.tasks.registry import load_champion
@@ -59,8 +61,7 @@ def test_dagster_shows_a_group_for_each_and_the_lineage_between_them(shop):
         parents = graph.get(dg.AssetKey([name, "item_features"])).parent_keys
         assert dg.AssetKey(["graph", "item_embeddings"]) in parents
     assert (
-        dg.AssetKey(["ranker", "champion"])
-        in graph.get(dg.AssetKey(["retriever", "recommendations"])).parent_keys
+        dg.AssetKey(["ranker", "champion"]) in graph.get(dg.AssetKey(["retriever", "evaluation"])).parent_keys
     )
 
 
@@ -68,10 +69,34 @@ def test_the_combined_lists_count_a_target_that_was_not_retrieved_as_a_miss(shop
     result = shop.results["retriever"]
     [reranking] = Store(shop.models["retriever"].store).all("reranking")
     ranks = read_parquet(reranking, "ranks.parquet").to_pandas()
-    assert len(ranks) == result["test_users"] and ranks["rank"].isna().any()
+    assert ranks["user_id"].nunique() == result["test_users"] and ranks["rank"].isna().any()
     assert ranks["rank"].notna().equals(ranks["retriever_rank"] <= 50)
     gains = (1 / np.log2(ranks["rank"] + 1)).where(ranks["rank"] <= 10, 0)
-    assert result["reranked"]["metrics"]["ndcg@10"] == pytest.approx(gains.mean())
+    by_user = gains.groupby(ranks["user_id"])  # The test is one period, so each user has one list.
+    ideal = by_user.size().map(lambda targets: (1 / np.log2(np.arange(min(targets, 10)) + 2)).sum())
+    assert result["reranked"]["metrics"]["ndcg@10"] == pytest.approx((by_user.sum() / ideal).mean())
+
+
+def test_the_gate_judges_the_pair_that_is_served(shop):
+    retriever, ranker = (shop.results[name] for name in ("retriever", "ranker"))
+    store, reranked = Store(shop.models["retriever"].store), retriever["reranked"]
+    assert retriever["score"] == pytest.approx(reranked["metrics"]["ndcg@10"])
+    assert retriever["score"] != pytest.approx(reranked["baselines"]["retriever"]["ndcg@10"])
+    assert current_champion(store).ranker == ranker["checkpoint"]["version"]
+    assert published(store)["ranker"] == Path(ranker["bundle"]).name
+
+
+def test_a_new_ranker_that_makes_the_lists_worse_is_not_served(shop, tmp_path):
+    """It has the same weights and passes its own gate, but puts the least likely purchase first."""
+    folder = shutil.copytree(shop.folder, tmp_path / "shop")
+    reverse = "models.ranker.impressions.labels.purchase.score_weight=-1"
+    results = command_json("run", *sets(*QUICK, reverse), cwd=folder, timeout=550)["models"]
+    retriever, ranker = (results[name] for name in ("retriever", "ranker"))
+    assert ranker["promoted"] and Path(ranker["bundle"]).name != Path(shop.results["ranker"]["bundle"]).name
+    assert not retriever["promoted"] and retriever["score"] < shop.results["retriever"]["score"] / 2
+    lists = pd.read_parquet(retriever["recommendations"])
+    pd.testing.assert_frame_equal(lists, pd.read_parquet(shop.results["retriever"]["recommendations"]))
+    assert "champion" in retriever["reason"]
 
 
 def test_the_lists_the_server_and_pandas_are_re_ranked_alike(shop):

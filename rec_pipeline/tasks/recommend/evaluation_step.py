@@ -17,7 +17,7 @@ from rec_pipeline.evaluation.metrics import RANKS, list_metrics
 from rec_pipeline.lifecycle.item_features import warn_if_seen
 from rec_pipeline.lifecycle.task import Pipeline, Tested
 from rec_pipeline.serving.rules import champion_ranker, served_ranker
-from rec_pipeline.storage.artifact import Artifact, Recipe
+from rec_pipeline.storage.artifact import Artifact, Recipe, fingerprint
 from rec_pipeline.storage.champion import Promotion
 from rec_pipeline.storage.draft import Draft
 from rec_pipeline.storage.parquet import read_parquet, write_parquet
@@ -66,9 +66,8 @@ def with_ranker(
     rerank = project.recommend.rerank
     assert rerank
     warn_if_seen(rerank.model, Lineage.of(checkpoint).trained_through, dataset)
-    return recipe.with_more(
-        {"ranker": checkpoint.version}, {"rerank": dict(rerank) | {"impressions": impressions}}
-    )
+    inputs = {"ranker": checkpoint.version, "scoring": fingerprint(impressions)}
+    return recipe.with_more(inputs, {"rerank": dict(rerank) | {"impressions": impressions}})
 
 
 def summarize(

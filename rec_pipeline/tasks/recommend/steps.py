@@ -160,7 +160,7 @@ class RecommendTask(Task):
     def bundle_recipe(self, recipe: Recipe, project: Project, evaluation: Artifact) -> Recipe:
         judged = {
             role: evaluation.inputs[role]
-            for role in ("sources", "blend", "ranker")
+            for role in ("sources", "blend", "ranker", "scoring")
             if role in evaluation.inputs
         }
         inputs = judged | {"catalogue": catalogue_digest(project.data)}
