@@ -13,10 +13,12 @@ def prepare_demo(store: str) -> list[str]:
         f"data.events={events}",
         f"data.items={items}",
         f"data.first_date={FIRST_DAY}",
+        "split.validation_days=21",
+        "split.test_days=7",
         "model.width=32",
         "model.blocks=1",
         "model.length=32",
-        "train.epochs=15",
+        "train.epochs=12",
         "compute.ranks=2",
         f"compute.device={'cuda' if gpu_count() >= 2 else 'cpu'}",
     ]
