@@ -12,6 +12,7 @@ from tests.command import command, command_json, sets
 SMALL = (
     *("model.width=32", "model.blocks=1", "model.length=16", "train.epochs=8", "train.batch_size=64"),
     *("compute.device=cpu", "compute.ranks=2", "compute.tables=sharded"),
+    *("split.validation_days=21", "split.test_days=7"),
 )
 QUIET_BROWSER = [
     *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"),
@@ -40,7 +41,7 @@ class FinishedRun:
 def finished(tmp_path_factory):
     """The README's `init` and `run` on a small shop, with two ranks and sharded tables."""
     folder = tmp_path_factory.mktemp("project")
-    events, items = write_shop(str(folder), users=800, items=150)
+    events, items = write_shop(str(folder), users=800, items=120, lively=True)
     places = {"gs://logs/events": events, "gs://logs/items.csv": items, "gs://models/shop": "store"}
     command(*readme.arguments("init", places), *sets(*SMALL), cwd=folder)
     return FinishedRun(folder, events, items, command_json(*readme.arguments("run"), cwd=folder))

@@ -19,12 +19,15 @@ ASSETS = [
     "dataset",
     "checkpoint",
     "item_embeddings",
+    "sources",
+    "blend",
     "evaluation",
     "champion",
     "refit",
     "bundle",
     "recommendations",
 ]
+LINEAGE = {"sources": ["dataset"], "blend": ["sources", "item_embeddings"], "evaluation": ["blend"]}
 
 
 def runs(finished):
@@ -36,11 +39,16 @@ def test_every_artifacts_version_is_its_assets_data_version(finished):
     first = runs(finished)[-1]
     with open_instance(str(finished.store)) as instance:
         entries = instance.all_logs(first.run_id)
-    made = [entry.asset_materialization for entry in entries if entry.asset_materialization]
+    made = {one.asset_key.path[0]: one for entry in entries if (one := entry.asset_materialization)}
     assert first.status == dg.DagsterRunStatus.SUCCESS
-    assert [one.asset_key.to_user_string() for one in made] == ASSETS
-    for one in made:
-        assert one.tags["dagster/data_version"] == Artifact.open(one.metadata["uri"].value).version
+    assert sorted(made) == sorted(ASSETS)
+    artifacts = {name: Artifact.open(one.metadata["uri"].value) for name, one in made.items()}
+    for name, one in made.items():
+        assert one.tags["dagster/data_version"] == artifacts[name].version
+    for name, parents in LINEAGE.items():
+        for parent in parents:
+            assert artifacts[name].inputs[parent] == artifacts[parent].version
+            assert f"dagster/input_data_version/{parent}" in made[name].tags
     assert (
         sum("validation ndcg@10" in entry.user_message for entry in entries) == 8 + 1
     )  # Each epoch, and the catch-up.
@@ -48,7 +56,12 @@ def test_every_artifacts_version_is_its_assets_data_version(finished):
 
 def test_dagster_asset_materialize(finished):
     before = len(runs(finished))
-    selection = ["--select", "checkpoint,item_embeddings", "--partition", finished.result["as_of"]]
+    selection = [
+        "--select",
+        "checkpoint,item_embeddings,sources,blend",
+        "--partition",
+        finished.result["as_of"],
+    ]
     subprocess.run(
         [BIN / "dagster", "asset", "materialize", "-m", "rec_pipeline_assets.definitions", *selection],
         cwd=finished.folder,
@@ -57,6 +70,10 @@ def test_dagster_asset_materialize(finished):
         timeout=120,
     )
     assert [run.is_success for run in runs(finished)] == [True] * (before + 1)
+    with open_instance(str(finished.store)) as instance:
+        for name in ("sources", "blend"):
+            latest = instance.get_latest_materialization_event(dg.AssetKey(name))
+            assert latest.asset_materialization.metadata["reused"].value is True
 
 
 def test_the_ui_shows_the_commands_run_and_materializes(finished, page, tmp_path):

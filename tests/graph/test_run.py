@@ -10,9 +10,14 @@ import pandas as pd
 import pytest
 
 from rec_pipeline import Recommender
+from rec_pipeline.data.sequences import end_of
 from rec_pipeline.data.synthetic_shop import LAST_DAY
 from rec_pipeline.storage import files
+from rec_pipeline.storage.store import Store
 from tests.command import command, command_json, contents, sets
+from tests.nights import UNTRAINED
+
+SOURCES = {"model", "buy_again", "trending", "co_occurrence", "ease", "content"}
 
 
 @pytest.fixture(scope="module")
@@ -36,10 +41,21 @@ def test_the_result(finished, log):
         >= {"reused": False, "resumed_from_step": None, "tables": "sharded"}.items()
     )
     assert result["train"]["epochs"] == 8 and result["train"]["seconds_per_epoch"] > 0
-    assert result["metrics"]["ndcg@10"] > 2 * max(one["ndcg@10"] for one in result["baselines"].values())
     assert result["promoted"] is True
     assert f"{result['metrics']['ndcg@10']:.4f}" in Path(result["report"]).read_text()
     assert not files.list_files(f"{finished.store}/work")
+
+
+def test_a_blend_of_all_sources_beats_each_of_them_and_every_baseline(finished):
+    result = finished.result
+    assert set(result["baselines"]) == {"popular", "recent_popular", "buy_again", "ease"}
+    assert (
+        set(result["sources"]) == set(result["contributions"]) == set(result["blend"]["sources"]) == SOURCES
+    )
+    rivals = [*result["baselines"].values(), *result["sources"].values()]
+    assert result["score"] == pytest.approx(result["metrics"]["ndcg@10"])
+    assert result["score"] > 1.1 * max(one["ndcg@10"] for one in rivals)
+    assert all(0 <= one["proposed_alone"] < one["proposed"] <= 1 for one in result["contributions"].values())
 
 
 def test_the_lists_are_the_bundles_for_every_user(finished, log):
@@ -51,7 +67,7 @@ def test_the_lists_are_the_bundles_for_every_user(finished, log):
     assert len(stored) == 10 * log["user_id"].nunique()
     assert (stored["item_id"] == served["item_id"]).mean() > 0.999  # Rounding can swap two near-equal scores.
     np.testing.assert_allclose(stored["score"], served["score"], atol=1e-4)
-    assert stored.merge(log, on=["user_id", "item_id"]).empty
+    assert not stored.merge(log, on=["user_id", "item_id"]).empty  # The shop has repeats, so they compete.
 
     one = command_json("recommend", "--user", "shopper-0007", "-k", 3, cwd=finished.folder)["recommendations"]
     titles = pd.read_csv(finished.items, index_col="item_id")["title"]
@@ -62,12 +78,12 @@ def test_the_lists_are_the_bundles_for_every_user(finished, log):
 def test_a_rerun_trains_nothing_whatever_the_placement_or_the_future(finished, copy):
     """The store has moved too, and an event has come that is later than the as-of date."""
     [events] = copy.glob("synthetic-shop*/events")
-    (events / "later.csv").write_text("user_id,item_id,timestamp\nnewcomer,sku-new,1715000000\n")
+    (events / "later.csv").write_text("user_id,item_id,timestamp,order_id\nnewcomer,sku-new,1715000000,1\n")
     placement = sets("compute.ranks=1", "compute.tables=local", "train.checkpoint_every=7")
     again = command_json("run", "--as-of", LAST_DAY, *placement, cwd=copy)
     assert again["checkpoint"]["reused"] is True
     assert Path(again["bundle"]) == copy / Path(finished.result["bundle"]).relative_to(finished.folder)
-    for kind in ("dataset", "checkpoint", "evaluation", "recommendations", "promotions"):
+    for kind in ("dataset", "checkpoint", "sources", "blend", "evaluation", "recommendations", "promotions"):
         assert len(list((copy / "store" / kind).iterdir())) == 1
 
 
@@ -81,19 +97,37 @@ def test_buckets_on_both_ends_give_the_same_weights(finished, bucket, gcs_proxy,
     assert all(fault.hits for fault in faults)
     for name in ("version", "weights_sha256"):
         assert result["checkpoint"][name] == finished.result["checkpoint"][name]
-    assert result["metrics"] == finished.result["metrics"]
+    for name in ("metrics", "sources", "blend"):
+        assert result[name] == finished.result[name]
+    for kind in ("sources", "blend"):
+        [ours], [theirs] = (Store(uri).all(kind) for uri in (f"{bucket}/store", str(finished.store)))
+        assert (ours.version, ours.inputs) == (theirs.version, theirs.inputs)
     assert len(Recommender.load(result["bundle"]).recommend(log[:1])) == 10
     assert command_json("verify", "--store", f"{bucket}/store", cwd=tmp_path)["ok"]
     assert not list(tmp_path.iterdir())
 
 
-def test_a_model_no_better_than_chance_is_turned_away(finished, copy):
-    untrained = ("train.max_steps=1", "train.optimizer.rate=1e-9", "train.table_optimizer.rate=1e-9")
-    arguments = ("run", *sets(*untrained, "compute.ranks=1", "compute.tables=local"))
+def test_a_model_no_better_than_chance_is_turned_away_and_the_champion_makes_fresh_lists(finished, copy, log):
+    """The next day's buyers are all new, and buy what those of the day before did."""
+    [events], last_day = (
+        copy.glob("synthetic-shop*/events"),
+        log[log["timestamp"] >= end_of(LAST_DAY) // 10**6 - 86_400],
+    )
+    today = last_day.assign(user_id="new-" + last_day["user_id"], timestamp=last_day["timestamp"] + 86_400)
+    today.assign(order_id="new-" + today["order_id"]).to_csv(events / "next.csv", index=False)
+    alone = ("recommend.sources=[model]", "compute.ranks=1", "compute.tables=local")
+    arguments = ("run", *sets(*UNTRAINED, *alone))
+
     result = command_json(*arguments, cwd=copy)
+
     assert result["promoted"] is False and "no better than chance" in result["reason"]
     assert Path(result["bundle"]).name == Path(finished.result["bundle"]).name
-    assert [len(list((copy / "store" / kind).iterdir())) for kind in ("bundle", "recommendations")] == [1, 1]
+    assert [len(list((copy / "store" / kind).iterdir())) for kind in ("bundle", "recommendations")] == [1, 2]
+    lists, user = pd.read_parquet(result["recommendations"]), today["user_id"].iloc[0]
+    assert set(lists["user_id"]) == {*log["user_id"], *today["user_id"]}
+    one = command_json("recommend", "--user", user, cwd=copy)["recommendations"]
+    assert [row["item_id"] for row in one] == lists.query("user_id == @user")["item_id"].tolist()
+
     shutil.rmtree(copy / "store/promotions")
     assert command_json(*arguments, cwd=copy)["bundle"] is None
 
