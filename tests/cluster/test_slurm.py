@@ -45,12 +45,13 @@ def test_the_whole_graph_on_two_hosts_equals_two_ranks_on_one(lab, slurm, hosts,
     encoder = shutil.copytree(backbones.bert, hosts.folder / "encoder")
     settings = ("compute.ranks=2", "model.items.kind=ids_and_features", f"features.encoder={encoder}")
     settings += ("train.epochs=8", "train.batch_size=32", "tracking.loggers=[tensorboard]")
+    settings += ("split.kind=time", "train.refit_epochs=0")
     store, before = Store(f"{bucket}/store"), len(slurm.jobs())
     places = ("--events", lab.events, "--items", lab.items, "--store", store.uri)
 
     result = command_json("run", *places, *sets(*TINY, *settings, *SLURM))
 
-    kinds = ("item-features", "checkpoint", "item-embeddings", "evaluation", "recommendations")
+    kinds = ("item-features", "checkpoint", "item-embeddings", "blend", "evaluation", "recommendations")
     jobs = [job.split() for job in slurm.jobs("%j %T %D")[before:]]
     assert [(name[4:-18], *rest) for name, *rest in jobs] == [(kind, "COMPLETED", "2") for kind in kinds]
     assert not [file for file in files.list_files(store.uri) if "/_rec-" in file.uri]
@@ -61,10 +62,9 @@ def test_the_whole_graph_on_two_hosts_equals_two_ranks_on_one(lab, slurm, hosts,
     assert result["checkpoint"]["version"] == local.checkpoint.version
     assert result["checkpoint"]["weights_sha256"] == local.sha and result["checkpoint"]["tables"] == "sharded"
     embeddings = embed_items(open_pipeline(project, local.store, lab.pool), local.checkpoint)
-    assert (
-        result["metrics"]
-        == evaluate(open_pipeline(project, local.store, lab.pool), embeddings).facts["metrics"]
-    )
+    facts = evaluate(open_pipeline(project, local.store, lab.pool), embeddings).facts
+    assert (result["metrics"], result["blend"]) == (facts["metrics"], facts["blend"])
+    assert "blend" in result["blend"]["validation"], "no trees were fitted"
     bundle = Artifact.open(result["bundle"])
     copy = Path(local.store.location("bundle", bundle.version))
     for file in files.list_files(bundle.uri):

@@ -12,7 +12,7 @@ from rec_pipeline.storage.current import current_lists, publish
 from rec_pipeline.storage.verification import verify
 from rec_pipeline.tasks.registry import open_pipeline
 from tests.backbones import PATIENTLY
-from tests.nights import DATES, night
+from tests.nights import BLENDED, DATES, NIGHTLY, night
 from tests.records import PLAIN_SGD, assert_same_weights
 
 pytestmark = pytest.mark.gpu
@@ -60,6 +60,19 @@ def test_a_retriever_learns_and_is_promoted(lab, retrievers, model):
     run = night(lab, lab.new_store(), DATES[-1], *slowly, *retrievers[model], *AS_BY_DEFAULT)
     assert run.verdict.facts["passed"], "it does not beat the most popular items"
     assert_the_cpu_scores_alike(lab, run)
+
+
+def test_a_blend_of_a_network_on_the_gpu_scores_as_on_the_cpu(lab):
+    periods = ("split.validation_days=30", *BLENDED)
+    run = night(lab, lab.new_store(), DATES[-1], *periods, *AS_BY_DEFAULT)
+    store = lab.copy(run.store)
+    for kind in ("blend", "evaluation"):
+        rmtree(f"{store.uri}/{kind}")
+    pipeline = open_pipeline(lab.project(store, *NIGHTLY, *periods), store, lab.pool)
+    theirs = evaluate(pipeline, embed_items(pipeline, store.open("checkpoint", run.checkpoint.version)))
+    ours, on_cpu = (one.facts["blend"]["validation"] for one in (run.evaluation, theirs))
+    assert run.verdict.facts["passed"] and "blend" in ours
+    assert ours == pytest.approx(on_cpu, abs=0.02)  # Two swapped candidates can change the trees.
 
 
 def test_the_next_night_starts_from_the_champion(lab):

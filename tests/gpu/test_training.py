@@ -16,6 +16,7 @@ from rec_pipeline.storage import files
 from rec_pipeline.storage.store import Store
 from rec_pipeline.tables.local import LocalTables
 from rec_pipeline.tables.spec import TableSpec
+from rec_pipeline.tasks.registry import open_pipeline
 from tests.lab import ONLY_LAST_VALIDATED, PLAIN_SGD, STRATEGIES, Trained, assert_same_weights, zero
 
 pytestmark = pytest.mark.gpu
@@ -170,7 +171,9 @@ def test_a_snapshot_resumes_on_the_other_device(lab, first, then):
 def test_a_rank_that_its_launcher_stops_saves_and_goes_on(lab):
     """In a process of its own, as the commands start it."""
     settings, store = (*SGD, "train.epochs=60", "train.optimizer.rate=0.01"), lab.new_store()
-    run = partial(train, store, lab.project(store, *settings, CUDA), lab.dataset(store))
+
+    def run(launch):
+        return train(open_pipeline(lab.project(store, *settings, CUDA), store, launch), lab.dataset(store))
 
     def stop():
         if files.list_files(f"{store.uri}/work/*/*/step-*/rank-0.json"):
