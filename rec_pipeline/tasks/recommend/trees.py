@@ -55,7 +55,7 @@ class Trees:
     def fit(cls, examples: Sequence[Examples], threads: int) -> Self:
         import lightgbm
 
-        names = list(dict.fromkeys(name for one in examples for name in one.features))
+        names = sorted({name for one in examples for name in one.features})
         parameters = _PARAMETERS | {"num_threads": threads}
         data = lightgbm.Dataset(
             np.concatenate([_matrix(one.features, names, len(one.labels)) for one in examples]),
