@@ -22,7 +22,7 @@ from rec_pipeline.tasks.recommend.facts import SequenceDatasetFacts, SourcesFact
 from rec_pipeline.tasks.recommend.results import COUNTED_BASELINES
 from rec_pipeline.tasks.recommend.sources.counted import Cut
 from rec_pipeline.tasks.recommend.sources.counts import write_counts
-from rec_pipeline.tasks.recommend.sources.fitting import fit_sources, load_events, number_items
+from rec_pipeline.tasks.recommend.sources.fitting import count_types, fit_sources, load_events, number_items
 from rec_pipeline.tasks.recommend.sources.registry import COUNTED
 from rec_pipeline.tasks.recommend.sources.terms import Terms, read_terms
 
@@ -67,9 +67,8 @@ def _count(
         for done, (time, own) in enumerate(plan.items(), 1):
             ids = logged.take(number_items(database, time))
             ids = pa.concat_arrays([ids, catalogued.filter(numbers_in(catalogued, ids) < 0)])
-            cut = Cut(
-                time=time, horizon_days=periods.horizon_days, items=len(ids), event_types=facts.event_types
-            )
+            types = facts.event_types[: count_types(database, time)]
+            cut = Cut(time=time, horizon_days=periods.horizon_days, items=len(ids), event_types=types)
             items = described(ids, dataset, titles) if done == len(plan) else pa.table({"item_id": ids})
             write_counts(draft, cut, items, fit_sources(database, cut, own, terms.of(ids) if terms else None))
             progress.report("Counting", done, len(plan))

@@ -19,7 +19,8 @@ def load_events(
     """Makes the table `events`. Without `target_types`, events of all types are targets."""
     database.execute("""
         CREATE TABLE events (
-            user INTEGER, item INTEGER, time BIGINT, tie UINTEGER, is_target BOOL, value FLOAT, orders BIGINT
+            user INTEGER, item INTEGER, time BIGINT, tie UINTEGER, is_target BOOL, value FLOAT, orders BIGINT,
+            type SMALLINT
         )
     """)
     for rows in histories:
@@ -34,6 +35,7 @@ def load_events(
             "is_target": rows.is_of_type(target_types),
             "value": columns.get("values", np.full(len(users), np.nan, np.float32)),
             "orders": pa.array(orders, mask=orders == 0),
+            "type": columns.get("types", np.full(len(users), -1, np.int16)),
         }
         database.from_arrow(pa.table(events)).insert_into("events")
 
@@ -46,6 +48,13 @@ def number_items(database: duckdb.DuckDBPyConnection, time: int) -> np.ndarray:
         FROM (SELECT DISTINCT item FROM events WHERE time < {time})
     """)
     return database.sql("SELECT item FROM numbers ORDER BY item").to_arrow_table()["item"].to_numpy()
+
+
+def count_types(database: duckdb.DuckDBPyConnection, time: int) -> int:
+    """How many types of event have appeared by that time. They are numbered by first appearance."""
+    return database.sql(f"SELECT coalesce(max(type), -1) + 1 FROM events WHERE time < {time}").fetchall()[0][
+        0
+    ]
 
 
 def fit_sources(
