@@ -55,12 +55,12 @@ class OwnItems:
     @cached_property
     def idle_days(self) -> np.ndarray:
         """For each user, the age of the last event."""
-        return np.append(self._ages, 0)[self._events.offsets[1:] - 1]
+        return np.append(self._ages, 0)[self._events.offsets[1:] - 1] * (self._events.lengths > 0)
 
     @cached_property
     def known_days(self) -> np.ndarray:
         """For each user, the age of the first event."""
-        return np.append(self._ages, 0)[self._events.offsets[:-1]]
+        return np.append(self._ages, 0)[self._events.offsets[:-1]] * (self._events.lengths > 0)
 
     def _begins(self, moments: np.ndarray) -> np.ndarray:
         """Marks the events at which the user or the moment changes."""
