@@ -62,6 +62,8 @@ class Policy:
         query = Query(histories, np.broadcast_to(at, len(histories)), rules, targets)
         found, covered = self.source.candidates(query, self.retrieved(k)), self.source.covers(histories)
         found.items[~covered], found.scores[~covered] = -1, -np.inf
+        if found.origins is not None:
+            found.origins[~covered] = 0
         if self.ranker:
             user_ids = pa.nulls(len(histories), pa.string()) if user_ids is None else user_ids
             scores = self.ranker.scores(user_ids, histories, self.item_ids, found.items, context)
