@@ -144,7 +144,7 @@ def _extras(events: pd.DataFrame, types: list[str]) -> dict[str, np.ndarray]:
     found = {}
     if "event_type" in events:
         found["types"] = pd.Index(types).get_indexer(
-            pd.Index(events["event_type"].astype("string").str.strip())
+            pd.Index(events["event_type"].astype("string").str.strip().str.lower())
         )
     if "quantity" in events:
         found["quantities"] = pd.to_numeric(events["quantity"], errors="coerce").to_numpy(

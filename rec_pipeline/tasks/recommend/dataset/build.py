@@ -186,11 +186,11 @@ def _target_types(wanted: tuple[str, ...] | None, known: list[str]) -> list[int]
         raise InputError(
             "recommend.target_events needs a column of event types. Set data.source.type_column."
         )
-    if missing := [name for name in wanted or () if name not in known]:
+    if missing := [name for name in wanted or () if name.lower() not in known]:
         raise InputError(
             f"recommend.target_events names {missing[0]!r}, and the log has {', '.join(known[:20])}."
         )
-    return sorted(map(known.index, wanted)) if wanted else None
+    return sorted({known.index(name.lower()) for name in wanted}) if wanted else None
 
 
 def _report(percent: float, note: str) -> None:
