@@ -73,6 +73,8 @@ class Bundle:
         """The end of the last day with events; 0 for a log without times."""
         counted = night.sources if night else artifact if "sources" in artifact.inputs else None
         counts = Counts.load(counted, self.as_of, facts.sources) if counted else None
+        self.has_baskets = counts is not None
+        """Events of equal time were ordered by `basket_order`, and not as in the source."""
         self.event_types = counts.cut.event_types if counts else []
         self.items = counts.items if counts else read_parquet(artifact, "items.parquet").combine_chunks()
         """`item_id`, `title` and `recent_events`. Histories use these row numbers."""

@@ -22,6 +22,7 @@ from rec_pipeline.serving.rules import Rules
 from rec_pipeline.serving.spelling import KnownIds
 from rec_pipeline.tasks.ranking.reranking import Reranker
 from rec_pipeline.tasks.recommend.bundle import Bundle
+from rec_pipeline.tasks.recommend.dataset.encoding import basket_order
 
 Time = datetime | float | str
 """A number is Unix seconds."""
@@ -86,9 +87,10 @@ class Recommender:
     ) -> pd.DataFrame:
         """The best `k` items for each user, as `user_id`, `item_id`, `rank` (from 1) and `score`.
 
-        `events` has `user_id`, `item_id` and `timestamp` (datetimes or Unix seconds). Events of equal time,
-        and all events if there is no `timestamp`, count in the order of their rows. A blend also reads
-        `event_type` and `quantity`, if they are there.
+        `events` has `user_id`, `item_id` and `timestamp` (datetimes or Unix seconds). Under the time split,
+        a user's events of equal time are a basket, in which the order plays no part. Under `leave_one_out`,
+        or without a `timestamp`, they count in the order of their rows. A blend also reads `event_type` and
+        `quantity`, if they are there.
 
         The answer is for `users`, by default all in `events`. Those without an event on an item that the
         model knows get the trending items, whose score is their recent number of users.
@@ -103,7 +105,9 @@ class Recommender:
         if users is not None:
             KnownIds(Vocabulary(user_ids.unique())).refuse_misspelt(wanted, "users")
         rows = numbers_in(user_ids, wanted)
-        order = np.lexsort((times, rows))[(rows < 0).sum() :]
+        in_baskets = self._bundle.has_baskets and "timestamp" in events
+        ties = basket_order(user_ids, item_ids, times) if in_baskets else np.zeros_like(times)
+        order = np.lexsort((ties, times, rows))[(rows < 0).sum() :]
         histories = Sequences(
             users=np.arange(len(wanted)),
             offsets=rows[order].searchsorted(np.arange(len(wanted) + 1)),

@@ -1,6 +1,7 @@
 """From ids in source order to indices in user order. DuckDB does this out of core."""
 
 import glob
+import hashlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
@@ -117,6 +118,22 @@ class Encoder:
 def _mixed(bits: str) -> str:
     """SQL for one round of a hash of 32 bits. The factor is small because DuckDB refuses an overflow."""
     return f"(xor({bits}, {bits} >> 16) * 73244475 & 4294967295)"
+
+
+def basket_order(user_ids: pa.Array, item_ids: pa.Array, times: np.ndarray) -> np.ndarray:
+    """The key by which `Encoder.sequences` orders events of equal time with `hash_ties`."""
+
+    def hashed(ids: pa.Array) -> np.ndarray:
+        encoded = ids.dictionary_encode()
+        digests = (hashlib.md5(one.encode(), usedforsecurity=False) for one in encoded.dictionary.to_pylist())
+        return np.array([int(one.hexdigest()[:8], 16) for one in digests], np.int64)[
+            encoded.indices.to_numpy()
+        ]
+
+    def mixed(bits: np.ndarray) -> np.ndarray:
+        return (bits ^ bits >> 16) * 73244475 & 4294967295
+
+    return mixed(mixed(mixed(hashed(user_ids) ^ (times ^ times >> 32) & 4294967295) ^ hashed(item_ids)))
 
 
 @contextmanager
