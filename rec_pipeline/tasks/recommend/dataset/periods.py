@@ -79,7 +79,10 @@ def _default_horizon(spool: Spool, first_day: int, end: int) -> int:
         np.minimum.at(born, rows.items, rows.times)
     by_age = np.zeros(_USUAL_HORIZON, np.int64)
     for rows in spool:
-        ages = (rows.times - born[rows.items])[rows.times >= (first_day + end) * DAY // 2] // DAY
+        later = rows.where(rows.times >= (first_day + end) * DAY // 2)
+        pairs = np.arange(len(later)).repeat(later.lengths) << 32 | later.items
+        ages = np.minimum((later.times - born[later.items]) // DAY, 1023)
+        ages = np.unique(pairs << 10 | ages) & 1023  # Once a day for a user and item, so no crawler decides.
         by_age += np.bincount(np.minimum(ages, _USUAL_HORIZON - 1), minlength=_USUAL_HORIZON)
     median_age = int(by_age.cumsum().searchsorted(by_age.sum() / 2)) + 1
     return max(min(median_age, (end - first_day) // _FEWEST_PERIODS_IN_A_LOG), 1)
