@@ -49,7 +49,9 @@ class Trending(CountedSource):
             SELECT item, avg(price) AS price, avg(price) FILTER (time >= {time - horizon * DAY}) AS last_price
             FROM (SELECT item, time, TRY_CAST(value AS DECIMAL(18, 4)) AS price FROM past) GROUP BY item
         """)
-        found["chosen"] = found[f"targets_{_best_half_life(past)}"]
+        crowd = _crowd(past.decayed("last_target", _HALF_LIVES[_best_half_life(past)]))
+        [chosen] = past.by_item(f"SELECT item, {crowd} / {UNIT} FROM had GROUP BY item").values()
+        found["chosen"] = np.nan_to_num(chosen)
         unused = {f"targets_{name}" for name in _HALF_LIVES} - {"targets_3d", "targets_30d"}
         return {name: values for name, values in found.items() if name not in unused}
 
@@ -66,10 +68,15 @@ class Trending(CountedSource):
         return {name: values[pairs.items] for name, values in self._features.items()}
 
 
+def _crowd(weight: str) -> str:
+    """SQL for a sum in which no user weighs more than all others. In a quiet hour, one would top the list."""
+    return f"least(sum({weight}), 2 * (sum({weight}) - max({weight})))::DOUBLE"
+
+
 def _best_half_life(past: Past) -> str:
     """The one whose top items, a period ago, were then had by the most users. Ties go to the longer."""
     start = past.cut.time - past.cut.horizon_days * DAY
-    sums = (f'sum({past.decayed("time", days, start)})::DOUBLE AS "{n}"' for n, days in _HALF_LIVES.items())
+    sums = (f'{_crowd(past.decayed("time", days, start))} AS "{n}"' for n, days in _HALF_LIVES.items())
     before = past.by_item(f"""
         SELECT item, {", ".join(sums)}
         FROM (SELECT item, max(time) AS time FROM past WHERE is_target AND time < {start} GROUP BY user, item)
