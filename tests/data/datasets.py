@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow.parquet as pq
 
 from rec_pipeline.config.data import DataSettings
+from rec_pipeline.config.outputs import RecommendSettings
 from rec_pipeline.config.split import LeaveOneOutSplit
 from rec_pipeline.data.events import ingest
 from rec_pipeline.storage import files
@@ -46,13 +47,13 @@ def log_of(**histories):
     return pd.DataFrame(rows, columns=["user_id", "item_id", "timestamp"])
 
 
-def build(folder, logs, split=LEAVE_ONE_OUT, as_of=LATER, **settings):
+def build(folder, logs, split=LEAVE_ONE_OUT, as_of=LATER, recommend=None, **settings):
     """Writes each log as a file under `folder`, in place of earlier ones, and builds a dataset there."""
     files.remove(f"{folder}/log")
     for number, log in enumerate(logs if isinstance(logs, list) else [logs]):
         files.create(f"{folder}/log/{number:02}.csv", log.to_csv(index=False).encode())
     store, data = Store(f"{folder}/store"), DataSettings(events=f"{folder}/log", **settings)
-    return build_dataset(store, ingest(store, data), as_of, data, split)
+    return build_dataset(store, ingest(store, data), as_of, data, split, RecommendSettings(**recommend or {}))
 
 
 def table(dataset, name):

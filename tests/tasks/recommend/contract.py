@@ -17,7 +17,6 @@ from rec_pipeline.lifecycle.bundle import make_bundle
 from rec_pipeline.lifecycle.evaluation import evaluate
 from rec_pipeline.lifecycle.item_embeddings import embed_items
 from rec_pipeline.lifecycle.item_features import compute_features
-from rec_pipeline.serving.rules import Rules
 from rec_pipeline.storage.parquet import read_parquet
 from rec_pipeline.tables.base import Lookup
 from rec_pipeline.tasks.recommend.features.stored import ItemFeatures
@@ -92,9 +91,7 @@ class Contract:
         embeddings = embed_items(open_pipeline(project, store, lab.pool), trained.checkpoint)
         evaluation = evaluate(open_pipeline(project, store, lab.pool), embeddings)
         bundle = make_bundle(open_pipeline(project, store, lab.pool), evaluation, trained.checkpoint)
-        return SimpleNamespace(
-            project=project, dataset=lab.dataset(store), evaluation=evaluation, bundle=bundle
-        )
+        return SimpleNamespace(project=project, store=store, evaluation=evaluation, bundle=bundle)
 
     def test_it_learns_what_follows_what(self, learned):
         facts = learned.evaluation.facts
@@ -110,7 +107,7 @@ class Contract:
     def test_the_server_and_onnx_score_as_the_bundle_does(self, lab, learned):
         events = lab.log().query("user_id == 'shopper-0007'")
         expected = Recommender.load(learned.bundle.uri).recommend(events, k=5)
-        service = Service(learned.bundle, learned.dataset, Rules(), learned.project.serve)
+        service = Service(learned.store, learned.bundle, learned.project)
         served = service.for_user("shopper-0007", 5).items
         assert [item["score"] for item in served] == pytest.approx(expected["score"].tolist(), abs=1e-3)
 

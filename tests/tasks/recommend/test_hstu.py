@@ -8,12 +8,15 @@ from torch.nn.functional import layer_norm, silu
 
 from rec_pipeline import InputError, Recommender
 from rec_pipeline.config.model import HSTUSettings
+from rec_pipeline.data.synthetic_shop import LAST_DAY
 from rec_pipeline.serving.api import create_app
 from rec_pipeline.storage.parquet import read_parquet
 from rec_pipeline.tasks.recommend.sources.network.hstu import HSTU
 from rec_pipeline.tasks.recommend.sources.network.packing import Packed
 from rec_pipeline.tasks.registry import load_champion
-from tests.nights import DATES, night
+from tests.nights import night
+
+LEAVING_ONE_OUT = ("split.kind=leave_one_out", "recommend.horizon_days=null")
 
 
 def textbook(encoder, items, times, request, heads):
@@ -49,14 +52,8 @@ def test_it_follows_the_formula_with_both_biases_and_the_request_time():
 
 @pytest.fixture(scope="module")
 def run(lab):
-    return night(
-        lab,
-        lab.new_store(),
-        DATES[0],
-        "model.kind=hstu",
-        "evaluation.request_time=target",
-        "train.refit_epochs=0",
-    )
+    settings = ("model.kind=hstu", "evaluation.request_time=target")
+    return night(lab, lab.new_store(), LAST_DAY, *settings, *LEAVING_ONE_OUT)
 
 
 def test_each_figure_says_which_request_time_it_is_for(lab, run):
@@ -72,7 +69,7 @@ def test_each_figure_says_which_request_time_it_is_for(lab, run):
 
     log, model = lab.log(), Recommender.load(run.bundle.uri)
     at = ranks.set_index("user_id")["target_time"]
-    histories = log[pd.to_datetime(log["timestamp"], unit="s", utc=True) < log["user_id"].map(at)]
+    histories = log.drop(log.groupby("user_id").tail(1).index)
     for time, asked in (("target", at), ("as_of", None)):
         both = ranks[["user_id", "item_id"]].merge(model.recommend(histories, 50, at=asked), how="left")
         assert (1 / both["rank"]).fillna(0).mean() == pytest.approx(by_time[time])

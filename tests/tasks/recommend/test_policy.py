@@ -1,14 +1,11 @@
+from dataclasses import replace
+
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
-from rec_pipeline import Recommender
-from rec_pipeline.lifecycle.bundle import make_bundle
-from rec_pipeline.storage.parquet import read_parquet
 from rec_pipeline.tasks.recommend.policy import Policy
 from rec_pipeline.tasks.recommend.sources.base import ItemRules
 from rec_pipeline.tasks.recommend.sources.popular import PopularSource
-from rec_pipeline.tasks.registry import open_pipeline
 from tests.sequences import sequences
 
 IDS = pa.array(list("abcde"))
@@ -19,6 +16,19 @@ UNSEEN = ItemRules(filter_seen=True)
 class OnlyForTheActive(PopularSource):
     def covers(self, histories):
         return histories.lengths > 0
+
+
+class OnlyTheThird(PopularSource):
+    def candidates(self, query, k):
+        found = super().candidates(query, k)
+        others = found.items != 2
+        found.items[others], found.scores[others] = -1, -np.inf
+        return found
+
+
+class Credited(OnlyForTheActive):
+    def candidates(self, query, k):
+        return replace(super().candidates(query, k), origins=np.ones((len(query), k), np.uint32))
 
 
 class Backwards:
@@ -47,22 +57,24 @@ def test_a_ranker_orders_the_candidates_and_cannot_reach_past_them():
     policy = Policy(IDS, POPULAR, Backwards())
     found = policy.recommend(sequences([[], []]), 0, 2, UNSEEN, targets=np.array([1, 3]))
     assert found.items.tolist() == [[2, 1]] * 2
-    assert found.ranks.tolist() == [2, np.inf] and found.source_ranks.tolist() == [1, 4]
+    assert found.ranks.tolist() == [2, np.inf]
 
 
-def test_the_fallback_serves_whom_the_source_does_not_cover():
-    policy = Policy(IDS, OnlyForTheActive(np.arange(5)), fallback=POPULAR)
+def test_the_fill_serves_whom_the_source_does_not_cover():
+    policy = Policy(IDS, OnlyForTheActive(np.arange(5)), fill=POPULAR)
     found = policy.recommend(sequences([[4], []]), 0, 2, UNSEEN)
     assert found.items.tolist() == [[3, 2], [1, 0]] and found.personalized.tolist() == [True, False]
 
 
-def test_evaluation_gives_the_lists_that_are_served(lab, nights, nights_store):
-    run = nights[-1]
-    bundle = make_bundle(
-        open_pipeline(lab.project(nights_store), launch=lab.pool), run.evaluation, run.checkpoint
-    )
-    tested = read_parquet(run.evaluation, "ranks.parquet").to_pandas().set_index("user_id")
-    log = lab.log().sort_values("timestamp", kind="stable")
-    histories = log[log.groupby("user_id").cumcount() < log["user_id"].map(tested["history_events"])]
-    served = Recommender.load(bundle.uri).recommend(histories).groupby("user_id")["item_id"].agg(list)
-    pd.testing.assert_series_equal(served, tested["top_items"].map(list).sort_index(), check_names=False)
+def test_the_fill_completes_a_short_list_within_the_rules():
+    policy = Policy(IDS, OnlyTheThird(np.array([0, 0, 7, 0, 0])), fill=POPULAR)
+    rules = ItemRules(filter_seen=True, offered=np.array([True, True, True, False, True]))
+    found = policy.recommend(sequences([[1], [2], [0, 1, 4]]), 0, 3, rules)
+    assert found.items.tolist() == [[2, 0, 4], [1, 0, 4], [2, -1, -1]]
+    assert found.scores.tolist() == [[7, 7, 7], [9, 5, 0], [7, -np.inf, -np.inf]]
+    assert found.personalized.tolist() == [True, False, True]
+
+
+def test_no_source_of_a_blend_is_credited_with_the_fill():
+    found = Policy(IDS, Credited(np.arange(5)), fill=POPULAR).recommend(sequences([[4], []]), 0, 2, UNSEEN)
+    assert found.origins.tolist() == [[1, 1], [0, 0]]

@@ -40,7 +40,7 @@ def test_the_bundle_reproduces_the_evaluations_ranks(lab, served):
 def test_users_without_known_events_get_what_is_popular_of_late(lab, served):
     log = lab.log()
     day = log["timestamp"] // 86_400
-    counts = log[day > day.max() - 7]["item_id"].value_counts()
+    counts = log[day > day.max() - 7].drop_duplicates(["user_id", "item_id"])["item_id"].value_counts()
     events = pd.DataFrame(
         {"user_id": ["odd", "left out"], "item_id": ["unheard of", "sku-0001"], "timestamp": 0}
     )

@@ -58,6 +58,7 @@ def test_whatever_shapes_the_dataset_changes_its_version(tmp_path):
         {},
         {"as_of": JANUARY_20},
         {"split": TimeSplit()},
+        {"split": TimeSplit(), "recommend": {"horizon_days": 2}},
         {"split": LeaveOneOutSplit(seed=1)},
         {"lookback_days": 10},
         {"min_user_events": 2},
@@ -165,11 +166,17 @@ WEEK = log_of(ann="a0 b1 c2 d3 e4 f5 g6")
         (log_of(ann="a0 b0 c0 d0"), {"split": TimeSplit()}, "span 1 day.*split.kind=leave_one_out"),
         (log_of(ann="a0 b1 c2"), {}, "2 events that training needs.*leave_one_out"),
         (log_of(ann="a0 b1"), {}, "No user has a validation event.*4 events"),
+        (WEEK, {"split": TimeSplit(), "recommend": {"target_events": ["buy"]}}, "data.source.type_column"),
+        (
+            WEEK.assign(event_type="view"),
+            {"split": TimeSplit(), "recommend": {"target_events": ["buy"]}},
+            "recommend.target_events names 'buy', and the log has view",
+        ),
         (log_of(ann="a0 b1 c2"), {"split": TimeSplit()}, "training needs.*split.validation_days"),
         (
-            log_of(ann="a0 b0 c1", bob="a5"),
-            {"split": TimeSplit(test_days=2)},
-            "a test event.*split.test_days",
+            log_of(ann="a0 b0 c3", bob="a5"),
+            {"split": TimeSplit(test_days=2, validation_days=2)},
+            "a target in the test periods.*split.test_days",
         ),
     ],
 )

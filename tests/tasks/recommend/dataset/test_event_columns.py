@@ -66,6 +66,13 @@ def test_types_past_the_limit_count_as_none(tmp_path, monkeypatch):
     assert rows_of(dataset).columns["types"].tolist() == [0, -1, 1, -1, 0]
 
 
+def test_events_of_different_types_are_no_duplicates(tmp_path):
+    log = log_of(ann="a0 a0 a0 b1 c2 d3").assign(event_type=["view", "buy", "view", "buy", "buy", "buy"])
+    dataset = build(tmp_path, log, drop_duplicates=True)
+    types = np.array(dataset.facts["event_types"])[rows_of(dataset).columns["types"]]
+    assert types.tolist() == ["view", "buy", "buy", "buy", "buy"]
+
+
 def test_the_version_follows_every_column(tmp_path):
     log = log_of(ann="a0 b1 c2 d3").assign(event_type="1", quantity="1", price="1", order_id="1")
     logs = [log, *(log.assign(**{name: list("1112")}) for name in EXTRAS)]

@@ -63,6 +63,34 @@ def follows_known_item(log, train):
     return known.groupby(log.user_id).cumsum() - known > 0
 
 
+def held_out(dataset, part):
+    return [row for name in dataset.names(f"{part}/") for row in table(dataset, name).to_pylist()]
+
+
+def periods(dataset, part):
+    """By user and the period's first day: the history, and the targets in order of their ids."""
+    users, items = ids(dataset, "user"), ids(dataset, "item")
+    return {
+        (users[row["user"]], (row["cut"] // 10**6 - START) // DAY): (
+            [(items[item], time // 10**6) for item, time in zip(row["items"], row["times"], strict=True)],
+            sorted(items[item] for item in row["targets"]),
+        )
+        for row in held_out(dataset, part)
+    }
+
+
+def spelt(dataset, part):
+    """The same as `history>targets`, for logs made by `log_of`."""
+    return {
+        key: "".join(item for item, _ in history) + ">" + "".join(targets)
+        for key, (history, targets) in periods(dataset, part).items()
+    }
+
+
+def days_held_out(dataset):
+    return tuple(dataset.facts["windows"][part]["days"] for part in ("validation", "test"))
+
+
 def check_common(dataset, log, train, before_test, recent_days):
     assert histories(dataset, "histories") == by_user(log)
     assert histories(dataset, "train") == by_user(train)
@@ -82,8 +110,8 @@ def check_common(dataset, log, train, before_test, recent_days):
         "items": log.item_id.nunique(),
         "train_events": len(train),
         "train_users": train.user_id.nunique(),
-        "validation_users": len(histories(dataset, "validation")),
-        "test_users": len(histories(dataset, "test")),
+        "validation_users": len(held_out(dataset, "validation")),
+        "test_users": len(held_out(dataset, "test")),
     }
     assert {name: dataset.facts[name] for name in expected} == expected
 
@@ -108,42 +136,61 @@ def test_leave_one_out_agrees_with_pandas(tmp_path, filters):
 @pytest.mark.parametrize("filters", FILTERS)
 def test_time_split_agrees_with_pandas(tmp_path, filters):
     source = random_log(seed=2)
-    dataset = build(tmp_path, source, TimeSplit(validation_days=4, test_days=3), **filters)
+    split = TimeSplit(validation_days=7, test_days=3)
+    dataset = build(tmp_path, source, split, recommend={"horizon_days": 3}, **filters)
 
     log = with_ties_as_in(dataset, filtered(source, **filters))
     day = log.day - START // DAY
-    train = trainable(log[day < 23])
-    check_common(dataset, log, train, log[day < 27], filters.get("recent_days", 7))
-    everything = by_user(log)
-    for part, window in [("validation", day.between(23, 26)), ("test", day >= 27)]:
-        allowed = window & follows_known_item(log, train)
-        places = log.groupby("user_id").cumcount()[allowed].groupby(log.user_id).agg(set)
-        found = histories(dataset, part)
-        assert set(found) == set(places.index)
-        for user, events in found.items():
-            assert len(events) - 1 in places[user]
-            assert events == everything[user][: len(events)]
+    check_common(dataset, log, trainable(log[day < 21]), log[day < 27], filters.get("recent_days", 7))
+    for part, cuts in [("validation", (21, 24)), ("test", (27,))]:
+        expected = {}
+        for cut in cuts:
+            past = by_user(log[day < cut])
+            for user, items in log[day.between(cut, cut + 2)].groupby("user_id").item_id:
+                if user in past:
+                    expected[user, cut] = (past[user], sorted(set(items)))
+        assert periods(dataset, part) == expected
     assert dataset.facts["windows"] == {
-        "validation": {"first_day": "2024-01-24", "last_day": "2024-01-27", "days": 4},
+        "validation": {"first_day": "2024-01-22", "last_day": "2024-01-27", "days": 6},
         "test": {"first_day": "2024-01-28", "last_day": "2024-01-30", "days": 3},
     }
+    validated = periods(dataset, "validation").values()
+    repeats = [target in dict(history) for history, targets in validated for target in targets]
+    assert dataset.facts["periods"]["repeat_share"] == pytest.approx(sum(repeats) / len(repeats))
 
 
-def test_a_target_follows_a_known_item_but_need_not_be_one(tmp_path):
-    log = log_of(trains="a0 b0 x2", stranger="y0 z1 w2", late="y1 a1 b1", newcomer="a2", pair="b1 a2")
-    log["timestamp"] += log.index
-    dataset = build(tmp_path, log, TimeSplit())
+def test_a_user_is_tested_after_any_earlier_event_and_on_any_item(tmp_path):
+    log = log_of(trains="a0 b1 x3 a3 x3", stranger="y1 z2 w3", late="y2", newcomer="a3 b3")
+    dataset = build(tmp_path, log, TimeSplit(validation_days=1, test_days=1))
     assert words(dataset, "train") == {"trains": "ab"}
-    assert words(dataset, "validation") == {"late": "yab"}
-    assert words(dataset, "test") == {"trains": "abx", "pair": "ba"}
+    assert spelt(dataset, "validation") == {("stranger", 2): "y>z"}
+    assert spelt(dataset, "test") == {("trains", 3): "ab>ax", ("stranger", 3): "yz>w"}
 
 
-def test_targets_are_drawn_evenly_and_follow_the_seed(tmp_path):
-    log = log_of(**{f"u{user}": "a0 b0 c1 d2 e2 f2 g2" for user in range(1200)})
-    first, second = (words(build(tmp_path, log, TimeSplit(seed=seed)), "test") for seed in (0, 1))
-    targets = Counter(word[-1] for word in first.values())
-    assert sorted(targets) == list("defg")
-    assert all(240 < count < 360 for count in targets.values())  # 300, within four standard deviations.
+@pytest.mark.parametrize("name", ["buy", "Buy"])
+def test_only_target_events_are_targets_and_the_others_stay_in_the_history(tmp_path, name):
+    log = log_of(ann="a0 b1 C2 d3 B3", bob="A0 b2 c3")
+    log = log.assign(event=log.item_id.str.isupper().map({True: "Buy", False: "View"}))
+    split = TimeSplit(validation_days=1, test_days=1)
+    dataset = build(
+        tmp_path, log.assign(item_id=log.item_id.str.lower()), split, recommend={"target_events": [name]}
+    )
+    assert spelt(dataset, "validation") == {("ann", 2): "ab>c"}
+    assert spelt(dataset, "test") == {("ann", 3): "abc>b"}
+
+
+def test_sessions_are_cut_evenly_and_by_the_seed(tmp_path):
+    visits = {
+        f"u{user}": " ".join(f"{item}{min(user // 100, 2)}" for item in "abcde") for user in range(1400)
+    }
+    log = log_of(**visits)
+    log["timestamp"] += log.index
+    first, second = (build(tmp_path, log, TimeSplit(seed=seed)) for seed in (0, 1))
+    assert first.facts["periods"]["sessions"]
+    first, second = spelt(first, "test"), spelt(second, "test")
+    cuts = Counter(first.values())
+    assert sorted(cuts) == ["a>bcde", "ab>cde", "abc>de", "abcd>e"]
+    assert all(240 < count < 360 for count in cuts.values())  # 300, within four standard deviations.
     assert 240 < sum(first[user] == second[user] for user in first) < 360
 
 
@@ -161,40 +208,54 @@ def test_held_out_users_are_sampled_without_giving_their_events_to_training(tmp_
         assert set(sample) != set(histories(second, part))
 
 
-def window_users(log, validation_days, test_days):
-    age = log.day.max() - log.day
-    allowed = follows_known_item(log, trainable(log[age >= validation_days + test_days]))
-    validation = allowed & (age >= test_days) & (age < validation_days + test_days)
-    return log.user_id[validation].nunique(), log.user_id[allowed & (age < test_days)].nunique()
+def test_the_limit_on_held_out_users_is_shared_by_the_periods(tmp_path):
+    whole, sample = (
+        periods(build(tmp_path, random_log(), TimeSplit(test_days=10, **limit)), "test")
+        for limit in ({}, {"max_test_users": 40})
+    )
+    assert Counter(cut for _, cut in sample) == {20: 20, 25: 20}
+    assert all(whole[key] == row for key, row in sample.items())
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_default_windows_are_the_shortest_that_hold_enough_users(tmp_path, seed):
-    # Most items are rare here, so which of them are known depends on where training ends.
-    source = random_log(seed, users=1500, items=6000, days=200)
-    facts = build(tmp_path, source, TimeSplit(min_users=70)).facts
-    validation, test = (facts["windows"][part]["days"] for part in ("validation", "test"))
-    log = filtered(source)
-    assert (facts["validation_users"], facts["test_users"]) == window_users(log, validation, test)
-    assert min(facts["validation_users"], facts["test_users"]) >= 70
-    assert window_users(log, validation - 1, test)[0] < 70
-    assert window_users(log, validation, test - 1)[1] < 70
+def regulars(days, users=10):
+    return log_of(**{f"u{user}": " ".join(f"a{day}" for day in range(days)) for user in range(users)})
 
 
-def test_default_windows_stop_at_a_tenth_of_the_events(tmp_path):
-    daily = {f"u{user}": f"a0 b0 c{user}" for user in range(1, 101)}  # 300 events; one more user each day.
-    facts = build(tmp_path, log_of(**daily), TimeSplit()).facts
-    assert (facts["validation_users"], facts["test_users"]) == (30, 30)
+@pytest.mark.parametrize(("min_users", "test_periods"), [(10, 1), (11, 2), (30, 3)])
+def test_too_few_users_are_made_up_for_by_more_periods(tmp_path, min_users, test_periods):
+    dataset = build(tmp_path, regulars(days=140), TimeSplit(min_users=min_users))
+    cuts = Counter(cut for _, cut in periods(dataset, "test"))
+    assert cuts == {140 - 7 * back: 10 for back in range(1, test_periods + 1)}
 
 
-def test_a_default_window_reaches_over_empty_days_to_hold_somebody(tmp_path):
-    windows = build(tmp_path, log_of(ann="a0 b1 c5 d9"), TimeSplit()).facts["windows"]
-    assert (windows["validation"]["days"], windows["test"]["days"]) == (4, 1)
+def test_the_first_half_of_a_log_is_left_to_train(tmp_path):
+    assert sum(days_held_out(build(tmp_path, regulars(days=56), TimeSplit()))) == 28
 
 
 def test_one_window_can_be_set_and_the_other_left(tmp_path):
-    windows = build(tmp_path, random_log(), TimeSplit(test_days=5, min_users=10)).facts["windows"]
-    assert (windows["validation"]["days"], windows["test"]["days"]) == (1, 5)
+    dataset = build(tmp_path, regulars(days=140), TimeSplit(test_days=5, min_users=1))
+    validation, test = days_held_out(dataset)
+    assert dataset.facts["periods"]["horizon_days"] == test == 5 and validation % 5 == 0
+
+
+def news(days):
+    """Each day has an article of its own."""
+    log = regulars(days)
+    return log.assign(item_id=log.timestamp.astype(str))
+
+
+def with_a_crawler(log):
+    crawl = log_of(crawler="z59 " * 2000)
+    return pd.concat([log, crawl.assign(timestamp=crawl.timestamp + crawl.index)])
+
+
+@pytest.mark.parametrize(
+    ("log", "days"),
+    [(regulars(60), 7), (regulars(20), 3), (news(60), 1), (with_a_crawler(regulars(60)), 7)],
+    ids=["usual", "short log", "short-lived items", "one user's many events on a new item"],
+)
+def test_the_default_horizon_is_a_week_or_less(tmp_path, log, days):
+    assert build(tmp_path, log, TimeSplit()).facts["periods"]["horizon_days"] == days
 
 
 def test_days_before_1970_are_whole_days_too(tmp_path):
@@ -202,7 +263,10 @@ def test_days_before_1970_are_whole_days_too(tmp_path):
     times = pd.to_datetime(source.timestamp - START - 40 * DAY, unit="s").dt.strftime("%Y-%m-%dT%H:%M:%SZ")
     early, usual = (build(tmp_path, log, TimeSplit()) for log in (source.assign(timestamp=times), source))
     assert early.facts["last_day"] == str(date(1970, 1, 1) - timedelta(days=11))
-    assert words(early, "test") == words(usual, "test")
+    shift = START // DAY + 40
+    assert {(user, cut + shift): row for (user, cut), row in spelt(early, "test").items()} == spelt(
+        usual, "test"
+    )
     assert ids(early, "item") == ids(usual, "item")
 
 
@@ -211,5 +275,5 @@ def test_the_defaults_suit_real_logs(tmp_path, real_data, monkeypatch, name):
     monkeypatch.undo()
     store, data = Store(str(tmp_path)), DataSettings(events=str(real_data / name))
     facts = build_dataset(store, ingest(store, data), LATER, data, TimeSplit()).facts
-    assert facts["train_events"] > 0.8 * facts["events"]
+    assert facts["train_events"] > 0.5 * facts["events"] and not facts["periods"]["sessions"]
     assert min(facts["validation_users"], facts["test_users"]) >= min(1000, facts["users"] // 10)
