@@ -1,0 +1,162 @@
+"""A small shop with repeats, trends, baskets and views, and the graph's steps over any log."""
+
+from datetime import date
+from functools import cached_property
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import torch
+
+from rec_pipeline import Recommender
+from rec_pipeline.config.loading import load_project
+from rec_pipeline.config.outputs import SOURCE_NAMES
+from rec_pipeline.data.sequences import Sequences
+from rec_pipeline.data.shards import Shards
+from rec_pipeline.lifecycle.bundle import make_bundle
+from rec_pipeline.lifecycle.champion import decide
+from rec_pipeline.lifecycle.checkpoint import train
+from rec_pipeline.lifecycle.dataset import make_dataset, read_events
+from rec_pipeline.lifecycle.evaluation import evaluate
+from rec_pipeline.lifecycle.item_embeddings import embed_items
+from rec_pipeline.serving.rules import Rules
+from rec_pipeline.storage.parquet import read_parquet
+from rec_pipeline.tasks.recommend.backtest import Backtest
+from rec_pipeline.tasks.recommend.blend_step import fit_blend
+from rec_pipeline.tasks.recommend.bundle import Bundle, Night
+from rec_pipeline.tasks.recommend.sources_step import count_sources
+from rec_pipeline.tasks.registry import open_pipeline
+from tests.data.datasets import DAY, START, ids
+from tests.lab import ONLY_LAST_VALIDATED, TINY
+
+AS_OF = date(2024, 2, 25)
+END = START + 56 * DAY
+"""Of the as-of date, in Unix seconds. The log has one more day."""
+CPU = torch.device("cpu")
+WEEK = 7 * DAY
+TEST_CUTS = (END - 2 * WEEK, END - WEEK)
+SETTINGS = (
+    *TINY,
+    *("split.kind=time", "split.validation_days=14", "split.test_days=14", "recommend.horizon_days=7"),
+    *("train.optimizer.rate=0.01", ONLY_LAST_VALIDATED, "train.warm_start=false", "evaluation.resamples=200"),
+)
+
+_AISLES = ("bread", "cheese", "fruit", "tea", "soap", "wine", "fish", "rice")
+_STAPLES = 96
+"""The items that are on sale throughout. From then on, one more is launched every other day."""
+UNSOLD = "unsold"
+"""In the catalogue, and without events."""
+
+
+def item(number):
+    return f"item-{number:03}"
+
+
+def catalogue():
+    """It lacks every other item that is launched."""
+    numbers = [number for number in range(_STAPLES + 29) if number < _STAPLES or number % 2]
+    rows = [(item(n), f"{_AISLES[n % 8]} of brand{n % 5}", _AISLES[n % 8], 1 + n % 7) for n in numbers]
+    return pd.DataFrame(
+        [*rows, (UNSOLD, "tea of brand3", "tea", 4)], columns=["item_id", "title", "category", "price"]
+    )
+
+
+def events(users=300):
+    """A user buys favourites, from one aisle, what has just been launched, and what was viewed last time."""
+    random, rows = np.random.default_rng(0), []
+    for user in range(users):
+        aisle = np.arange(user % 8, _STAPLES, 8)
+        favourites, viewed = (_STAPLES * random.random(3) ** 2).astype(int), []
+        first = max(random.integers(-150, 57), 0) if user % 50 else 56
+        for day in (day for day in range(first, 57) if day == first or random.random() < 0.15):
+            time, order = START + day * DAY + random.integers(8 * 3600, 18 * 3600), f"order-{user}-{day}"
+            launched = _STAPLES + max(day // 2 - random.integers(3), 0)
+            wanted = np.array([*favourites, launched, *random.choice(aisle, 2), *viewed])
+            for one in np.unique(
+                wanted[random.random(len(wanted)) < [0.25] * 3 + [0.45] * 3 + [0.7] * len(viewed)]
+            ):
+                rows.append((f"user-{user:03}", item(one), time, "Purchase", 1 + one % 3, 1 + one % 7, order))
+            viewed = random.choice(_STAPLES, 1)
+            rows.append((f"user-{user:03}", item(viewed[0]), time + 60, "View", None, None, None))
+    columns = ["user_id", "item_id", "timestamp", "event_type", "quantity", "price", "order_id"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+class Run:
+    """One night on a log. Each step runs when its result is first asked for."""
+
+    def __init__(self, lab, log, *overrides, day=AS_OF, store=None):
+        self.lab, self.log, self.day, self._overrides = lab, log, day, overrides
+        (folder := lab.new_folder()).mkdir()
+        log.to_csv(folder / "events.csv", index=False)
+        catalogue().to_csv(folder / "items.csv", index=False)
+        places = (f"data.events={folder}/events.csv", f"data.items={folder}/items.csv")
+        place = store.uri if store else folder / "store"
+        self.project = load_project(overrides=[f"store={place}", *places, *SETTINGS, *overrides])
+        self.pipeline = open_pipeline(self.project, launch=lab.pool)
+        self.store = self.pipeline.store
+
+    def varied(self, *overrides, **options):
+        """In a copy of the store, so that what is unchanged is reused."""
+        assert self.evaluation
+        return Run(
+            self.lab, self.log, *self._overrides, *overrides, store=self.lab.copy(self.store), **options
+        )
+
+    @cached_property
+    def dataset(self):
+        return make_dataset(self.pipeline, read_events(self.pipeline), self.day)
+
+    @cached_property
+    def sources(self):
+        return count_sources(self.pipeline, self.dataset)
+
+    @cached_property
+    def checkpoint(self):
+        return train(self.pipeline, self.dataset)
+
+    @cached_property
+    def embeddings(self):
+        return embed_items(self.pipeline, self.checkpoint)
+
+    @cached_property
+    def blend(self):
+        return fit_blend(self.pipeline, self.embeddings)
+
+    @cached_property
+    def evaluation(self):
+        return evaluate(self.pipeline, self.embeddings)
+
+    @cached_property
+    def ranks(self):
+        """With the `cut` of each target, in Unix seconds."""
+        ranks = read_parquet(self.evaluation, "ranks.parquet").to_pandas()
+        return ranks.assign(cut=ranks["target_time"].map(pd.Timestamp.timestamp).astype(int))
+
+    @cached_property
+    def verdict(self):
+        return decide(self.pipeline, self.evaluation)
+
+    @cached_property
+    def bundle(self):
+        """Of the evaluated weights."""
+        return make_bundle(self.pipeline, self.evaluation, self.checkpoint)
+
+    def at(self, cut):
+        """The sources at that time, the ids of the users before it, and their histories up to it."""
+        inputs = {"dataset": self.dataset, "sources": self.sources, "checkpoint": self.checkpoint}
+        job = SimpleNamespace(input=(inputs | {"item_embeddings": self.embeddings}).get)
+        at_cut = Backtest(job, CPU, SOURCE_NAMES).at(cut * 10**6)
+        rows = Sequences.concatenate(
+            [Sequences.from_arrow(one) for _, one in Shards(self.dataset, "histories").scan()]
+        )
+        rows = rows.where(rows.times < cut * 10**6).occupied().renumber(at_cut.numbers)
+        return at_cut, np.array(ids(self.dataset, "user"))[rows.users], rows
+
+    def applied_to(self, other):
+        """This run's network and blend, on the other's histories and counts."""
+        return Recommender(Bundle(self.bundle, CPU, Rules(), night=Night(other.dataset, other.sources)))
+
+
+def by_user(lists):
+    return lists.sort_values("rank").groupby("user_id")["item_id"].agg(list).to_dict()
