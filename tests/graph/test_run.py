@@ -107,7 +107,7 @@ def test_buckets_on_both_ends_give_the_same_weights(finished, bucket, gcs_proxy,
     assert not list(tmp_path.iterdir())
 
 
-def test_a_model_no_better_than_chance_is_turned_away_and_the_champion_makes_fresh_lists(finished, copy, log):
+def test_an_untrained_model_is_turned_away_and_the_champion_makes_fresh_lists(finished, copy, log):
     """The next day's buyers are all new, and buy what those of the day before did."""
     [events], last_day = (
         copy.glob("synthetic-shop*/events"),
@@ -120,7 +120,7 @@ def test_a_model_no_better_than_chance_is_turned_away_and_the_champion_makes_fre
 
     result = command_json(*arguments, cwd=copy)
 
-    assert result["promoted"] is False and "no better than chance" in result["reason"]
+    assert result["promoted"] is False and "behind the best baseline, buy_again" in result["reason"]
     assert Path(result["bundle"]).name == Path(finished.result["bundle"]).name
     assert [len(list((copy / "store" / kind).iterdir())) for kind in ("bundle", "recommendations")] == [1, 2]
     lists, user = pd.read_parquet(result["recommendations"]), today["user_id"].iloc[0]
