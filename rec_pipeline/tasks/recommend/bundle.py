@@ -81,7 +81,7 @@ class Bundle:
         ids = self.items["item_id"].combine_chunks()
         for name, listed in (("allowed", rules.allowed_items), ("blocked", rules.blocked_items)):
             if listed:
-                self.known.refuse_misspelt(pa.array(listed), f"The list of {name} items")
+                self.known.refuse_misspelt(pa.array(listed), f"The list of {name} items", name == "blocked")
         offered = rules.offered(ids)
         self.rules = ItemRules(artifact.settings["filter_seen"], None if offered.all() else offered)
         retriever, known = load_retriever(artifact, artifact, device)

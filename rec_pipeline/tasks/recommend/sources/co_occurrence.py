@@ -10,7 +10,7 @@ from rec_pipeline.tasks.recommend.sources.base import Features, Query
 from rec_pipeline.tasks.recommend.sources.counted import UNIT, Arrays, CountedSource, Cut, Past, matrix_arrays
 from rec_pipeline.tasks.recommend.sources.pairs import Pairs, Scores
 
-_REACH = 16
+_REACH = 8
 """An item is paired with this many before it, so the work grows with a history's length, not its square."""
 _NEIGHBOURS = 40
 _PROPOSED = 30

@@ -31,7 +31,7 @@ class Past:
     """All that is known at a cut.
 
     The database's table `had` has a row for each `user` and `item` before the cut: the times `first` and
-    `last`, the number of `days`, the time of the `last_target` event, and the `first_order` and `tie` of
+    `last`, the numbers of `days` and `events`, the time of the `last_target` event, and the `first_order` and `tie` of
     the first event. The view `past` has the events themselves.
     """
 

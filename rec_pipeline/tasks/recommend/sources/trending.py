@@ -42,12 +42,14 @@ class Trending(CountedSource):
         """)
         found = {name: np.nan_to_num(values) for name, values in found.items()}
         found |= past.by_item(f"""
-            SELECT item, ({time} - min(first)) / {DAY} AS first_age, ({time} - max(last)) / {DAY} AS last_age
+            SELECT item, ({time} - min(first)) / {DAY} AS first_age, ({time} - max(last)) / {DAY} AS last_age,
+                sum(least(events, 5))::DOUBLE / (count(*) + 2) AS events_a_user
             FROM had GROUP BY item
         """)
         found |= past.by_item(f"""
             SELECT item, avg(price) AS price, avg(price) FILTER (time >= {time - horizon * DAY}) AS last_price
-            FROM (SELECT item, time, TRY_CAST(value AS DECIMAL(18, 4)) AS price FROM past) GROUP BY item
+            FROM (SELECT item, time, TRY_CAST(value AS DECIMAL(18, 4)) AS price FROM past WHERE isfinite(value))
+            GROUP BY item
         """)
         crowd = _crowd(past.decayed("last_target", _HALF_LIVES[_best_half_life(past)]))
         [chosen] = past.by_item(f"SELECT item, {crowd} / {UNIT} FROM had GROUP BY item").values()
@@ -65,7 +67,23 @@ class Trending(CountedSource):
         return {name: one.items for name, one in ({self.name: self.candidates(query, 30)} | views).items()}
 
     def features(self, query: Query, pairs: Pairs) -> Features:
-        return {name: values[pairs.items] for name, values in self._features.items()}
+        own, found = query.own, {name: values[pairs.items] for name, values in self._features.items()}
+        sizes = np.maximum(np.diff(own.pairs.offsets(own.users)), 1)
+
+        def usual(values: np.ndarray) -> np.ndarray:
+            """The geometric mean over the user's own items."""
+            logs = np.bincount(own.pairs.rows, np.log(np.nan_to_num(values).clip(1e-9)), own.users)
+            return np.exp(logs / sizes)[pairs.rows]
+
+        popularity = usual(self._features["item_share_of_users"][own.pairs.items])
+        return found | {
+            "user_usual_share": popularity,
+            "item_share_over_the_users": found["item_share_of_users"] / popularity,
+            "user_usual_item_age": usual(
+                (self.arrays["first_age"][own.pairs.items] - own.first_age).clip(0.01)
+            ),
+            "item_age_at_last_visit": found["item_first_age"] - own.idle_days[pairs.rows],
+        }
 
 
 def _crowd(weight: str) -> str:
@@ -106,4 +124,4 @@ def _item_features(arrays: Arrays) -> Features:
     if not np.isnan(arrays["price"]).all():
         usual = np.where(arrays["price"] > 0, arrays["price"], np.nan)
         found |= {"item_value": arrays["price"], "item_value_change": arrays["last_price"] / usual}
-    return found | {"item_first_age": arrays["first_age"], "item_last_age": arrays["last_age"]}
+    return found | {f"item_{name}": arrays[name] for name in ("first_age", "last_age", "events_a_user")}
