@@ -12,7 +12,7 @@ from rec_pipeline.tasks.recommend.sources.base import Features, Query, Source
 from rec_pipeline.tasks.recommend.sources.pairs import Pairs, Scores, keys_of
 from rec_pipeline.tasks.recommend.trees import Trees
 
-TREES = "trees.json"
+TREES, CAUGHT_UP_TREES = "trees.json", "caught_up_trees.json"
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,9 @@
 """A rank of the `blend` step. The work is bounded whatever the log's size, so the first rank does it all."""
 
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -14,8 +16,8 @@ from rec_pipeline.evaluation.lists import Ranking
 from rec_pipeline.launch.job import Answer, Job
 from rec_pipeline.launch.rank.context import Rank
 from rec_pipeline.storage.draft import Draft
-from rec_pipeline.tasks.recommend.backtest import AtCut, Backtest
-from rec_pipeline.tasks.recommend.blend import TREES, Candidates
+from rec_pipeline.tasks.recommend.backtest import Backtest
+from rec_pipeline.tasks.recommend.blend import CAUGHT_UP_TREES, TREES, Candidates
 from rec_pipeline.tasks.recommend.dataset.held_out import HeldOut, by_cut
 from rec_pipeline.tasks.recommend.facts import BlendFacts, SequenceDatasetFacts
 from rec_pipeline.tasks.recommend.sources.base import ItemRules, Query
@@ -23,7 +25,7 @@ from rec_pipeline.tasks.recommend.sources.pairs import keys_of
 from rec_pipeline.tasks.recommend.trees import Examples, Trees
 
 _METRIC, _K = "ndcg@10", 10
-_MOST_LISTS = 8000
+_MOST_LISTS = {"validation": 6000, "test": 3000}
 _FEWEST_LISTS = 200
 """That have a target among their candidates."""
 _FOLDS = 4
@@ -33,98 +35,117 @@ _LISTS_AT_ONCE = 1000
 
 
 @dataclass(frozen=True)
-class _Checked:
-    """Lists that a blend is scored on, with all their candidates."""
+class _Batch:
+    """Some lists of one period and one fold, with all their candidates."""
 
     held_out: HeldOut
     numbers: np.ndarray
     candidates: Candidates
-    alone: dict[str, np.ndarray]
-    """Each source's score on each list."""
+    fold: int
+    alone: dict[str, Ranking]
+    """Each source's own lists, if the fold is one that is scored."""
 
-    def score(self, found: Ranking) -> np.ndarray:
+    def examples(self) -> Examples:
+        pairs, targets = (
+            self.candidates.pairs,
+            keys_of(self.held_out.rows, self.numbers[self.held_out.targets]),
+        )
+        return Examples.sampled(self.candidates.features, pairs.rows, np.isin(pairs.keys, targets))
+
+    def scores(self, found: Ranking) -> np.ndarray:
         return self.held_out.ranks_in(found, self.numbers).per_list(_METRIC)
 
 
 def learn_blend(job: Job, rank: Rank) -> Answer:
+    """The trees that are evaluated learn from validation. A second set catches up on the test periods."""
     if rank.number:
         return Answer()
-    settings, dataset = job.recipe.settings["recommend"], job.input("dataset")
-    names, rules = settings["sources"], ItemRules(settings["filter_seen"])
-    backtest, shards = Backtest(job, torch.device(rank.device), names), Shards(dataset, "validation")
-    lists, done = min(shards.rows, _MOST_LISTS), 0
-    examples: list[list[Examples]] = [[] for _ in range(_FOLDS)]
-    checked: list[list[_Checked]] = [[] for _ in range(min(-(-_CHECKED_LISTS * _FOLDS // lists), _FOLDS))]
-    for at_cut, fold, held_out in _folds(backtest, shards, rules):
-        query = Query(held_out.histories.renumber(at_cut.numbers), held_out.times, rules)
-        found = Candidates.of({name: at_cut.sources[name] for name in names}, query)
-        labels = np.isin(found.pairs.keys, keys_of(held_out.rows, at_cut.numbers[held_out.targets]))
-        examples[fold].append(Examples.sampled(found.features, found.pairs.rows, labels))
-        if fold < len(checked):
-            own = _Checked(held_out, at_cut.numbers, found, {})
-            policies = {name: at_cut.policy(at_cut.sources[name]) for name in names}
-            alone = {
-                n: own.score(p.recommend(query.histories, query.at, _K, rules)) for n, p in policies.items()
-            }
-            checked[fold].append(replace(own, alone=alone))
-        progress.report("Learning the blend", min(done := done + len(held_out), lists - 1), lists)
-    facts, trees = _choose(names, examples, checked)
-    progress.report("Learning the blend", lists, lists)
-    draft, windows = Draft(job.draft), SequenceDatasetFacts.of(dataset).windows
-    if trees:
+    settings, dataset, draft = job.recipe.settings["recommend"], job.input("dataset"), Draft(job.draft)
+    names, data = settings["sources"], SequenceDatasetFacts.of(dataset)
+    backtest = Backtest(job, torch.device(rank.device), names)
+    batches = partial(_batches, backtest, names, ItemRules(settings["filter_seen"]))
+    scored_folds = math.ceil(
+        _FOLDS * _CHECKED_LISTS / min(data.validation_targets, _MOST_LISTS["validation"])
+    )
+    examples, checked = [], []
+    _report(0)
+    for batch in batches(Shards(dataset, "validation"), scored_folds):
+        examples.append((batch.fold, batch.examples()))
+        checked += [batch] if batch.alone else []
+    _report(1)
+    facts = _choose(names, examples, checked)
+    facts.trained_through = data.windows.validation.last_day if data.windows else None
+    if len(facts.sources) > 1:
+        _report(2)
+        trees = _fit(earlier := [own for _, own in examples])
+        facts.gains = trees.gains()
         draft.write(TREES, trees.to_json())
-    facts.trained_through = windows.validation.last_day if windows else None
+        _report(3)
+        later = [batch.examples() for batch in batches(Shards(dataset, "test"), 0)]
+        draft.write(CAUGHT_UP_TREES, _fit(earlier + later).to_json())
+    _report(4)
     return Answer(files=draft.checksums, facts=facts.as_json())
 
 
-def _folds(backtest: Backtest, shards: Shards, rules: ItemRules) -> Iterator[tuple[AtCut, int, HeldOut]]:
-    """A sample of the lists, period by period. All lists of one user are in one fold."""
-
-    def draws(table: pa.Table) -> np.ndarray:
-        return mix(table["user"].to_numpy().astype(np.uint64))
-
-    sample = pa.concat_tables(
-        table.filter(draws(table) // _FOLDS % shards.rows < _MOST_LISTS) for _, table in shards.scan()
-    )
-    for cut, period in by_cut(sample, len(sample)):
+def _batches(
+    backtest: Backtest, names: list[str], rules: ItemRules, shards: Shards, scored_folds: int
+) -> Iterator[_Batch]:
+    for cut, period in by_cut(sample := _sample(shards), len(sample)):
         at_cut = backtest.at(cut)
+        sources = {name: at_cut.sources[name] for name in names}
         for fold in range(_FOLDS):
-            for _, rows in by_cut(period.filter(draws(period) % _FOLDS == fold), _LISTS_AT_ONCE):
-                if held_out := HeldOut.of(rows, rules.filter_seen):
-                    yield at_cut, fold, held_out
+            for _, rows in by_cut(period.filter(_draws(period) % _FOLDS == fold), _LISTS_AT_ONCE):
+                if not (held_out := HeldOut.of(rows, rules.filter_seen)):
+                    continue
+                query = Query(held_out.histories.renumber(at_cut.numbers), held_out.times, rules)
+                alone: dict[str, Ranking] = {
+                    name: at_cut.policy(source).recommend(query.histories, query.at, _K, rules)
+                    for name, source in sources.items()
+                    if fold < scored_folds
+                }
+                yield _Batch(held_out, at_cut.numbers, Candidates.of(sources, query), fold, alone)
 
 
-def _choose(
-    names: list[str], examples: list[list[Examples]], checked: list[list[_Checked]]
-) -> tuple[BlendFacts, Trees | None]:
-    """The blend, if it beats every source on users that it has not learned from; else the best source."""
-
-    def fitted(without: int | None) -> Trees:
-        others = [one for fold, own in enumerate(examples) if fold != without for one in own]
-        return Trees.fit(others, torch.get_num_threads())
-
-    def mean(scores: list[np.ndarray]) -> float:
-        return float(np.concatenate(scores).mean()) if scores else 0
-
-    scores = {name: mean([one.alone[name] for fold in checked for one in fold]) for name in names}
-    best, lists = (
-        max(names, key=lambda name: (scores[name], name == "trending")),
-        sum(len(one.sizes) for own in examples for one in own),
+def _sample(shards: Shards) -> pa.Table:
+    most = _MOST_LISTS[shards.part]
+    return pa.concat_tables(
+        rows.filter(_draws(rows) // _FOLDS % shards.rows < most) for _, rows in shards.scan()
     )
+
+
+def _draws(rows: pa.Table) -> np.ndarray:
+    """A random number for each row's user, so that all lists of a user are in one sample and one fold."""
+    return mix(rows["user"].to_numpy().astype(np.uint64))
+
+
+def _choose(names: list[str], examples: list[tuple[int, Examples]], checked: list[_Batch]) -> BlendFacts:
+    """The blend, if it beats every source on users that it has not learned from; else the best source."""
+    scores = {name: _mean([batch.scores(batch.alone[name]) for batch in checked]) for name in names}
+    best = max(
+        names, key=lambda name: (scores[name], name == "trending")
+    )  # A source without items is its fill.
+    lists, sources = sum(len(own.sizes) for _, own in examples), [best]
     if lists < _FEWEST_LISTS:
         reason = f"{lists} lists with a target among their candidates are too few to learn a blend from, "
         reason += f"so the best source, {best}, stands alone."
-        return BlendFacts(sources=[best], reason=reason, lists=lists, validation=scores), None
-    blended = []
-    for fold, own in enumerate(checked):
-        trees = fitted(without=fold)
-        blended += [one.score(one.candidates.best(trees, len(one.held_out), _K)) for one in own]
-    scores["blend"] = mean(blended)
-    figures = f"{_METRIC} in validation is {scores['blend']:.4f} against {scores[best]:.4f}"
-    if scores["blend"] <= scores[best]:
-        reason = f"The blend gave way to its best source, {best}: {figures}."
-        return BlendFacts(sources=[best], reason=reason, lists=lists, validation=scores), None
-    trees, reason = fitted(without=None), f"The blend beats its best source, {best}: {figures}."
-    return BlendFacts(
-        sources=names, reason=reason, lists=lists, validation=scores, gains=trees.gains()
-    ), trees
+    else:
+        folds = {batch.fold for batch in checked}
+        trees = {fold: _fit([own for other, own in examples if other != fold]) for fold in folds}
+        found = (batch.candidates.best(trees[batch.fold], len(batch.held_out), _K) for batch in checked)
+        scores["blend"] = _mean(list(map(_Batch.scores, checked, found)))
+        sources = names if scores["blend"] > scores[best] else sources
+        reason = f"The blend {'beats' if sources is names else 'gave way to'} its best source, {best}: "
+        reason += f"{_METRIC} in validation is {scores['blend']:.4f} against {scores[best]:.4f}."
+    return BlendFacts(sources=sources, reason=reason, lists=lists, validation=scores)
+
+
+def _fit(examples: list[Examples]) -> Trees:
+    return Trees.fit(examples, torch.get_num_threads())
+
+
+def _mean(scores: list[np.ndarray]) -> float:
+    return float(np.concatenate(scores).mean()) if scores else 0
+
+
+def _report(stage: int) -> None:
+    progress.report("Learning the blend", stage, 4)

@@ -12,7 +12,7 @@ from rec_pipeline.storage.artifact import Artifact, Recipe
 from rec_pipeline.storage.draft import Draft
 from rec_pipeline.storage.parquet import from_bytes, write_parquet
 from rec_pipeline.tables.stored import DENSE, EMBEDDINGS
-from rec_pipeline.tasks.recommend.blend import TREES
+from rec_pipeline.tasks.recommend.blend import CAUGHT_UP_TREES, TREES
 from rec_pipeline.tasks.recommend.bundled_items import bundled_items
 from rec_pipeline.tasks.recommend.facts import BlendFacts, RecommenderBundleFacts
 from rec_pipeline.tasks.recommend.sources.counts import file_names
@@ -42,7 +42,8 @@ def write_bundle(
     )
     if "blend" in inputs:
         sources = BlendFacts.of(blend := store.open("blend", inputs["blend"])).sources
-        draft.copy(blend, (TREES,))
+        if len(sources) > 1:
+            draft.write(TREES, blend.read(CAUGHT_UP_TREES if "refit" in inputs else TREES))
         end = as_of_time(DatasetFacts.of(dataset).last_day)
         draft.copy(store.open("sources", inputs["sources"]), file_names(end, sources))
     titled = len(items) - items["title"].null_count

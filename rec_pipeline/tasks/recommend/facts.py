@@ -61,7 +61,7 @@ class BlendFacts(Facts):
     """Those that the lists come from. With one there are no trees."""
     reason: str
     trained_through: date | None = None
-    """The last day of its labels."""
+    """The last day of the labels behind the evaluated trees."""
     lists: int = 0
     """Those that had a target among their candidates."""
     validation: dict[str, float] = {}

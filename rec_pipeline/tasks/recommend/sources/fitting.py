@@ -52,9 +52,8 @@ def number_items(database: duckdb.DuckDBPyConnection, time: int) -> np.ndarray:
 
 def count_types(database: duckdb.DuckDBPyConnection, time: int) -> int:
     """How many types of event have appeared by that time. They are numbered by first appearance."""
-    return database.sql(f"SELECT coalesce(max(type), -1) + 1 FROM events WHERE time < {time}").fetchall()[0][
-        0
-    ]
+    [(last,)] = database.sql(f"SELECT coalesce(max(type), -1) FROM events WHERE time < {time}").fetchall()
+    return last + 1
 
 
 def fit_sources(
