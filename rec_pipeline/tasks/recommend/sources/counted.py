@@ -31,8 +31,8 @@ class Past:
     """All that is known at a cut.
 
     The database's table `had` has a row for each `user` and `item` before the cut: the times `first` and
-    `last`, the numbers of `days` and `events`, the time of the `last_target` event, and the `first_order` and `tie` of
-    the first event. The view `past` has the events themselves.
+    `last`, the numbers of `days` and `events`, the time of the `last_target` event, and the
+    `first_order` and `tie` of the first event. The view `past` has the events themselves.
     """
 
     cut: Cut

@@ -67,7 +67,8 @@ def fit_sources(
 
         CREATE OR REPLACE TABLE had AS
         SELECT user, item, min(first) AS first, max(time) AS last, count(*) AS days, min(tie) AS tie,
-            sum(events)::BIGINT AS events, max(target_time) AS last_target, arg_min(orders, time) AS first_order
+            sum(events)::BIGINT AS events, max(target_time) AS last_target,
+            arg_min(orders, time) AS first_order
         FROM (
             SELECT user, item, min(time) AS first, max(time) AS time, min(tie) AS tie, count(*) AS events,
                 max(time) FILTER (is_target) AS target_time, min(orders) AS orders

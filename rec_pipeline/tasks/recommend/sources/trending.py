@@ -48,8 +48,8 @@ class Trending(CountedSource):
         """)
         found |= past.by_item(f"""
             SELECT item, avg(price) AS price, avg(price) FILTER (time >= {time - horizon * DAY}) AS last_price
-            FROM (SELECT item, time, TRY_CAST(value AS DECIMAL(18, 4)) AS price FROM past WHERE isfinite(value))
-            GROUP BY item
+            FROM (SELECT item, time, TRY_CAST(value AS DECIMAL(18, 4)) AS price, value FROM past)
+            WHERE isfinite(value) GROUP BY item
         """)
         crowd = _crowd(past.decayed("last_target", _HALF_LIVES[_best_half_life(past)]))
         [chosen] = past.by_item(f"SELECT item, {crowd} / {UNIT} FROM had GROUP BY item").values()
