@@ -12,8 +12,8 @@ from rec_pipeline.serving.reloading import ModelReloader
 from rec_pipeline.serving.rules import as_in_current_lists, rules_state, served_ranker
 from rec_pipeline.serving.values import FAIL_FAST, Body, Features, Text
 from rec_pipeline.storage.artifact import Artifact
+from rec_pipeline.storage.current import published
 from rec_pipeline.storage.store import Store
-from rec_pipeline.tasks.recommend.lists_step import published_night
 from rec_pipeline.tasks.recommend.service import Found, Service
 
 UnixTime = Annotated[float, Field(ge=-1e11, le=1e11, allow_inf_nan=False)]
@@ -38,9 +38,8 @@ def load(store: Store, bundle: Artifact, project: Project) -> Service:
 
 
 def watched(store: Store, project: Project) -> object:
-    bundle = champion_bundle(store)
-    ranker = served_ranker(as_in_current_lists(store, project), bundle)
-    return rules_state(store, project), ranker and ranker.version, published_night(store, bundle)
+    ranker = served_ranker(as_in_current_lists(store, project), champion_bundle(store))
+    return rules_state(store, project), ranker and ranker.version, published(store).get("version")
 
 
 def add_routes(app: FastAPI, reloader: ModelReloader[Service], settings: ServeSettings) -> None:

@@ -14,13 +14,14 @@ from rec_pipeline.config.operations import ExactSearch, FaissSearch
 from rec_pipeline.config.project import Project
 from rec_pipeline.data.id_numbers import numbers_in
 from rec_pipeline.data.sequences import Sequences
+from rec_pipeline.evaluation.lists import Ranking
 from rec_pipeline.serving.rules import Rules, as_in_current_lists, served_ranker
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.store import Store
 from rec_pipeline.tasks.ranking.reranking import Reranker
 from rec_pipeline.tasks.recommend.bundle import Bundle, Night
 from rec_pipeline.tasks.recommend.lists_step import published_night
-from rec_pipeline.tasks.recommend.policy import Lists
+from rec_pipeline.tasks.recommend.nightly_lists import nightly_lists
 from rec_pipeline.tasks.recommend.sources.network.source import IndexedNetworkSource
 
 _RECALL_USERS = 200
@@ -68,7 +69,9 @@ def stored_lists(
             "recent": [
                 titles[item] or ids[item] for item in history.items[history.items >= 0][-_RECENT_SHOWN:]
             ],
-            "recommendations": _rows(ids, titles, *_only(bundle.recommend(pa.array([user]), history, k))),
+            "recommendations": _rows(
+                ids, titles, *_listed(bundle.recommend(pa.array([user]), history, k), 0, k)
+            ),
         }
 
     return [described(user, histories.get(user, nobody)) for user in users]
@@ -89,14 +92,20 @@ class Service:
             self._user_rows.update(zip(user_ids.to_pylist(), count(len(self._user_rows))))
             parts.append(histories)
         self._histories = Sequences.concatenate(parts)
+        self._nightly = nightly_lists(
+            store, bundle, night, self._rules, pa.array(self._user_rows.keys(), pa.string())
+        )
         assert isinstance(bundle.network, IndexedNetworkSource)
         self._network, sample = bundle.network, self._histories.slice(0, _RECALL_USERS)
         self.search_recall = self._network.recall(sample, np.full(len(sample), bundle.as_of))
         """The share of exact search's top 10 that the search finds, on a sample of known users."""
-        self.for_user(next(iter(self._user_rows), ""), 1)  # Warms the libraries up.
+        self.for_history(self._ids[:1], 1)  # Warms the libraries up.
 
     def for_user(self, user_id: str, k: int, at: float | None = None) -> Found:
         """Times are Unix seconds, with the default of `Bundle.recommend`."""
+        row, nightly = self._user_rows.get(user_id), self._nightly
+        if nightly and row is not None and at is None and k <= nightly.items.shape[1]:
+            return Found(_rows(self._ids, self._titles, *_listed(nightly, row, k)), personalized=True)
         return self._recommend(self._history_of(user_id), k, at, user_id)
 
     def for_history(
@@ -146,13 +155,13 @@ class Service:
     ) -> Found:
         time = None if at is None else np.array([math.floor(at) * 10**6])
         found = self._bundle.recommend(pa.array([user_id], pa.string()), history, k, time, context)
-        return Found(_rows(self._ids, self._titles, *_only(found)), bool(found.personalized[0]))
+        return Found(_rows(self._ids, self._titles, *_listed(found, 0, k)), bool(found.personalized[0]))
 
 
-def _only(found: Lists) -> tuple[np.ndarray, np.ndarray]:
-    """The items and scores of a single list."""
-    listed = found.items[0] >= 0
-    return found.items[0, listed], found.scores[0, listed]
+def _listed(found: Ranking, row: int, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """The first `k` items and scores of one list."""
+    places = np.flatnonzero(found.items[row, :k] >= 0)
+    return found.items[row, places], found.scores[row, places]
 
 
 def _rows(

@@ -59,9 +59,20 @@ def test_the_server_gives_the_nightly_list(two_nights, which):
         answer, own = client.get(f"/users/{user}/recommendations").json(), lists[lists["user_id"] == user]
         assert answer["personalized"] != own.empty
         if not own.empty:
-            assert [(one["item_id"], one["score"]) for one in answer["items"]] == list(
-                zip(own["item_id"], own["score"], strict=True)
-            )
+            longer = client.get(f"/users/{user}/recommendations?k=11").json()  # This one is computed.
+            expected = list(zip(own["item_id"], own["score"], strict=True))
+            for items in (answer["items"], longer["items"][:10]):
+                assert [(one["item_id"], one["score"]) for one in items] == expected
+
+
+def test_the_server_follows_its_own_rules_where_they_differ_from_the_nightly_ones(two_nights, tmp_path):
+    run = two_nights.first
+    user, item = nightly(run).iloc[0][["user_id", "item_id"]]
+    (blocked := tmp_path / "blocked.txt").write_text(item)
+    recommend = run.project.recommend.model_copy(update={"block_items": str(blocked)})
+    service = load_champion(run.project.model_copy(update={"recommend": recommend})).service
+    listed = [one["item_id"] for one in service.for_user(user, 10).items]
+    assert len(listed) == 10 and item not in listed
 
 
 def test_the_recommender_gives_the_nightly_list_whatever_the_order_of_the_rows(two_nights):

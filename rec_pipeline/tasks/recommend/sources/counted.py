@@ -7,7 +7,7 @@ from typing import ClassVar
 import duckdb
 import numpy as np
 from pydantic import BaseModel
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, safely_cast_index_arrays
 
 from rec_pipeline.data.sequences import DAY
 from rec_pipeline.tasks.recommend.sources.base import Source
@@ -74,7 +74,9 @@ class CountedSource(Source):
 
     def _matrix(self, name: str) -> csr_array:
         *parts, shape = (self.arrays[f"{name}.{part}"] for part in ("data", "indices", "indptr", "shape"))
-        return csr_array((parts[0], parts[1], parts[2]), tuple(shape))
+        matrix = csr_array((parts[0], parts[1], parts[2]), tuple(shape))
+        matrix.indices, matrix.indptr = safely_cast_index_arrays(matrix)
+        return matrix
 
 
 def matrix_arrays(name: str, matrix: csr_array) -> Arrays:

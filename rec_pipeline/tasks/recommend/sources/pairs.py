@@ -61,7 +61,9 @@ class Scores:
         return cls(Pairs(keys_of(rows, matrix.indices)), matrix.data)
 
     def as_matrix(self, users: int, items: int) -> csr_array:
-        return csr_array((self.values, self.pairs.items, self.pairs.offsets(users)), (users, items))
+        # With wider indices, SciPy would convert all of the other matrix's for each product.
+        columns, offsets = self.pairs.items.astype(np.int32), self.pairs.offsets(users).astype(np.int32)
+        return csr_array((self.values, columns, offsets), (users, items))
 
     def of(self, pairs: Pairs) -> np.ndarray:
         """0 for a pair without a score."""
