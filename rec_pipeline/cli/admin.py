@@ -34,6 +34,8 @@ _LEFT_AFTER_FORGETTING = (
     "Your own source files still hold their rows, and so do your copies of lists. Runs pass over the rows.",
     "The weights of the present models have learned from them. The next training starts from scratch, "
     "and `gc` removes the old models once retention allows.",
+    "A recommender's counts, such as of trending items, include their events until the next night's run. "
+    "Older counts go with their models.",
     "Old versions of objects in a bucket that keeps them, backups and Dagster's logs are not touched.",
 )
 
