@@ -29,9 +29,9 @@ def test_the_champion_is_scored_on_the_candidates_users_with_its_evaluated_weigh
 
 def test_targets_that_the_champion_trained_on_are_left_out(lab, nights_store):
     run = judged(lab, nights_store, LAST_DAY, "split.test_days=45", "train.max_steps=2")
-    times = read_parquet(run.evaluation, "ranks.parquet").to_pandas()["target_time"]
-    unseen = (times.dt.date > DATES[-1] - timedelta(days=20)).sum()
-    assert 0 < run.verdict.facts["comparison"]["users"] == unseen < len(times)
+    ranks = read_parquet(run.evaluation, "ranks.parquet").to_pandas()
+    unseen = ranks["user_id"][ranks["target_time"].dt.date > DATES[-1] - timedelta(days=20)].nunique()
+    assert 0 < run.verdict.facts["comparison"]["users"] == unseen < ranks["user_id"].nunique()
 
 
 @pytest.mark.parametrize(
@@ -42,9 +42,11 @@ def test_targets_that_the_champion_trained_on_are_left_out(lab, nights_store):
         (("split.max_test_users=20",), "too few for a verdict"),
     ],
 )
-def test_the_champion_and_its_lists_stay(lab, nights, nights_store, settings, reason):
-    verdict = night(lab, nights_store, LAST_DAY, *settings).verdict
-    assert not verdict.facts["passed"] and reason in verdict.facts["reason"]
+def test_the_champion_stays_and_gets_fresh_lists(lab, nights, nights_store, settings, reason):
+    run = night(lab, nights_store, LAST_DAY, *settings)
+    assert not run.verdict.facts["passed"] and reason in run.verdict.facts["reason"]
+    assert published(nights_store)["dataset"] == run.dataset.version
+    assert pd.read_parquet(current_lists(nights_store)).merge(lab.log()).empty, "nobody buys a thing twice"
     assert (
         current_champion(nights_store).bundle
         == published(nights_store)["bundle"]
