@@ -60,6 +60,7 @@ def test_every_section_keeps_what_a_preset_or_an_override_set(tmp_path, preset):
     overrides = [
         f"data.events={SAMPLES / 'plain.csv'}",
         "split.kind=time",
+        "evaluation.request_time=as_of",
         "data.source={names: null, header: true}",
         "model.width=24",
         "train.early_stopping.patience=null",

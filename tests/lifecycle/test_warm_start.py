@@ -140,7 +140,8 @@ def test_under_leave_one_out_a_trained_pair_is_neither_inherited_nor_compared_on
         items = [f"sku-{back:04}" for back in days]
         rows = pd.DataFrame({"user_id": "pair", "item_id": items, "timestamp": times})
         pd.concat([lab.log(), rows]).to_csv(tmp_path / name, index=False)
-        return f"data.events={tmp_path / name}", "split.kind=leave_one_out", "train.warm_start=true"
+        split = ("split.kind=leave_one_out", "recommend.horizon_days=null")
+        return f"data.events={tmp_path / name}", *split, "train.warm_start=true"
 
     store = lab.new_store()
     parent = night(lab, store, DATES[-1], *with_events("two.csv", 20, 10))

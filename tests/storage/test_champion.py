@@ -24,6 +24,17 @@ def test_who_may_replace_the_champion(anywhere):
     assert [entry.bundle for entry in PromotionLog.read(store).entries] == ["c2", "retuned", "new titles"]
 
 
+def test_the_same_weights_with_another_blend_or_ranker_must_face_the_champion(tmp_path):
+    store = Store(str(tmp_path))
+    promote(store, champion := candidate(1), None)
+    for change in ({"blend": "trees"}, {"ranker": "r1"}):
+        other = champion.model_copy(update=change | {"bundle": f"with {change}"})
+        assert "not been compared" in promote(store, other, None)
+        assert promote(store, other, champion.policy) is None
+        champion = other
+    assert "not been compared" in promote(store, candidate(2), champion.checkpoint)
+
+
 def test_of_many_writers_who_beat_one_champion_exactly_one_replaces_it(anywhere):
     store = Store(anywhere)
     promote(store, candidate(1), None)
