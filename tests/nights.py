@@ -24,7 +24,9 @@ NIGHTLY = (
     *("recommend.horizon_days=10", "recommend.sources=[model]", "gate.baseline_tolerance=1"),
 )
 """The network alone, so that the gate's verdict follows from its training."""
-BLENDED = ("recommend.sources=null",)
+BLENDED = ("recommend.sources=null", "split.validation_days=30")
+"""All sources, with enough lists to learn trees from."""
+REJECTED = ("gate.min_users=10000", "train.max_steps=1")
 UNTRAINED = (
     "train.warm_start=false",
     "train.max_steps=1",

@@ -31,6 +31,8 @@ SHARED = {
     "report": Facts,
     "recommendations": shared.RecommendationFacts,
     "reranking": recommend.RerankingFacts,
+    "sources": recommend.SourcesFacts,
+    "blend": recommend.BlendFacts,
 }
 BY_TASK = {
     "dataset": (recommend.SequenceDatasetFacts, ranking.ImpressionDatasetFacts, graph.EdgeDatasetFacts),

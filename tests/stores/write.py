@@ -11,6 +11,7 @@ import sqlite3
 import subprocess
 import tempfile
 from contextlib import closing
+from datetime import timedelta
 from pathlib import Path
 
 from rec_pipeline.data.synthetic_shop import write_shop
@@ -20,12 +21,14 @@ from tests import records
 from tests.command import BIN, command, sets, wait_for
 from tests.gcs import fake_gcs
 from tests.lab import TINY
-from tests.nights import DATES, NIGHTLY
+from tests.nights import BLENDED, DATES, NIGHTLY, REJECTED
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "shop"
 SHORT_LISTS = "recommend.k=3"
+REJECTED_DAY = DATES[1] + timedelta(days=3)
+"""The retriever's third night, which gives the second's champion fresh lists."""
 UNFINISHED = ("train.warm.epochs=40", "train.epochs=40", "train.keep_checkpoints=1")
-"""The retriever's third night, which is stopped."""
+"""Its fourth night, which is stopped."""
 RECORD_DAYS = ("2024-01-25", "2024-01-30")
 RANKER = (
     *records.SHARED,
@@ -54,21 +57,27 @@ def copy_folder(source, target):
         files.create(str(target) + file.uri.removeprefix(str(source)), files.read_bytes(file.uri))
 
 
+def lively_shop(folder):
+    return write_shop(folder, users=300, items=60, lively=True)
+
+
 def write_retriever(bucket, store):
-    events, items = write_shop(bucket, users=300, items=60)
-    options = ["--events", events, "--items", items, "--store", store, *sets(*TINY, *NIGHTLY, SHORT_LISTS)]
+    events, items = lively_shop(bucket)
+    options = ["--events", events, "--items", items, "--store", store]
+    options += sets(*TINY, *NIGHTLY, *BLENDED, SHORT_LISTS)
     for day in DATES[:2]:
-        command("run", "--as-of", day, *options)
+        command("run", "--as-of", day, *options, timeout=900)
+    command("run", "--as-of", REJECTED_DAY, *options, *sets(*REJECTED), timeout=900)
     arguments = [BIN / "rec-pipeline", "run", "--as-of", str(DATES[2]), *options, *sets(*UNFINISHED)]
     with subprocess.Popen(arguments) as run:
-        wait_for(lambda: files.list_files(f"{store}/work/checkpoint/*/step-*/rank-0.json"), 200)
+        wait_for(lambda: files.list_files(f"{store}/work/checkpoint/*/step-*/rank-0.json"), 900)
         run.terminate()
 
 
 def write_records(bucket, store, rows, settings):
     files.create(log := f"{bucket}/log.csv", rows.to_csv(index=False).encode())
     for day in RECORD_DAYS:
-        command("run", "--as-of", day, "--events", log, "--store", store, *sets(*settings))
+        command("run", "--as-of", day, "--events", log, "--store", store, *sets(*settings), timeout=900)
 
 
 def write_models_data(folder):
