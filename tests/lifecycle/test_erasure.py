@@ -10,6 +10,7 @@ from rec_pipeline.cli.inference import dataset_as_of, score_file
 from rec_pipeline.cli.options import Source
 from rec_pipeline.config.loading import load_project
 from rec_pipeline.data.events import ingest
+from rec_pipeline.data.sequences import end_of
 from rec_pipeline.data.synthetic_shop import LAST_DAY
 from rec_pipeline.data.users import UserSet
 from rec_pipeline.errors import InputError, PipelineError
@@ -20,24 +21,24 @@ from rec_pipeline.lifecycle.promotion import roll_back
 from rec_pipeline.lifecycle.recommendations import refresh_lists
 from rec_pipeline.serving.rules import Rules
 from rec_pipeline.storage import files
-from rec_pipeline.storage.current import current_lists
+from rec_pipeline.storage.artifact import FORMAT
+from rec_pipeline.storage.current import current_lists, published
 from rec_pipeline.storage.parquet import read_parquet
 from rec_pipeline.storage.store import Store
 from rec_pipeline.storage.verification import verify
+from rec_pipeline.tasks.recommend.sources.counts import Counts
 from rec_pipeline.tasks.registry import load_champion, open_pipeline, open_pipelines
 from tests import records
 from tests.command import command, command_json, contents, sets
 from tests.lab import TINY
-from tests.nights import DATES, NIGHTLY, night
+from tests.nights import DATES, NIGHTLY, REJECTED, night
 from tests.stores import write
+from tests.stores.released import FORMATS, released_folder, released_store, retrievers_shop
 from tests.traces import event_times, files_naming, kinds_naming
-
-RELEASED = Path(__file__).parents[1] / "stores" / "format-1"
 
 
 def released(name, target):
-    write.copy_folder(RELEASED / name, target)
-    return Store(str(target))
+    return released_store(1, name, target)
 
 
 def alone(store, *overrides):
@@ -56,10 +57,13 @@ def sample_user(store):
     return read_parquet(store.all("evaluation")[-1], "ranks.parquet")["user_id"][0].as_py()
 
 
-def test_nothing_of_the_user_is_left_and_all_else_is(lab, anywhere):
-    store = released("retriever", anywhere)
+@pytest.mark.parametrize(
+    ("format", "anywhere"), [*((one, "disk") for one in FORMATS), (FORMAT, "gcs")], indirect=["anywhere"]
+)
+def test_nothing_of_the_user_is_left_and_all_else_is(lab, format, anywhere):
+    store = released_store(format, "retriever", anywhere)
     user, before, times = sample_user(store), lists_of(store), event_times(anywhere)
-    log = lab.log().assign(time=lambda log: log["timestamp"] * 10**6)
+    log = retrievers_shop(lab, format).log.assign(time=lambda log: log["timestamp"] * 10**6)
     theirs = set(log.query("user_id == @user")["time"]) - set(log.query("user_id != @user")["time"])
     assert kinds_naming(anywhere, user) == {
         "source",
@@ -98,6 +102,22 @@ def test_a_rollback_works_and_later_runs_keep_the_user_out(lab, nights, nights_s
     assert nights_store.all("events")[-1].facts["rejected"] == 1
 
 
+def test_the_next_night_counts_without_the_user_even_if_it_is_rejected(lab, tmp_path):
+    store, shop = released_store(FORMAT, "retriever", tmp_path / "store"), retrievers_shop(lab, FORMAT)
+    user, day, bundle = sample_user(store), write.REJECTED_DAY, published(store)["bundle"]
+
+    def counted():
+        counts = Counts.load(store.open("sources", published(store)["sources"]), end_of(day), [])
+        return pd.Series(counts.trending.all_time.counts, counts.items["item_id"].to_pylist())
+
+    before = counted()
+    forget(open_pipeline(alone(store)), UserSet.of([user]))
+    night(lab, store, day, *shop.settings, *REJECTED)
+    assert published(store)["bundle"] == bundle and not files_naming(store.uri, user)
+    fall = before - counted()
+    assert set(fall.index[fall > 0]) == set(shop.log.query("user_id == @user and day <= @day")["item_id"])
+
+
 def test_the_next_model_starts_from_scratch_and_the_one_after_it_warm(lab, nights_store):
     forget(open_pipeline(lab.project(nights_store)), UserSet.of([sample_user(nights_store)]))
     first = night(lab, nights_store, DATES[-1])
@@ -119,7 +139,7 @@ def test_rankers_and_graphs_forget_too(lab, tmp_path, name, user):
     assert not naming() and not verify(store).problems
     bundle = store_status(alone(store))["bundle"]
     if name == "ranker":
-        before = Ranker.load(str(RELEASED / name / bundle.removeprefix(f"{store.uri}/"))).score(rows)
+        before = Ranker.load(str(released_folder(1, name) / bundle.removeprefix(f"{store.uri}/"))).score(rows)
         pd.testing.assert_frame_equal(Ranker.load(bundle).score(rows), before)
     else:
         vectors = GraphEmbeddings.load(bundle).vectors("user")
@@ -143,7 +163,7 @@ def test_a_new_exclusion_reaches_their_lists_without_a_new_model(lab, tmp_path, 
 def test_the_command_forgets_in_every_model_and_in_later_ones(lab, tmp_path):
     root, users = released("models", tmp_path / "store"), ["shopper-0002", write.EXCLUDED]
     said = command("forget", *users, "--store", root.uri).stdout
-    assert "source files" in said and "weights" in said
+    assert all(left in said for left in ("source files", "weights", "counts"))
     assert command_json("verify", "--store", root.uri)["ok"]
     later = lab.project(Store(f"{root.uri}/models/later"))
     with writing_to(open_pipelines({"later": later}), "a test"):

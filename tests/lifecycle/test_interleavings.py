@@ -9,6 +9,7 @@ from pathlib import Path
 from threading import Event
 from unittest import mock
 
+import pandas as pd
 import pytest
 
 from rec_pipeline.cli.admin import store_status
@@ -21,16 +22,16 @@ from rec_pipeline.lifecycle.promotion import promote_by_hand, roll_back
 from rec_pipeline.lifecycle.recommendations import refresh_lists
 from rec_pipeline.storage import current, files, lease
 from rec_pipeline.storage.champion import PromotionLog
-from rec_pipeline.storage.current import outdated_lists
+from rec_pipeline.storage.current import current_lists, outdated_lists, published
 from rec_pipeline.storage.erasures import ErasureLog
 from rec_pipeline.storage.store import Store
 from rec_pipeline.storage.verification import verify
 from rec_pipeline.tasks.registry import load_champion, open_pipeline
 from tests.command import wait_for
-from tests.nights import DATES, night
+from tests.nights import BLENDED, DATES, REJECTED, night
 from tests.traces import files_naming
 
-CHANGES = {"run": 60, "promote": 4, "rollback": 4, "forget": 120, "gc": 40}
+CHANGES = {"run": 90, "promote": 4, "rollback": 4, "forget": 120, "gc": 40}
 """About how many files each operation changes."""
 
 
@@ -69,11 +70,11 @@ class Machine:
     def pipeline(self):
         return open_pipeline(self.project, launch=self.lab.pool)
 
-    def run(self, day=None):
+    def run(self, day=None, settings=None):
         day = day or self.random.choice([*DATES, LAST_DAY - timedelta(days=3), LAST_DAY])
+        settings = self.random.choice([(), BLENDED, REJECTED]) if settings is None else settings
         with writing_to({"": self.pipeline}, "a run"):
-            night(self.lab, self.store, day, "train.epochs=6")
-            refresh_lists(self.pipeline)
+            night(self.lab, self.store, day, "train.epochs=6", *settings)
         self.forgotten |= {
             user for user in self.asked if user in UserSet(ErasureLog.read(self.store).forgotten)
         }
@@ -145,7 +146,9 @@ class Machine:
         outdated = list(filter(None, [outdated_lists(store)]))
         assert verify(store).problems == outdated and (self.killed or not outdated)
         assert set(outdated) <= set(store_status(self.project)["problems"])
-        assert load_champion(self.project).service.for_user("shopper-0002", 3).personalized
+        served = load_champion(self.project).service.for_user("shopper-0002", 10)
+        listed = pd.read_parquet(current_lists(store)).query("user_id == 'shopper-0002'")["item_id"]
+        assert served.personalized and (outdated or [one["item_id"] for one in served.items] == list(listed))
         assert not [name for user in self.forgotten for name in files_naming(self.uri, user)]
         assert not list(Path(self.uri).glob("_lease-*"))
 
@@ -155,7 +158,7 @@ def test_the_champion_always_serves_and_the_forgotten_stay_so(lab, nights_store,
     machine = Machine(lab, nights_store, seed)
     for _ in range(12):
         machine.step()
-    machine.run(LAST_DAY)
+    machine.run(LAST_DAY, REJECTED)
     machine.check()
 
 
@@ -164,6 +167,15 @@ def test_gc_and_a_promotion_wait_for_each_other(lab, nights, nights_store):
     machine.cross(lambda: machine.promote(nights[0].bundle.version), machine.gc, after=0)
     assert PromotionLog.read(nights_store).champion.bundle == nights[0].bundle.version
     assert not nights_store.find("bundle", nights[1].bundle.version)
+    machine.check()
+
+
+def test_gc_waits_for_a_rejected_night_and_leaves_what_its_lists_need(lab, nights, nights_store):
+    machine = Machine(lab, nights_store, 0)
+    machine.cross(lambda: machine.run(LAST_DAY, REJECTED), machine.gc, after=20)
+    lists = published(nights_store)
+    assert lists["bundle"] == nights[-1].bundle.version and lists["dataset"] != nights[-1].dataset.version
+    assert len(nights_store.all("sources")) == len(nights_store.all("blend")) + 1 == 3
     machine.check()
 
 

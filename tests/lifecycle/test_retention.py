@@ -10,11 +10,14 @@ from rec_pipeline.errors import InputError, StoppedError
 from rec_pipeline.lifecycle import retention
 from rec_pipeline.lifecycle.promotion import roll_back
 from rec_pipeline.storage import files
+from rec_pipeline.storage.artifact import FORMAT
+from rec_pipeline.storage.current import published
 from rec_pipeline.storage.store import Store
 from rec_pipeline.storage.verification import verify
-from rec_pipeline.tasks.registry import open_pipeline
+from rec_pipeline.tasks.registry import load_champion, open_pipeline
 from tests.command import contents
-from tests.nights import DATES, judged, night, trained
+from tests.nights import DATES, REJECTED, judged, night, trained
+from tests.stores.released import released_store, retrievers_shop
 
 NEXT_YEAR = datetime.now(UTC) + timedelta(days=365)
 
@@ -36,6 +39,10 @@ def collect(store, rollbacks):
     assert not verify(store).problems
 
 
+def versions(store, kind):
+    return {one.version for one in store.all(kind)}
+
+
 def test_nothing_young_is_garbage_and_looking_changes_nothing(nights_store):
     before = contents(nights_store.uri)
     assert not garbage(nights_store, rollbacks=0)
@@ -46,9 +53,7 @@ def test_nothing_young_is_garbage_and_looking_changes_nothing(nights_store):
 def test_what_a_rerun_a_rollback_and_the_next_night_need_stays(lab, nights, nights_store):
     collect(nights_store, rollbacks=1)
     for kind in ("checkpoint", "bundle", "dataset"):
-        assert {one.version for one in nights_store.all(kind)} == {
-            getattr(run, kind).version for run in nights[1:]
-        }
+        assert versions(nights_store, kind) == {getattr(run, kind).version for run in nights[1:]}
     retired = Path(nights_store.uri, "retired/checkpoint", nights[1].parent, "manifest.json")
     assert json.loads(retired.read_text())["facts"]["lineage"] == nights[0].checkpoint.facts["lineage"]
     assert not garbage(nights_store, NEXT_YEAR, rollbacks=1)
@@ -60,6 +65,31 @@ def test_what_a_rerun_a_rollback_and_the_next_night_need_stays(lab, nights, nigh
         roll_back(open_pipeline(lab.project(nights_store), nights_store, lab.pool))
     following = night(lab, nights_store, LAST_DAY)
     assert (following.parent, following.obstacle) == (nights[1].checkpoint.version, None)
+
+
+def test_a_rejected_night_stays_only_while_the_current_lists_are_made_from_it(lab, tmp_path):
+    """The store has two champions with trees, and a rejected night after them."""
+    store = released_store(FORMAT, "retriever", tmp_path / "store")
+    first, second = (bundle.inputs for bundle in store.all("bundle"))
+    night(lab, store, DATES[2], *retrievers_shop(lab, FORMAT).settings, *REJECTED)
+    tonight, project = published(store), alone(store, "compute.device=cpu", "compute.threads=1")
+
+    def served():
+        return load_champion(project).service.for_user("shopper-0002", 10)
+
+    before = served()
+    assert len(store.all("sources")) == len(store.all("blend")) == 4
+    collect(store, rollbacks=1)
+    for kind in ("dataset", "sources"):
+        assert versions(store, kind) == {first[kind], second[kind], tonight[kind]}
+    for kind in ("checkpoint", "blend"):
+        assert versions(store, kind) == {first[kind], second[kind]}
+    assert len(store.all("recommendations")) == 3 and served() == before
+
+    roll_back(open_pipeline(project, store, lab.pool))
+    collect(store, rollbacks=1)
+    assert all(versions(store, kind) == {first[kind]} for kind in ("dataset", "sources", "blend"))
+    assert served().personalized
 
 
 def test_a_parent_that_was_never_the_champion_stays(lab, nights_store):
