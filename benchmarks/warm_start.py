@@ -50,9 +50,10 @@ def one_date(events: Path, store: Store, day: date, warm: bool) -> dict[str, Any
             versions = {
                 "bundle": checkpoint.version,
                 "checkpoint": checkpoint.version,
+                "blend": evaluation.inputs["blend"],
                 "verdict": verdict.version,
             }
-            promote(store, Promotion(**versions, last_day=day), verdict.inputs.get("incumbent"))
+            promote(store, Promotion(**versions, last_day=day), verdict.inputs.get("incumbent_policy"))
         figures |= {"passed": verdict.facts["passed"], "start": checkpoint.facts["start"]}
     recent = evaluation.facts["baselines"]["recent_popular"]["ndcg@10"]
     show(

@@ -24,7 +24,17 @@ TORCH, TORCHREC, FBGEMM = "2.13.0", "1.8.0", "1.8.0"
 PROBE_SECONDS = 180
 
 _CUDA_BUILD, _CPU_BUILD = "fbgemm-gpu", "fbgemm-gpu-cpu"
-_REQUIRED = ("dagster", "dagster-webserver", "duckdb", "gcsfs", "lightning-fabric", "pandas", "pyarrow")
+_REQUIRED = (
+    "dagster",
+    "dagster-webserver",
+    "duckdb",
+    "gcsfs",
+    "lightgbm",
+    "lightning-fabric",
+    "pandas",
+    "pyarrow",
+    "scipy",
+)
 _PACKAGES = ("rec-pipeline", "torch", "torchrec", _CUDA_BUILD, _CPU_BUILD, "deepspeed", *_REQUIRED)
 
 

@@ -45,11 +45,11 @@ class DataSettings(Settings):
     min_item_events: PositiveInt = 1
     """Core filter: items with fewer events are left out; 1 turns it off."""
     drop_duplicates: bool = False
-    """Keep only the first of the events that agree in user, item and time."""
+    """Keep only the first of the events that agree in user, item, time and type."""
     exclude_users: str | None = None
     """A file of user ids that are kept out of every dataset, model and list."""
     recent_days: PositiveInt = 7
-    """The window of recent popularity, which is a baseline and the answer for unknown users."""
+    """The window of `recent_events`. Under `leave_one_out`, also of a baseline and of newcomers' lists."""
     memory_limit: ByteSize = Field(default=ByteSize(2 * 1024**3), ge=256 * 1024**2)
     """Memory for sorting and joining events, such as `2GiB`; the rest spills to the temporary folder."""
 

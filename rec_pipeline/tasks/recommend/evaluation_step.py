@@ -40,7 +40,10 @@ def policy_recipe(pipeline: Pipeline, recipe: Recipe, tested: Tested, promoted: 
     """Adds the rest of the policy: the project's, or that with which the checkpoint was `promoted`."""
     project, store, facts = pipeline.project, pipeline.store, SequenceDatasetFacts.of(tested.dataset)
     inputs, settings = {}, {"filter_seen": facts.filters_seen(project.recommend.filter_seen)}
+    bundle = promoted and store.find("bundle", promoted.bundle)
     if facts.periods:
+        if bundle and bundle.settings["filter_seen"] != settings["filter_seen"]:
+            settings["served_filter_seen"] = bundle.settings["filter_seen"]  # The targets stay the project's.
         if promoted:
             blend = store.open("blend", promoted.blend) if promoted.blend else None
         else:
@@ -49,7 +52,6 @@ def policy_recipe(pipeline: Pipeline, recipe: Recipe, tested: Tested, promoted: 
         needed = blend.settings["recommend"]["sources"] if blend else ()
         inputs["sources"] = count_sources(pipeline, tested.dataset, needed).version
     recipe = recipe.with_more(inputs, settings)
-    bundle = promoted and store.find("bundle", promoted.bundle)
     if not (ranker := served_ranker(project, bundle) if bundle else champion_ranker(project)):
         return recipe
     assert project.recommend.rerank

@@ -33,7 +33,8 @@ def tester(
 class _Tester:
     def __init__(self, job: Job, device: torch.device) -> None:
         settings, dataset = job.recipe.settings, job.input("dataset")
-        self._settings, self._rules = job.project.evaluation, ItemRules(settings["filter_seen"])
+        self._settings, self._new_only = job.project.evaluation, settings["filter_seen"]
+        self._rules = ItemRules(settings.get("served_filter_seen", self._new_only))
         self._as_of = as_of_time(SequenceDatasetFacts.of(dataset).last_day)
         self._reads_times = NetworkSpec.of(job.input("checkpoint").settings).model.reads_times
         self._blending, names = Blending(["model"], None), ["model"]
@@ -53,7 +54,7 @@ class _Tester:
 
     def __call__(self, group: pa.Table) -> pa.Table:
         return pa.concat_tables(
-            self._results(HeldOut.of(rows, self._rules.filter_seen), self._at(cut))
+            self._results(HeldOut.of(rows, self._new_only), self._at(cut))
             for cut, rows in by_cut(group, len(group))
         )
 

@@ -50,6 +50,16 @@ def test_the_gate_turns_away_a_policy_far_below_the_best_baseline(grocer):
     assert run.varied("gate.baseline_tolerance=1").verdict.facts["passed"]
 
 
+def test_a_champion_that_lists_no_repeats_is_judged_without_them(new_only):
+    assert new_only.bundle
+    first = new_only.varied()
+    promote_passed(first.pipeline, first.verdict, first.bundle)
+    second = first.varied("recommend.filter_seen=false", "recommend.sources=[buy_again]", "train.epochs=1")
+    champion = second.store.open("evaluation", second.verdict.facts["incumbent_evaluation"])
+    repeats = champion.facts["slices"]["repeats"]
+    assert repeats["users"] > 100 and repeats["model"]["recall@50"] == 0
+
+
 @pytest.mark.parametrize("which", ["first", "second"])
 def test_the_server_gives_the_nightly_list(two_nights, which):
     run = getattr(two_nights, which)
