@@ -13,6 +13,7 @@ LONG = sets(
     *("train.epochs=18", "train.early_stopping.patience=null", "train.checkpoint_every=7"),
     *("train.validate_every_epochs=4", "gate.min_users=10000"),  # No verdict, so the run ends early.
     "compute.tables=local",  # Sixteen ranks start here, and each would import TorchRec.
+    "recommend.sources=[model]",
 )
 
 
