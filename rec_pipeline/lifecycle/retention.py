@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
+from rec_pipeline.config.named import MODELS
 from rec_pipeline.config.operations import RetentionSettings
 from rec_pipeline.config.project import Project
 from rec_pipeline.lifecycle.erasure import erase
@@ -126,6 +127,9 @@ def _in_use(pipeline: Pipeline, settings: RetentionSettings, artifacts: dict[Key
     standing = PromotionLog.read(store).standing[-1 - settings.rollbacks :]
     yield from (("bundle", entry.bundle) for entry in standing)
     yield "recommendations", published(store).get("version", "")  # They hold the rules in force.
+    if (folder := store.uri.rpartition("/")[0]).endswith(f"/{MODELS}"):  # Others' lists may use this ranker.
+        others = (Store(files.join(folder, name)) for name in files.list_names(folder))
+        yield from (("bundle", published(other).get("ranker", "")) for other in others)
     # Keep the latest passed model of each shape, as a parent for warm starts.
     parents: dict[str, str] = {}
     for checkpoint in passed_checkpoints(store):

@@ -97,6 +97,10 @@ def test_a_new_ranker_that_makes_the_lists_worse_is_not_served(shop, tmp_path):
     lists = pd.read_parquet(retriever["recommendations"])
     pd.testing.assert_frame_equal(lists, pd.read_parquet(shop.results["retriever"]["recommendations"]))
     assert "champion" in retriever["reason"]
+    none_kept = sets(*QUICK, reverse, "retention.keep_days=0", "retention.rollbacks=0")
+    command_json("gc", "--model", "ranker", *none_kept, cwd=folder)
+    served = published(Store(str(folder / "data/store/models/retriever")))["ranker"]
+    assert Store(str(folder / "data/store/models/ranker")).find("bundle", served)
 
 
 def test_the_lists_the_server_and_pandas_are_re_ranked_alike(shop):
