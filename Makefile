@@ -61,6 +61,7 @@ bench:
 	for name in epoch_speed list_speed rank_speed command_speed; do \
 	  $(BIN)/python -m benchmarks.$$name '$(DATA)' || exit; done
 	$(BIN)/python -m benchmarks.quality '$(DATA)' beauty-sasrec ml1m-sasrec --seeds 3
+	$(BIN)/python -m benchmarks.next_period '$(DATA)' --peers
 
 # The environments of the libraries that benchmarks/ compares with.
 peers: $(patsubst benchmarks/peers/%.txt,.peers/%/installed,$(wildcard benchmarks/peers/*.txt))

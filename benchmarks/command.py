@@ -56,11 +56,11 @@ def run(events: object, store: Path, overrides: Iterable[str], preset: str | Non
     return json.loads(done.stdout) | {"seconds": round(time.perf_counter() - start, 1)}
 
 
-def peer(name: str, *arguments: object) -> dict[str, Any]:
+def peer(name: str, *arguments: object, script: str = "epoch") -> dict[str, Any]:
     """What that library's script prints, run in its own environment with our allocator settings."""
-    command = [ROOT / f".peers/{name}/bin/python", ROOT / f"benchmarks/peers/{name}_epoch.py", *arguments]
+    command = [ROOT / f".peers/{name}/bin/python", ROOT / f"benchmarks/peers/{name}_{script}.py", *arguments]
     with tempfile.TemporaryDirectory() as folder:
-        settings = ALLOCATOR | os.environ | {"PYSTOW_HOME": folder}
+        settings = ALLOCATOR | os.environ | {"PYSTOW_HOME": folder, "PYTHONPATH": str(ROOT)}
         done = subprocess.run(
             list(map(str, command)), cwd=folder, env=settings, capture_output=True, text=True, timeout=3600
         )
