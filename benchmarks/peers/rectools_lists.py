@@ -27,7 +27,8 @@ from benchmarks.period import NDCG, PAIR, Cut, K, Period, daily_events
 
 EASE_TRIAL_ITEMS, EASE_ITEMS = 4000, 12_500
 SASREC_TRIAL_SECONDS, SASREC_SECONDS = (60, 15), 180
-SASREC = {"n_factors": 64, "n_blocks": 2, "n_heads": 2, "dropout_rate": 0.2, "n_negatives": 128, "lr": 0.005}
+# Small batches and a high rate, since the budget allows only a few epochs.
+SASREC = {"n_factors": 64, "n_blocks": 2, "n_heads": 2, "n_negatives": 128, "batch_size": 32, "lr": 0.005}
 HALF_LIVES = (60, 3, 15, 240, None)
 # The search starts from the first value of each setting.
 CHOICES: dict[str, dict[str, tuple[Any, ...]]] = {
@@ -96,8 +97,10 @@ def training_facts(model: SASRecModel) -> Settings:
 
 def make_lists(name: str, past: pd.DataFrame, job: dict[str, Any]) -> dict[str, Any]:
     cut = Cut(date.fromisoformat(job["as_of"]), job["days"], job["new_only"])
-    fits = {"ease": ease, "als": als, "sasrec": sasrec}
-    fit = fits.get(name) or partial(two_stage, cut=cut, chosen=as_sources(job["chosen"]))
+    if name == "two_stage":
+        fit = partial(two_stage, cut=cut, chosen=as_sources(job["chosen"]))
+    else:
+        fit = {"ease": ease, "als": als, "sasrec": sasrec}[name]
     settings, active_days, ndcg = choose(fit, CHOICES[name], Period(past, cut.earlier()))
     settings, events = at_full_size(settings), daily_events(past, cut.time)
     fitted = fit(events, **settings)
