@@ -6,6 +6,7 @@ from pathlib import Path
 
 import dagster as dg
 import psutil
+import pytest
 from playwright.sync_api import expect
 
 from rec_pipeline.storage.artifact import Artifact
@@ -101,6 +102,7 @@ def test_the_ui_shows_the_commands_run_and_materializes(finished, page, tmp_path
         assert launched.is_success
 
 
+@pytest.mark.slow
 def test_sigterm_ends_a_ui_that_a_script_started_in_the_background(finished, tmp_path):
     like_a_job = ["sh", "-c", 'trap "" INT; echo $$ > pid; exec "$@"', "sh"]
     with serving([*like_a_job, BIN / "rec-pipeline", "ui", "--store", finished.store], tmp_path):

@@ -87,6 +87,7 @@ def test_a_rerun_trains_nothing_whatever_the_placement_or_the_future(finished, c
         assert len(list((copy / "store" / kind).iterdir())) == 1
 
 
+@pytest.mark.slow
 def test_buckets_on_both_ends_give_the_same_weights(finished, bucket, gcs_proxy, log, tmp_path):
     for path in [*Path(finished.events).iterdir(), Path(finished.items)]:
         files.create(f"{bucket}/{'events/' * (path.name != 'items.csv')}{path.name}", path.read_bytes())

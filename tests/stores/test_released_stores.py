@@ -179,6 +179,7 @@ def test_dagster_itself_opens_a_home_in_a_checkout(released):
         assert instance.run_launcher.supports_check_run_worker_health
 
 
+@pytest.mark.slow
 def test_a_home_keeps_its_runs_and_takes_more_beside_a_users_packages(
     released, format, shop, monkeypatch, tmp_path
 ):
