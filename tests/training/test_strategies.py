@@ -8,6 +8,7 @@ import pytest
 from rec_pipeline.errors import InputError, StoppedError
 from rec_pipeline.launch.torchrun import run_ranks
 from rec_pipeline.lifecycle.checkpoint import train
+from rec_pipeline.tasks.registry import open_pipeline
 from tests.lab import ONLY_LAST_VALIDATED, PLAIN_SGD, STRATEGIES, Trained, assert_same_weights, zero
 
 SGD = (*PLAIN_SGD, ONLY_LAST_VALIDATED)
@@ -61,7 +62,9 @@ def test_deepspeeds_own_adam_equals_torchs_even_after_a_killed_compile(lab, tmp_
     monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path))
     store = lab.new_store()
     project = lab.project(store, *ADAM, *STRATEGIES["zero2-offload"], "train.optimizer.kind=deepspeed_adam")
-    run = partial(train, store, project, lab.dataset(store))
+
+    def run(launch):
+        return train(open_pipeline(project, store, launch), lab.dataset(store))
 
     def stop():
         if (tmp_path / "cpu_adam" / "build.ninja").exists():
