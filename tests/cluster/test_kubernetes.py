@@ -149,7 +149,7 @@ def test_an_image_that_cannot_be_pulled_within_the_timeout_is_bad_input(training
 
 
 def test_a_job_outlasts_lost_answers_and_failed_pulls(kubelet, training, monkeypatch):
-    ask, lost = KubernetesSubmission._ask, set()
+    ask, lost = KubernetesSubmission._call, set()
 
     def lose_each_first_answer(submission, request, **arguments):
         answer = ask(submission, request, **arguments)
@@ -162,7 +162,7 @@ def test_a_job_outlasts_lost_answers_and_failed_pulls(kubelet, training, monkeyp
         yield from until(lambda: "ImagePullBackOff" in "".join(training.shown))
         kubelet.images.add("late")
 
-    monkeypatch.setattr(KubernetesSubmission, "_ask", lose_each_first_answer)
+    monkeypatch.setattr(KubernetesSubmission, "_call", lose_each_first_answer)
     settings = (
         "compute.launcher={image: late, nodes: 1, restarts: 0}",
         "compute.ranks=1",
