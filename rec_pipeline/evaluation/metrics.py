@@ -1,13 +1,7 @@
-"""Metrics of ranks and of lists, and their intervals."""
-
-from collections.abc import Sequence
+"""Metrics of single ranks and of how lists spread, and the stored form of ranks."""
 
 import numpy as np
 import pyarrow as pa
-
-
-def metric_names(cutoffs: Sequence[int]) -> list[str]:
-    return [f"{kind}@{k}" for k in cutoffs for kind in ("recall", "ndcg", "mrr")]
 
 
 def per_user(name: str, ranks: np.ndarray) -> np.ndarray:
@@ -19,23 +13,6 @@ def per_user(name: str, ranks: np.ndarray) -> np.ndarray:
     kind, k = name.split("@")
     discount = {"recall": np.ones_like(ranks), "ndcg": np.log2(ranks + 1), "mrr": ranks}[kind]
     return (ranks <= int(k)) / discount
-
-
-def means(ranks: np.ndarray, cutoffs: Sequence[int]) -> dict[str, float]:
-    return {name: float(per_user(name, ranks).mean()) for name in metric_names(cutoffs)}
-
-
-def intervals(ranks: np.ndarray, cutoffs: Sequence[int], resamples: int) -> dict[str, list[float]]:
-    """95% bootstrap intervals over users.
-
-    A metric depends on the rank alone, so a resample of the users is one multinomial draw over the ranks.
-    """
-    values, counts = np.unique(np.where(ranks <= max(cutoffs), ranks, np.inf), return_counts=True)
-    draws = np.random.default_rng(0).multinomial(len(ranks), counts / len(ranks), size=resamples)
-    return {
-        name: np.quantile(draws @ per_user(name, values) / len(ranks), [0.025, 0.975]).tolist()
-        for name in metric_names(cutoffs)
-    }
 
 
 def list_metrics(listed: np.ndarray, popularity: np.ndarray, k: int) -> dict[str, float]:

@@ -19,12 +19,10 @@ from rec_pipeline.storage.draft import Draft
 _CODE_VERSION = 1
 
 
-def recommend_all(
-    pipeline: Pipeline, bundle: Artifact, rules: Rules | None = None, tonight: Artifact | None = None
-) -> Artifact:
-    """Makes the bundle's lists. `rules` defaults to the project's. `tonight` is the dataset of this run."""
+def recommend_all(pipeline: Pipeline, bundle: Artifact, rules: Rules | None = None) -> Artifact:
+    """Makes the bundle's lists. `rules` defaults to the project's."""
     task, rules = pipeline.task_of(bundle), rules or Rules.read(pipeline.project)
-    return task.recommend(pipeline, bundle, rules, task.list_inputs(pipeline, bundle, tonight))
+    return task.recommend(pipeline, bundle, rules, task.list_inputs(pipeline, bundle, None))
 
 
 def as_published(pipeline: Pipeline) -> Pipeline:
@@ -40,7 +38,7 @@ def lists_for_switch(pipeline: Pipeline, bundle: Artifact) -> Artifact:
 def refresh_lists(pipeline: Pipeline, rules: Rules | None = None, tonight: Artifact | None = None) -> None:
     """Publishes the champion's lists, unless they are published already and are up to date.
 
-    New events, rules or candidates must not wait for a better model.
+    New rules, candidates or events must not wait for a better model. `tonight` is this run's dataset.
     """
     store, project = pipeline.store, pipeline.project
     if champion := current_champion(store):

@@ -6,8 +6,8 @@ import pytest
 from rec_pipeline.evaluation.baselines import Popularity, chance, chance_of_sets
 from rec_pipeline.evaluation.facts import RankEvaluationFacts
 from rec_pipeline.evaluation.gate import check_chance
-from rec_pipeline.evaluation.lists import TargetRanks, list_metric_names
-from rec_pipeline.evaluation.metrics import intervals, list_metrics, means, per_user
+from rec_pipeline.evaluation.lists import TargetRanks, list_metric_names, resampled_means
+from rec_pipeline.evaluation.metrics import list_metrics, per_user
 from tests.sequences import sequences
 
 
@@ -27,7 +27,7 @@ def test_metrics_agree_with_ranx(ranx):
         (row >= row[target]).sum() if target < 60 else np.inf
         for row, target in zip(scores, targets, strict=True)
     ]
-    ours = means(np.array(ranks), [1, 10, 50])
+    ours = TargetRanks(np.array(ranks), np.arange(200)).means(list_metric_names([1, 10, 50]))
     qrels = ranx.Qrels({f"u{user}": {f"i{target}": 1} for user, target in enumerate(targets)})
     run = ranx.Run(
         {f"u{user}": {f"i{i}": score for i, score in enumerate(row)} for user, row in enumerate(scores)}
@@ -50,7 +50,8 @@ def test_intervals_agree_with_resampling_the_users():
     random = np.random.default_rng(1)
     ranks = random.integers(1, 80, 500).astype(float)
     resampled = per_user("ndcg@10", ranks)[random.integers(0, 500, (4000, 500))].mean(1)
-    assert intervals(ranks, [10], 4000)["ndcg@10"] == pytest.approx(
+    ours = resampled_means(per_user("ndcg@10", ranks)[:, None], np.arange(500), 4000)
+    assert np.quantile(ours, [0.025, 0.975]) == pytest.approx(
         np.quantile(resampled, [0.025, 0.975]), abs=1e-3
     )
 
@@ -81,7 +82,9 @@ def test_the_gate_turns_away_random_lists_and_lets_a_weak_model_pass():
     assert luck["mean"] == pytest.approx(sum(1 / math.log2(rank + 1) for rank in range(1, 11)) / 100)
 
     def passes(worst_rank):
-        metrics = means(random.integers(1, worst_rank + 1, 400).astype(float), [10])
+        metrics = TargetRanks(random.integers(1, worst_rank + 1, 400).astype(float), np.arange(400)).means(
+            ["ndcg@10"]
+        )
         return beats_chance(metrics, luck, 400)
 
     assert sum(passes(100) for _ in range(1000)) <= 15

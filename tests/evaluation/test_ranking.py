@@ -4,7 +4,7 @@ import torch
 
 from rec_pipeline.errors import PipelineError
 from rec_pipeline.evaluation import ranking
-from rec_pipeline.evaluation.metrics import means
+from rec_pipeline.evaluation.lists import TargetRanks, list_metric_names
 from rec_pipeline.evaluation.ranking import rank_catalogue
 from tests.sequences import sequences
 
@@ -36,7 +36,7 @@ def test_a_constant_model_scores_zero(value):
     queries = torch.randn(300, 64, generator=torch.Generator().manual_seed(0))
     ranks = rank(queries, torch.full((1003, 64), value), targets=np.arange(703, 1003)).ranks
     assert (ranks == 1003).all()
-    assert set(means(ranks, [10]).values()) == {0}
+    assert set(TargetRanks(ranks, np.arange(len(ranks))).means(list_metric_names([10])).values()) == {0}
 
 
 @pytest.mark.parametrize("bad", [torch.nan, torch.inf, 1e30])
