@@ -105,8 +105,9 @@ def test_recommend_and_serve_take_their_default_length_from_the_settings(nights)
     assert len(client.get(f"/users/{GONE}/recommendations").json()["items"]) == 3
 
 
-def test_a_file_of_misspelt_items_changes_nothing(nights_store, promote, tmp_path):
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_file_of_misspelt_items_changes_nothing(nights_store, promote, tmp_path, count):
     before = listed(nights_store)
     with pytest.raises(InputError, match="blocked items has 'SKU-0001', which is known only as 'sku-0001'"):
-        promote(rule(tmp_path, "recommend.block_items", [item.upper() for item in ITEMS[:3]]))
+        promote(rule(tmp_path, "recommend.block_items", [item.upper() for item in ITEMS[:count]]))
     assert listed(nights_store) == before
