@@ -15,6 +15,8 @@ _MODULE_ATTRIBUTES = re.compile(
     "|modules|mtia|parameters|pop|to|train|training|type|update|values|xpu"
 )
 """TorchRec makes a table's name an attribute of a torch module, which has these already."""
+_Index = tuple[np.ndarray, np.ndarray]
+"""The ids' hashes in ascending order, and the row of each."""
 
 
 def table_names(names: Iterable[str]) -> dict[str, str]:
@@ -43,11 +45,10 @@ def by_distinct(
 class Vocabulary:
     """Distinct ids, numbered from 0. Unlike Arrow's `index_in`, a lookup does not rehash them all."""
 
-    def __init__(self, ids: pa.Array | pa.ChunkedArray) -> None:
+    def __init__(self, ids: pa.Array | pa.ChunkedArray, index: _Index | None = None) -> None:
+        """`index` is that of an earlier vocabulary of the same ids."""
         self.ids = ids.combine_chunks() if isinstance(ids, pa.ChunkedArray) else ids
-        hashes = hash_texts(self.ids)
-        self._order = hashes.argsort()
-        self._hashes = hashes[self._order]
+        self.index = index or _index(self.ids)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -56,10 +57,17 @@ class Vocabulary:
         def find(texts: pa.StringArray) -> np.ndarray:
             if not len(self.ids):
                 return np.full(len(texts), unknown)
-            rows = self._order.take(self._hashes.searchsorted(hash_texts(texts)), mode="clip")
+            hashes, order = self.index
+            rows = order.take(hashes.searchsorted(hash_texts(texts)), mode="clip")
             return np.where(flags(pc.equal(self.ids.take(rows), texts)), rows, unknown)
 
         return by_distinct(values, find, missing)
+
+
+def _index(ids: pa.Array) -> _Index:
+    hashes = hash_texts(ids)
+    order = hashes.argsort()
+    return hashes[order], order
 
 
 class Counts:
