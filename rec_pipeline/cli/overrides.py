@@ -8,6 +8,7 @@ from rec_pipeline.config.base import flatten
 from rec_pipeline.config.loading import parse_override
 from rec_pipeline.config.model import task_of
 from rec_pipeline.config.named import MODELS
+from rec_pipeline.config.outputs import LIST_SETTINGS
 from rec_pipeline.config.project import Project
 from rec_pipeline.config.tasks import RANKING, RETRIEVAL
 from rec_pipeline.errors import InputError
@@ -20,13 +21,14 @@ Command = Literal["recommend", "serve", "promote", "rollback"]
 _PROJECT = ("store", "data.events", "data.items", "data.source", "data.catalogue", "preset")
 """Settings that only identify the project. They are always accepted."""
 _RULES = ("recommend.allow_items", "recommend.block_items", "recommend.rerank", "data.exclude_users")
+_SHAPE = tuple(f"recommend.{name}" for name in LIST_SETTINGS if name not in ("lists", "reasons"))
 _LISTS = (
-    *(*_RULES, "recommend.k", "recommend.candidates", "recommend.node_types"),
+    *(*_RULES, *_SHAPE, "recommend.lists", "recommend.candidates", "recommend.node_types"),
     *("compute", "data.checks.max_reject_share", "automation.stale_days"),
 )
 _READ = {
-    "recommend": (*_RULES, "recommend.k", "compute.threads"),
-    "serve": (*_RULES, "recommend.k", "compute.threads", "serve"),
+    "recommend": (*_RULES, *_SHAPE, "compute.threads"),
+    "serve": (*_RULES, *_SHAPE, "compute.threads", "serve"),
     "promote": _LISTS,
     "rollback": _LISTS,
 }

@@ -9,6 +9,10 @@ from rec_pipeline.config.source import Words, listed
 
 SourceName = Literal["model", "buy_again", "trending", "co_occurrence", "ease", "content"]
 SOURCE_NAMES: tuple[SourceName, ...] = get_args(SourceName)
+ListKind = Literal["for_you", "buy_again", "new_to_you"]
+LIST_KINDS: tuple[ListKind, ...] = get_args(ListKind)
+LIST_SETTINGS = ("k", "lists", "holdout")
+"""The settings of `recommend` that lists are stored with, and that commands on a finished model inherit."""
 _SHORTEST_TESTED_LIST = 100
 
 
@@ -49,6 +53,10 @@ class RecommendSettings(Settings):
     """Leave out items that the user has had. With `auto`, they compete where the log has repeats."""
     target_events: Annotated[Words, Field(min_length=1)] | None = None
     """The event types to predict, such as `[purchase]`; by default all. The others still inform."""
+    lists: Annotated[tuple[ListKind, ...], BeforeValidator(listed), Field(min_length=1)] = ("for_you",)
+    """The kinds of list to write each night. The server gives all kinds."""
+    holdout: float = Field(default=0, ge=0, lt=1)
+    """The share of users who get the trending list instead of their own, to measure the lift."""
     allow_items: str | None = None
     """A file of item ids. Only these are recommended, in the lists and by `serve`."""
     block_items: str | None = None
@@ -58,6 +66,11 @@ class RecommendSettings(Settings):
     """The rows that a ranker scores in `recommendations`; by default the test impressions."""
     node_types: Words | None = None
     """The nodes whose neighbours a graph lists in `recommendations`; by default all."""
+
+    @field_validator("lists")
+    @classmethod
+    def _for_you_first(cls, kinds: tuple[ListKind, ...]) -> tuple[ListKind, ...]:
+        return tuple(sorted(dict.fromkeys(kinds), key=lambda kind: kind != "for_you"))
 
 
 class TrackingSettings(Settings):

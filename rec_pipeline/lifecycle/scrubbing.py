@@ -23,7 +23,7 @@ from rec_pipeline.lifecycle.report import PAGE
 from rec_pipeline.serving.rules import RULES_FILE, Rules
 from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import Artifact
-from rec_pipeline.storage.current import current_lists, published
+from rec_pipeline.storage.current import current_lists, further_lists, published
 from rec_pipeline.storage.draft import Draft
 from rec_pipeline.storage.parquet import read_parquet
 from rec_pipeline.storage.snapshot import damage
@@ -42,11 +42,12 @@ class Scrubber:
     """The users' row numbers in the artifact that is being scrubbed, if it numbers its users."""
 
     def scrub_current_lists(self, metadata: dict[str, str] | None = None) -> None:
-        uri, about = current_lists(self.store), published(self.store)
-        if about and (metadata or self._holds_users(uri, "")):
-            with files.scratch_folder() as folder:
-                self._write_table(uri, "", folder / "lists", metadata and about | metadata)
-                files.move_in(folder / "lists", uri)
+        about = published(self.store)
+        for uri in further_lists(self.store) + ([current_lists(self.store)] if about else []):
+            if metadata or self._holds_users(uri, ""):
+                with files.scratch_folder() as folder:
+                    self._write_table(uri, "", folder / "lists", metadata and about | metadata)
+                    files.move_in(folder / "lists", uri)
 
     def scrub(self, artifact: Artifact) -> bool:
         """Rewrites the artifact without the users, and returns whether it held anything of them."""

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel
 
-from rec_pipeline.config.outputs import RecommendSettings
+from rec_pipeline.config.outputs import LIST_SETTINGS, RecommendSettings
 from rec_pipeline.config.project import Project
 from rec_pipeline.data.id_list import excluded_users, read_ids
 from rec_pipeline.data.id_numbers import numbers_in
@@ -128,10 +128,12 @@ def _among(ids: pa.Array | pa.ChunkedArray, listed: list[str]) -> np.ndarray:
 
 
 def as_in_current_lists(store: Store, project: Project) -> Project:
-    """Fills unset `recommend` settings from the current lists: `k`, or all if only `--store` was given."""
+    """Fills unset `recommend` settings from the current lists. `rerank` only if just `--store` was given."""
     if not (lists := _current_lists(store)):
         return project
-    kept = {key: value for key, value in lists.settings.items() if key == "k" or not project.data.events}
+    kept = {
+        key: value for key, value in lists.settings.items() if key in LIST_SETTINGS or not project.data.events
+    }
     recommend = RecommendSettings.model_validate(kept | project.recommend.model_dump(exclude_unset=True))
     return project.model_copy(update={"recommend": recommend})
 

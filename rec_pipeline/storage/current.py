@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from rec_pipeline.config.outputs import LIST_KINDS
 from rec_pipeline.errors import PipelineError
 from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import FORMAT, Artifact, fingerprint
@@ -13,11 +14,23 @@ from rec_pipeline.storage.champion import current_champion
 from rec_pipeline.storage.store import Store
 
 _DROPPED = "dropped_users"
+_MAIN = "recommendations"
 
 
-def current_lists(store: Store) -> str:
+def current_lists(store: Store, name: str = _MAIN) -> str:
     """The URI of the published lists. They are one file, so they can be replaced atomically."""
-    return files.join(store.uri, "current", "recommendations.parquet")
+    return files.join(store.uri, "current", f"{name}.parquet")
+
+
+def further_lists(store: Store) -> list[str]:
+    """The URIs of the other kinds of list that are published beside them."""
+    return [uri for kind in LIST_KINDS if files.exists(uri := current_lists(store, kind))]
+
+
+def list_parts(lists: Artifact) -> dict[str, list[str]]:
+    """The files of each kind of list, the main one first. Parquet readers skip the others' folders."""
+    main, *others = lists.settings.get("lists", ["for_you"])
+    return {main: lists.names("part-")} | {kind: lists.names(f"_{kind}/") for kind in others}
 
 
 def published(store: Store) -> dict[str, str]:
@@ -69,15 +82,25 @@ def publish(store: Store, lists: Artifact) -> None:
         own = [one for one in candidates if one.inputs["bundle"] == champion.bundle]
         if not own or (published(store).get("version") == own[-1].version and not dropped_users(store)):
             return
-        _copy(own[-1], current_lists(store))
+        _copy_all(own[-1], store)
         if current_champion(store) == champion:
             return
         candidates = store.all("recommendations")
 
 
-def _copy(lists: Artifact, uri: str) -> None:
+def _copy_all(lists: Artifact, store: Store) -> None:
+    """The main file comes last, as its version says that all are in place."""
+    (_, main), *others = list_parts(lists).items()
+    places = {current_lists(store, kind): names for kind, names in others}
+    for uri in set(further_lists(store)) - places.keys():
+        files.remove(uri)
+    for uri, names in (places | {current_lists(store): main}).items():
+        _copy(lists, names, uri)
+
+
+def _copy(lists: Artifact, names: list[str], uri: str) -> None:
     about = {"format": str(FORMAT), "version": lists.version, **lists.inputs}
-    parts = (pq.ParquetFile(pa.BufferReader(lists.read(name))) for name in lists.names("part-"))
+    parts = (pq.ParquetFile(pa.BufferReader(lists.read(name))) for name in names)
     with files.scratch_folder() as folder:
         writer = None
         for part in parts:

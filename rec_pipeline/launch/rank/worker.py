@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 Program = Callable[[Job, Rank], Answer]
 """Does one rank's share of a job."""
+FOLDER = b"folder"
+"""The key in a table's metadata that sends it to a folder beside the main lists, such as `_buy_again/`."""
 
 
 class TaskWorker(Protocol):

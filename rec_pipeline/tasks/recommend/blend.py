@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -44,20 +45,46 @@ class Candidates:
         return cls(pairs, np.bitwise_or.reduce(~np.isnan(ranks) * bits[:, None]), features)
 
     def best(self, trees: Trees, users: int, k: int) -> Ranking:
-        if not len(self.pairs):
-            return Ranking.empty(users, k)
-        best = Scores(self.pairs, trees.score(self.features, len(self.pairs))).best(users, k)
+        return self.ranking(self.scores(trees), users, k)
+
+    def scores(self, trees: Trees) -> Scores:
+        rows = len(self.pairs)
+        return Scores(self.pairs, trees.score(self.features, rows) if rows else np.zeros(0, np.float32))
+
+    def ranking(self, scores: Scores, users: int, k: int) -> Ranking:
+        """By the scores of some of the pairs."""
+        best = scores.best(users, k)
         places = self.pairs.find(keys_of(np.arange(users)[:, None], best.items).ravel())
         return replace(best, origins=np.append(self.origins, np.uint32(0))[places].reshape(best.items.shape))
 
 
-@dataclass(frozen=True)
 class Blend(Source):
-    sources: Mapping[str, Source]
-    trees: Trees
+    """It scores a query's candidates once, and takes every kind of list from those."""
+
+    def __init__(self, sources: Mapping[str, Source], trees: Trees) -> None:
+        self.sources, self.trees = sources, trees
+        self._scored = lru_cache(1)(self._score)
 
     def candidates(self, query: Query, k: int) -> Ranking:
-        return Candidates.of(self.sources, query).best(self.trees, len(query), k)
+        candidates, scores = self._scored(query)
+        return candidates.ranking(scores, len(query), k)
+
+    def unseen(self, query: Query, k: int) -> Ranking:
+        return self._among(query, k, own=False)
+
+    def repeats(self, query: Query, k: int) -> Ranking:
+        if query.rules.filter_seen:  # The trees have never seen a repeat.
+            return Source.repeats(self, query, k)
+        return self._among(query, k, own=True)
+
+    def _among(self, query: Query, k: int, own: bool) -> Ranking:
+        candidates, scores = self._scored(query)
+        is_own = query.own.pairs.find(scores.pairs.keys) >= 0
+        return candidates.ranking(scores.where(is_own == own), len(query), k)
+
+    def _score(self, query: Query) -> tuple[Candidates, Scores]:
+        candidates = Candidates.of(self.sources, query)
+        return replace(candidates, features={}), candidates.scores(self.trees)
 
 
 @dataclass(frozen=True)

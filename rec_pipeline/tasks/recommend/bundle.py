@@ -1,6 +1,6 @@
 """A loaded bundle: the policy that is served, with its items and rules."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -10,6 +10,7 @@ import pyarrow as pa
 import torch
 
 from rec_pipeline.config.operations import ExactSearch, FaissSearch
+from rec_pipeline.config.outputs import ListKind, RecommendSettings
 from rec_pipeline.data.id_numbers import numbers_in
 from rec_pipeline.data.records.vocabulary import Vocabulary
 from rec_pipeline.data.sequences import Sequences, as_of_time
@@ -22,8 +23,8 @@ from rec_pipeline.storage.store import Store
 from rec_pipeline.tasks.ranking.reranking import Reranker
 from rec_pipeline.tasks.recommend.blend import Blending
 from rec_pipeline.tasks.recommend.facts import RecommenderBundleFacts, SequenceDatasetFacts
-from rec_pipeline.tasks.recommend.policy import Lists, Policy
-from rec_pipeline.tasks.recommend.sources.base import ItemRules
+from rec_pipeline.tasks.recommend.policy import Lists, Policy, Shape
+from rec_pipeline.tasks.recommend.sources.base import ItemRules, Query
 from rec_pipeline.tasks.recommend.sources.counts import Counts
 from rec_pipeline.tasks.recommend.sources.network.retriever import load_retriever
 from rec_pipeline.tasks.recommend.sources.network.source import IndexedNetworkSource, NetworkSource
@@ -66,8 +67,10 @@ class Bundle:
         reranker: Reranker | None = None,
         night: Night | None = None,
         search: ExactSearch | FaissSearch | None = None,
+        settings: RecommendSettings | None = None,
     ) -> None:
         """With `search`, the network's items are indexed for single requests."""
+        settings = settings or RecommendSettings()
         self.artifact, self.reranker, facts = artifact, reranker, RecommenderBundleFacts.of(artifact)
         self.as_of = as_of_time(SequenceDatasetFacts.of(night.dataset).last_day if night else facts.last_day)
         """The end of the last day with events; 0 for a log without times."""
@@ -91,42 +94,58 @@ class Bundle:
         blending = Blending.load(artifact, facts.sources)
         source = blending.source({"model": self.network, **(counts.sources if counts else {})})
         fill = counts.trending.recent if counts else PopularSource(self.items["recent_events"].to_numpy())
-        self.policy = Policy(ids, source, reranker, fill)
+        self.policy = Policy(ids, source, reranker, fill, settings.holdout)
+        self._schema = LISTS.append(pa.field("holdout", pa.bool_())) if settings.holdout else LISTS
         self._users_at_once = 8192 if source is self.network else 1024
 
     @cached_property
     def known(self) -> KnownIds:
         return KnownIds(Vocabulary(self.items["item_id"].combine_chunks()))
 
-    def recommend(
-        self,
-        user_ids: pa.Array,
-        histories: Sequences,
-        k: int,
-        at: np.ndarray | None = None,
-        context: Mapping[str, object] | None = None,
-    ) -> Lists:
+    def query(self, histories: Sequences, at: np.ndarray | None = None) -> Query:
         """Each list is asked for `at` its time: by default `as_of`, or the last event's if that is later."""
         if not self.as_of:
             histories, at = replace(histories, times=np.zeros_like(histories.times)), None
         if at is None:
             at, active = np.full(len(histories), self.as_of), histories.lengths > 0
             at[active] = np.maximum(histories.times[histories.offsets[1:][active] - 1], self.as_of)
-        k = min(k, len(self.items))
-        return self.policy.recommend(histories, at, k, self.rules, user_ids=user_ids, context=context)
+        return Query(histories, at, self.rules)
+
+    def recommend(
+        self,
+        user_ids: pa.Array,
+        query: Query,
+        k: int,
+        kind: ListKind = "for_you",
+        context: Mapping[str, object] | None = None,
+    ) -> Lists:
+        return self.policy.answer(query, min(k, len(self.items)), Shape(kind), user_ids, context)
 
     def lists(
-        self, user_ids: pa.Array, histories: Sequences, k: int, at: np.ndarray | None = None
-    ) -> pa.Table:
-        """The same for any number of users, as rows of `LISTS`."""
-        tables = [LISTS.empty_table()]
+        self,
+        user_ids: pa.Array,
+        histories: Sequences,
+        k: int,
+        kinds: Sequence[ListKind],
+        at: np.ndarray | None = None,
+    ) -> list[pa.Table]:
+        """The same for any number of users: a table for each kind."""
+        tables = [[self._schema.empty_table()] for _ in kinds]
         for start in range(0, len(histories), self._users_at_once):
             stop = start + self._users_at_once
-            ids, times = user_ids[start:stop], None if at is None else at[start:stop]
-            found = self.recommend(ids, histories.slice(start, stop), k, times)
-            users, places = np.nonzero(found.items >= 0)
-            listed = self.items["item_id"].take(found.items[users, places])
-            tables.append(
-                pa.table([ids.take(users), listed, places + 1, found.scores[users, places]], LISTS.names)
-            )
-        return pa.concat_tables(tables)
+            ids = user_ids[start:stop]
+            query = self.query(histories.slice(start, stop), None if at is None else at[start:stop])
+            for own, kind in zip(tables, kinds, strict=True):
+                own.append(self._table(ids, self.recommend(ids, query, k, kind)))
+        return list(map(pa.concat_tables, tables))
+
+    def _table(self, user_ids: pa.Array, found: Lists) -> pa.Table:
+        users, places = np.nonzero(found.items >= 0)
+        columns = {
+            "user_id": user_ids.take(users),
+            "item_id": self.policy.item_ids.take(found.items[users, places]),
+            "rank": places + 1,
+            "score": found.scores[users, places],
+            "holdout": found.held_out[users],
+        }
+        return pa.table(columns, self._schema)

@@ -2,11 +2,13 @@
 
 import logging
 from datetime import date
+from typing import Any
 
+from rec_pipeline.config.outputs import LIST_SETTINGS, RecommendSettings
 from rec_pipeline.lifecycle.recommendations import produce_lists
 from rec_pipeline.lifecycle.task import ListInputs, Pipeline
 from rec_pipeline.serving.rules import Rules, served_ranker
-from rec_pipeline.storage.artifact import Artifact
+from rec_pipeline.storage.artifact import Artifact, fingerprint
 from rec_pipeline.storage.current import published
 from rec_pipeline.storage.store import Store
 from rec_pipeline.tasks.recommend.facts import RecommenderBundleFacts, SequenceDatasetFacts
@@ -38,7 +40,9 @@ def list_inputs(pipeline: Pipeline, bundle: Artifact, tonight: Artifact | None) 
             night = {"dataset": tonight.version, "sources": count_sources(pipeline, tonight, needed).version}
         elif is_later and needed == ["model"]:
             night = {"dataset": tonight.version}
-    return {"sources": None, **night, "ranker": ranker.version if ranker else None}
+    chosen = _chosen(pipeline.project.recommend)
+    others = {"ranker": ranker.version if ranker else None, "shape": fingerprint(chosen) if chosen else None}
+    return {"sources": None, **night, **others}
 
 
 def write_lists(pipeline: Pipeline, bundle: Artifact, rules: Rules, inputs: ListInputs) -> Artifact:
@@ -46,7 +50,14 @@ def write_lists(pipeline: Pipeline, bundle: Artifact, rules: Rules, inputs: List
     if recommend.rerank and not inputs["ranker"]:
         message = "The model %s has not passed the gate with this one, so the lists are not re-ranked."
         log.warning(message, recommend.rerank.model)
-    settings = recommend.model_dump(mode="json", include={"k", "rerank"}, exclude_none=True)
+    settings = recommend.model_dump(mode="json", include={"k", "rerank"}, exclude_none=True) | _chosen(
+        recommend
+    )
     return produce_lists(
         pipeline, bundle, rules, settings, inputs, lambda _: {"reranked_by": inputs["ranker"]}
     )
+
+
+def _chosen(recommend: RecommendSettings) -> dict[str, Any]:
+    """The settings of the lists that differ from their defaults. A change does not wait for a new model."""
+    return recommend.model_dump(mode="json", include={*LIST_SETTINGS}, exclude_defaults=True)

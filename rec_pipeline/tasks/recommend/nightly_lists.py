@@ -6,7 +6,7 @@ from rec_pipeline.data.id_numbers import numbers_in
 from rec_pipeline.evaluation.lists import Ranking
 from rec_pipeline.serving.rules import Rules
 from rec_pipeline.storage.artifact import Artifact
-from rec_pipeline.storage.current import published
+from rec_pipeline.storage.current import list_parts, published
 from rec_pipeline.storage.parquet import read_parquet
 from rec_pipeline.storage.store import Store
 from rec_pipeline.tasks.recommend.blend import Blend
@@ -36,6 +36,8 @@ def _agree(lists: Artifact, bundle: Bundle, night: Night, rules: Rules) -> bool:
     if ranker and not lists.settings["k"] <= ranker.candidates == lists.settings.get("rerank", {}).get(
         "candidates"
     ):
+        return False
+    if lists.settings.get("holdout", 0) != bundle.policy.holdout or "for_you" not in list_parts(lists):
         return False
     ours = {
         "bundle": bundle.artifact.version,

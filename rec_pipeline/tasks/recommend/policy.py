@@ -7,8 +7,10 @@ from typing import Protocol
 import numpy as np
 import pyarrow as pa
 
+from rec_pipeline.config.outputs import ListKind
 from rec_pipeline.data.sequences import Sequences
 from rec_pipeline.evaluation.lists import Ranking
+from rec_pipeline.tasks.recommend.holdout import in_holdout
 from rec_pipeline.tasks.recommend.sources.base import ItemRules, Query, Source
 from rec_pipeline.tasks.recommend.sources.pairs import keys_of
 
@@ -31,6 +33,16 @@ class CandidateRanker(Protocol):
 class Lists(Ranking):
     personalized: np.ndarray
     """bool `[users]`: false for those who got only the fill's items, or none."""
+    held_out: np.ndarray
+    """bool `[users]`: those of the holdout."""
+
+
+@dataclass(frozen=True)
+class Shape:
+    kind: ListKind = "for_you"
+
+
+FOR_YOU = Shape()
 
 
 @dataclass(frozen=True)
@@ -42,6 +54,8 @@ class Policy:
     source: Source
     ranker: CandidateRanker | None = None
     fill: Source | None = None
+    holdout: float = 0
+    """The share of users who get only the fill."""
 
     def recommend(
         self,
@@ -50,33 +64,62 @@ class Policy:
         k: int,
         rules: ItemRules,
         *,
+        shape: Shape = FOR_YOU,
         targets: np.ndarray | None = None,
         user_ids: pa.Array | None = None,
         context: Mapping[str, object] | None = None,
     ) -> Lists:
         """Each user's best `k` items, asked for `at` that time, and the rank of the user's target.
 
-        Ties count against a target. Only the ranker reads `user_ids` and `context`; with one, a target that
-        the source did not retrieve is a miss.
+        Ties count against a target. The holdout reads `user_ids`, and the ranker those and `context`; with
+        a ranker, a target that the source did not retrieve is a miss.
         """
         query = Query(histories, np.broadcast_to(at, len(histories)), rules, targets)
-        found, covered = self.source.candidates(query, self.retrieved(k)), self.source.covers(histories)
+        return self.answer(query, k, shape, user_ids, context)
+
+    def answer(
+        self,
+        query: Query,
+        k: int,
+        shape: Shape = FOR_YOU,
+        user_ids: pa.Array | None = None,
+        context: Mapping[str, object] | None = None,
+    ) -> Lists:
+        """The same. Further lists for one query cost little, as the sources keep their work on it."""
+        user_ids = pa.nulls(len(query), pa.string()) if user_ids is None else user_ids
+        held_out = in_holdout(user_ids, self.holdout)
+        found = _of_kind(self.source, shape.kind, query, self.retrieved(k))
+        covered = self.source.covers(query.histories) & ~held_out
         found.items[~covered], found.scores[~covered] = -1, -np.inf
         if found.origins is not None:
             found.origins[~covered] = 0
         if self.ranker:
-            user_ids = pa.nulls(len(histories), pa.string()) if user_ids is None else user_ids
-            scores = self.ranker.scores(user_ids, histories, self.item_ids, found.items, context)
-            found = _reordered(found, scores, k, targets)
+            scores = self.ranker.scores(user_ids, query.histories, self.item_ids, found.items, context)
+            found = _reordered(found, scores, k, query.targets)
         personalized = covered & (found.items[:, :1] >= 0).all(1)
-        if self.fill and len(short := np.flatnonzero((found.items[:, -1:] < 0).any(1))):
-            others = self.fill.candidates(Query(histories.take(short), query.at[short], rules), k)
-            _fill_up(found, short, others)
-        return Lists(**vars(found), personalized=personalized)
+        short = (found.items[:, -1:] < 0).any(1)
+        if shape.kind == "buy_again":
+            self._fill(found, query, short & ~held_out, "buy_again")
+            self._fill(found, query, held_out, "for_you")
+            personalized = ~held_out & (found.items[:, :1] >= 0).all(1)
+        else:
+            self._fill(found, query, short, shape.kind)
+        return Lists(**vars(found), personalized=personalized, held_out=held_out)
+
+    def _fill(self, found: Ranking, query: Query, short: np.ndarray, kind: ListKind) -> None:
+        if self.fill and len(rows := np.flatnonzero(short)):
+            theirs = Query(query.histories.take(rows), query.at[rows], query.rules)
+            _fill_up(found, rows, _of_kind(self.fill, kind, theirs, found.items.shape[1]))
 
     def retrieved(self, k: int) -> int:
         """How many candidates a list of `k` is chosen from."""
         return max(k, min(self.ranker.candidates, len(self.item_ids))) if self.ranker else k
+
+
+def _of_kind(source: Source, kind: ListKind, query: Query, k: int) -> Ranking:
+    return {"for_you": source.candidates, "buy_again": source.repeats, "new_to_you": source.unseen}[kind](
+        query, k
+    )
 
 
 def _reordered(found: Ranking, scores: np.ndarray, k: int, targets: np.ndarray | None) -> Ranking:

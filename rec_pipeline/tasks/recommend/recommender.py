@@ -117,7 +117,9 @@ class Recommender:
                 name: values[order] for name, values in _extras(events, self._bundle.event_types).items()
             },
         )
-        return self._bundle.lists(wanted, histories, k, _request_times(at, wanted)).to_pandas()
+        return self._bundle.lists(wanted, histories, k, ["for_you"], _request_times(at, wanted))[
+            0
+        ].to_pandas()
 
 
 def _check_items(bundle: Bundle, ids: pa.Array, name: str, strict: bool = False) -> None:

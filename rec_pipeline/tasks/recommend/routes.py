@@ -30,6 +30,9 @@ class Item(BaseModel):
 class Recommendations(BaseModel):
     version: str = Field(description="Of the bundle that answered.")
     personalized: bool = Field(description="False if no event was known, and the items are the popular ones.")
+    holdout: bool = Field(
+        description="True if the user is in `recommend.holdout`, and gets the trending items."
+    )
     items: list[Item]
 
 

@@ -20,6 +20,7 @@ from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.store import Store
 from rec_pipeline.tasks.ranking.reranking import Reranker
 from rec_pipeline.tasks.recommend.bundle import Bundle, Night
+from rec_pipeline.tasks.recommend.holdout import in_holdout
 from rec_pipeline.tasks.recommend.lists_step import published_night
 from rec_pipeline.tasks.recommend.nightly_lists import nightly_lists
 from rec_pipeline.tasks.recommend.sources.network.source import IndexedNetworkSource
@@ -33,6 +34,7 @@ class Found:
     items: list[dict[str, object]]
     """`item_id`, `rank`, `score` and `title`."""
     personalized: bool
+    holdout: bool = False
 
 
 def open_champion(
@@ -43,7 +45,7 @@ def open_champion(
     if project.recommend.rerank and (ranker := served_ranker(project, artifact)):
         reranker = Reranker(ranker, project.recommend.rerank.candidates, cpu)
     night, rules = Night.of(store, published_night(store, artifact)), Rules.in_force(store, project)
-    return Bundle(artifact, cpu, rules, reranker, night, search), night, rules
+    return Bundle(artifact, cpu, rules, reranker, night, search, project.recommend), night, rules
 
 
 def stored_lists(
@@ -70,7 +72,7 @@ def stored_lists(
                 titles[item] or ids[item] for item in history.items[history.items >= 0][-_RECENT_SHOWN:]
             ],
             "recommendations": _rows(
-                ids, titles, *_listed(bundle.recommend(pa.array([user]), history, k), 0, k)
+                ids, titles, *_listed(bundle.recommend(pa.array([user]), bundle.query(history), k), 0, k)
             ),
         }
 
@@ -105,7 +107,8 @@ class Service:
         """Times are Unix seconds, with the default of `Bundle.recommend`."""
         row, nightly = self._user_rows.get(user_id), self._nightly
         if nightly and row is not None and at is None and k <= nightly.items.shape[1]:
-            return Found(_rows(self._ids, self._titles, *_listed(nightly, row, k)), personalized=True)
+            [held_out] = in_holdout(pa.array([user_id]), self._bundle.policy.holdout).tolist()
+            return Found(_rows(self._ids, self._titles, *_listed(nightly, row, k)), not held_out, held_out)
         return self._recommend(self._history_of(user_id), k, at, user_id)
 
     def for_history(
@@ -154,8 +157,10 @@ class Service:
         context: Mapping[str, object] | None = None,
     ) -> Found:
         time = None if at is None else np.array([math.floor(at) * 10**6])
-        found = self._bundle.recommend(pa.array([user_id], pa.string()), history, k, time, context)
-        return Found(_rows(self._ids, self._titles, *_listed(found, 0, k)), bool(found.personalized[0]))
+        query = self._bundle.query(history, time)
+        found = self._bundle.recommend(pa.array([user_id], pa.string()), query, k, context=context)
+        rows = _rows(self._ids, self._titles, *_listed(found, 0, k))
+        return Found(rows, bool(found.personalized[0]), bool(found.held_out[0]))
 
 
 def _listed(found: Ranking, row: int, k: int) -> tuple[np.ndarray, np.ndarray]:

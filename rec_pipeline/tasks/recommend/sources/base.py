@@ -1,6 +1,6 @@
 """The contract of a source of candidates, and the query that it answers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol
 
@@ -13,6 +13,8 @@ from rec_pipeline.tasks.recommend.sources.pairs import Pairs, Scores
 
 Features = dict[str, np.ndarray]
 """By name, a number for each pair of a user and a candidate."""
+_REPEAT_HALF_LIFE = 70
+"""In days."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +45,12 @@ class Query:
     def own(self) -> OwnItems:
         return OwnItems(self.histories, self.at)
 
+    def with_seen(self, listed: bool) -> "Query":
+        """The same, with the users' own items listed or left out."""
+        if listed != self.rules.filter_seen:
+            return self
+        return replace(self, rules=replace(self.rules, filter_seen=not listed))
+
     def best(self, scores: Scores, k: int) -> Ranking:
         """Each user's `k` highest scores within the rules."""
         allowed = scores.values > 0
@@ -60,6 +68,15 @@ class Source(Protocol):
 
     def candidates(self, query: Query, k: int) -> Ranking:
         """Each user's best `k` items within the rules."""
+
+    def unseen(self, query: Query, k: int) -> Ranking:
+        """The same, of the items that are new to the user."""
+        return self.candidates(query.with_seen(False), k)
+
+    def repeats(self, query: Query, k: int) -> Ranking:
+        """The same, of the user's own items. Unless a source knows better, by their decayed count of days."""
+        counts = query.own.days(_REPEAT_HALF_LIFE).astype(np.float32).clip(np.finfo(np.float32).tiny)
+        return query.with_seen(True).best(Scores(query.own.pairs, counts), k)
 
     def proposals(self, query: Query) -> dict[str, np.ndarray]:
         """Its candidates for the blend: named lists of `[users, any]`, best first, with -1 for none.

@@ -33,6 +33,9 @@ class BuyAgain(CountedSource):
         counts += 0.1 * self.arrays["popularity"][own.pairs.items]  # Orders the items of one basket.
         return query.best(Scores(own.pairs, counts.astype(np.float32)), k)
 
+    def repeats(self, query: Query, k: int) -> Ranking:
+        return self.candidates(query.with_seen(True), k)
+
     def proposals(self, query: Query) -> dict[str, np.ndarray]:
         return {self.name: self.candidates(query, _PROPOSED).items}
 
