@@ -68,3 +68,19 @@ def test_columns_can_be_named(tmp_path):
 def test_public_catalogues(real_data, name, count):
     catalogue = read_catalogue(DataSettings(items=str(real_data / name)))
     assert (len(catalogue.titles), len(catalogue.rejects)) == (count, 0)
+
+
+def test_of_many_rows_the_commonest_title_counts(tmp_path):
+    rows = "1,Mug\n1,Mug \n1,damaged\n1,\n1,\n1,\n2,\n"
+    assert read_titles(settings(tmp_path, f"sku,description\n{rows}"))["title"].to_pylist() == ["Mug", ""]
+
+
+def test_without_a_header_a_category_is_no_title(tmp_path):
+    rows = "".join(f"N{n}\t{'news' if n else 'sport'}\tStory {n}\tAbout {n}.\n" for n in range(6))
+    assert read_titles(settings(tmp_path, rows)).to_pylist()[1] == {"item_id": "N1", "title": "Story 1"}
+
+
+def test_the_files_are_read_again_only_once_they_change(tmp_path):
+    data = settings(tmp_path, "id,title\n1,Tea\n")
+    assert read_catalogue(data) is read_catalogue(data.model_copy())
+    assert read_titles(settings(tmp_path, "id,title\n1,Green tea\n"))["title"].to_pylist() == ["Green tea"]

@@ -5,7 +5,7 @@ import html
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,7 @@ from scipy.sparse import csr_array, vstack
 
 from rec_pipeline.config.data import DataSettings
 from rec_pipeline.config.features import FeatureSettings
-from rec_pipeline.data.catalogue import Column, read_catalogue
+from rec_pipeline.data.catalogue import Catalogue, Column, read_catalogue
 from rec_pipeline.data.id_numbers import numbers_in
 from rec_pipeline.data.reading.table import Faults
 from rec_pipeline.data.reading.typed import as_categories, as_number, as_prose
@@ -32,7 +32,7 @@ class Terms:
     numbers: dict[str, np.ndarray]
     """By column: float32 `[items]`, NaN where there is none."""
 
-    @property
+    @cached_property
     def digest(self) -> str:
         digest = hashlib.sha256(repr((self.ids.to_pylist(), list(self.numbers))).encode())
         for matrix in self.matrices.values():
@@ -55,7 +55,12 @@ class Terms:
 def read_terms(data: DataSettings, settings: FeatureSettings) -> Terms:
     """The columns that `features` names. Where it names none: the title, and what is called a category,
     a brand or a price."""
-    names = read_catalogue(data).other_columns
+    return _read_terms(read_catalogue(data), data, settings)
+
+
+@lru_cache(1)
+def _read_terms(catalogue: Catalogue, data: DataSettings, settings: FeatureSettings) -> Terms:
+    names = catalogue.other_columns
 
     def columns(kind: str, read: Read, usual: Iterable[str]) -> list[Column]:
         if chosen := getattr(settings, kind):
