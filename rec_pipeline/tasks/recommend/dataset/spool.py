@@ -5,11 +5,14 @@ from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
+from safetensors.numpy import load_file, save_file
 
 from rec_pipeline.data.prefetch import prefetched
 from rec_pipeline.data.sequences import Sequences
 
 Value = TypeVar("Value")
+
+_FIELDS = ("users", "offsets", "items", "times")
 
 
 class Spool:
@@ -40,9 +43,8 @@ class Spool:
             return
         rows = rows.occupied()
         self._column_names = list(rows.columns)
-        with self._path(self._chunks).open("wb") as file:
-            for array in (rows.users, rows.offsets, rows.items, rows.times, *rows.columns.values()):
-                np.save(file, array)
+        arrays = {name: getattr(rows, name) for name in _FIELDS} | dict(rows.columns)
+        save_file({name: np.ascontiguousarray(one) for name, one in arrays.items()}, self._path(self._chunks))
         self._chunks += 1
         self.events += len(rows.items)
 
@@ -53,10 +55,10 @@ class Spool:
             self.append(change(rows))
 
     def _read(self, number: int) -> Sequences:
-        with self._path(number).open("rb") as file:
-            users, offsets, items, times = (np.load(file) for _ in range(4))
-            columns = {name: np.load(file) for name in self._column_names}
-        return Sequences(users, offsets, items, times, columns)
+        # Not `np.load`: it parses its header with `ast`, which can fail when threads do so at once.
+        arrays = load_file(self._path(number))
+        users, offsets, items, times = (arrays[name] for name in _FIELDS)
+        return Sequences(users, offsets, items, times, {name: arrays[name] for name in self._column_names})
 
     def _path(self, number: int) -> Path:
         return self._folder / f"chunk-{number}"
