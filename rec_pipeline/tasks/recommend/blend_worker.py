@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
@@ -30,7 +31,9 @@ _FEWEST_LISTS = 200
 """That have a target among their candidates."""
 _FOLDS = 4
 _CHECKED_LISTS = 1200
-"""Folds of users are left out and scored in turn, until about so many lists have been."""
+"""Folds of users are left out and scored in turn, until about so many lists have been, or the blend leads
+every source by `_CLEAR_LEAD` standard errors."""
+_CLEAR_LEAD = 4
 _LISTS_AT_ONCE = 1000
 
 
@@ -73,16 +76,24 @@ def learn_blend(job: Job, rank: Rank) -> Answer:
         examples.append((batch.fold, batch.examples()))
         checked += [batch] if batch.alone else []
     _report(1)
-    facts = _choose(names, examples, checked)
-    facts.trained_through = data.windows.validation.last_day if data.windows else None
-    if len(facts.sources) > 1:
+    earlier = [own for _, own in examples]
+
+    def catch_up() -> Trees:
+        return _fit(earlier + [batch.examples() for batch in batches(Shards(dataset, "test"), 0)])
+
+    # LightGBM gains little from threads on so few rows, so two fits run side by side.
+    with ThreadPoolExecutor(min(torch.get_num_threads(), 2)) as pool:
+        choice = pool.submit(_choose, names, examples, checked)
+        caught_up = pool.submit(catch_up) if _lists_in(earlier) >= _FEWEST_LISTS else None
+        facts = choice.result()
         _report(2)
-        trees = _fit(earlier := [own for _, own in examples])
-        facts.gains = trees.gains()
-        draft.write(TREES, trees.to_json())
-        _report(3)
-        later = [batch.examples() for batch in batches(Shards(dataset, "test"), 0)]
-        draft.write(CAUGHT_UP_TREES, _fit(earlier + later).to_json())
+        if caught_up and len(facts.sources) > 1:
+            trees = pool.submit(_fit, earlier).result()
+            _report(3)
+            facts.gains = trees.gains()
+            draft.write(TREES, trees.to_json())
+            draft.write(CAUGHT_UP_TREES, caught_up.result().to_json())
+    facts.trained_through = data.windows.validation.last_day if data.windows else None
     _report(4)
     return Answer(files=draft.checksums, facts=facts.as_json())
 
@@ -120,31 +131,47 @@ def _draws(rows: pa.Table) -> np.ndarray:
 
 def _choose(names: list[str], examples: list[tuple[int, Examples]], checked: list[_Batch]) -> BlendFacts:
     """The blend, if it beats every source on users that it has not learned from; else the best source."""
-    scores = {name: _mean([batch.scores(batch.alone[name]) for batch in checked]) for name in names}
-    best = max(
-        names, key=lambda name: (scores[name], name == "trending")
-    )  # A source without items is its fill.
-    lists, sources = sum(len(own.sizes) for _, own in examples), [best]
-    if lists < _FEWEST_LISTS:
-        reason = f"{lists} lists with a target among their candidates are too few to learn a blend from, "
-        reason += f"so the best source, {best}, stands alone."
-    else:
-        folds = {batch.fold for batch in checked}
-        trees = {fold: _fit([own for other, own in examples if other != fold]) for fold in folds}
-        found = (batch.candidates.best(trees[batch.fold], len(batch.held_out), _K) for batch in checked)
-        scores["blend"] = _mean(list(map(_Batch.scores, checked, found)))
-        sources = names if scores["blend"] > scores[best] else sources
+    lists = _lists_in([own for _, own in examples])
+    by_list = _scores(names, examples if lists >= _FEWEST_LISTS else [], checked)
+    scores = {name: float(np.mean(own or 0)) for name, own in by_list.items()}
+    best = max(names, key=lambda name: (scores[name], name == "trending"))  # Trending is the others' fill.
+    if "blend" in scores:
+        sources = names if scores["blend"] > scores[best] else [best]
         reason = f"The blend {'beats' if sources is names else 'gave way to'} its best source, {best}: "
         reason += f"{_METRIC} in validation is {scores['blend']:.4f} against {scores[best]:.4f}."
+    else:
+        sources = [best]
+        reason = f"{lists} lists with a target among their candidates are too few to learn a blend from, "
+        reason += f"so the best source, {best}, stands alone."
     return BlendFacts(sources=sources, reason=reason, lists=lists, validation=scores)
 
 
+def _scores(
+    names: list[str], examples: list[tuple[int, Examples]], checked: list[_Batch]
+) -> dict[str, list[float]]:
+    """The metric of each checked list: by source, and for the blend if there are examples to learn from."""
+    scores: dict[str, list[float]] = {name: [] for name in names}
+    for fold in sorted({batch.fold for batch in checked}):
+        trees = _fit([own for other, own in examples if other != fold]) if examples else None
+        for batch in (batch for batch in checked if batch.fold == fold):
+            blended = {"blend": batch.candidates.best(trees, len(batch.held_out), _K)} if trees else {}
+            for name, found in (batch.alone | blended).items():
+                scores.setdefault(name, []).extend(batch.scores(found).tolist())
+        if trees and all(_is_clear(np.subtract(scores["blend"], scores[name])) for name in names):
+            break
+    return scores
+
+
+def _is_clear(leads: np.ndarray) -> bool:
+    return bool(leads.mean() > _CLEAR_LEAD * leads.std() / math.sqrt(len(leads)))
+
+
+def _lists_in(examples: list[Examples]) -> int:
+    return sum(len(own.sizes) for own in examples)
+
+
 def _fit(examples: list[Examples]) -> Trees:
-    return Trees.fit(examples, torch.get_num_threads())
-
-
-def _mean(scores: list[np.ndarray]) -> float:
-    return float(np.concatenate(scores).mean()) if scores else 0
+    return Trees.fit(examples, max(torch.get_num_threads() // 2, 1))
 
 
 def _report(stage: int) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 
 import pyarrow as pa
+from threadpoolctl import threadpool_limits
 
 from rec_pipeline import progress
 from rec_pipeline.config.outputs import SOURCE_NAMES
@@ -10,6 +11,7 @@ from rec_pipeline.config.project import Project
 from rec_pipeline.data.catalogue import catalogue_digest, read_titles
 from rec_pipeline.data.database import open_database
 from rec_pipeline.data.id_numbers import numbers_in
+from rec_pipeline.data.prefetch import prefetched
 from rec_pipeline.data.sequences import DAY, Sequences, as_date, as_of_time
 from rec_pipeline.data.shards import Shards
 from rec_pipeline.lifecycle.task import Pipeline
@@ -20,13 +22,21 @@ from rec_pipeline.storage.parquet import read_parquet
 from rec_pipeline.tasks.recommend.bundled_items import described
 from rec_pipeline.tasks.recommend.facts import SequenceDatasetFacts, SourcesFacts
 from rec_pipeline.tasks.recommend.results import COUNTED_BASELINES
-from rec_pipeline.tasks.recommend.sources.counted import Cut
+from rec_pipeline.tasks.recommend.sources.counted import Arrays, Cut
 from rec_pipeline.tasks.recommend.sources.counts import write_counts
-from rec_pipeline.tasks.recommend.sources.fitting import count_types, fit_sources, load_events, number_items
+from rec_pipeline.tasks.recommend.sources.fitting import (
+    count_types,
+    fit_sources,
+    load_events,
+    number_items,
+    own_schema,
+)
 from rec_pipeline.tasks.recommend.sources.registry import COUNTED
 from rec_pipeline.tasks.recommend.sources.terms import Terms, read_terms
 
 _CODE_VERSION = 1
+_BYTES_AN_EVENT = 1000
+"""More than counting two cuts takes."""
 
 
 def wanted_sources(project: Project, dataset: Artifact) -> list[str]:
@@ -61,16 +71,27 @@ def _count(
     plan, titles = dict(_plan(facts, names)), read_titles(project.data)
     logged = read_parquet(dataset, "items.parquet", ["item_id"])["item_id"].combine_chunks()
     catalogued = titles["item_id"].combine_chunks().cast(logged.type).sort()
-    with files.scratch_folder() as scratch, open_database(project.data.memory_limit, scratch) as database:
+
+    def fit(time: int) -> tuple[Cut, pa.Table, dict[str, Arrays]]:
+        with own_schema(database, time) as cursor:
+            ids = logged.take(number_items(cursor, time))
+            ids = pa.concat_arrays([ids, catalogued.filter(numbers_in(catalogued, ids) < 0)])
+            types = facts.event_types[: count_types(cursor, time)]
+            cut = Cut(time=time, horizon_days=periods.horizon_days, items=len(ids), event_types=types)
+            items = described(ids, dataset, titles) if time == max(plan) else pa.table({"item_id": ids})
+            return cut, items, fit_sources(cursor, cut, plan[time], terms.of(ids) if terms else None)
+
+    # DuckDB leaves cores idle on a small log, so two cuts are counted at once where memory is plentiful.
+    is_small = facts.events * _BYTES_AN_EVENT < project.data.memory_limit
+    with (
+        files.scratch_folder() as scratch,
+        open_database(project.data.memory_limit, scratch) as database,
+        threadpool_limits(1, "blas"),  # Its threads would spin while DuckDB's work.
+    ):
         histories = (Sequences.from_arrow(table) for _, table in Shards(dataset, "histories").scan())
         load_events(database, histories, periods.target_types)
-        for done, (time, own) in enumerate(plan.items(), 1):
-            ids = logged.take(number_items(database, time))
-            ids = pa.concat_arrays([ids, catalogued.filter(numbers_in(catalogued, ids) < 0)])
-            types = facts.event_types[: count_types(database, time)]
-            cut = Cut(time=time, horizon_days=periods.horizon_days, items=len(ids), event_types=types)
-            items = described(ids, dataset, titles) if done == len(plan) else pa.table({"item_id": ids})
-            write_counts(draft, cut, items, fit_sources(database, cut, own, terms.of(ids) if terms else None))
+        for done, counted in enumerate(prefetched(fit, plan, 2) if is_small else map(fit, plan), 1):
+            write_counts(draft, *counted)
             progress.report("Counting", done, len(plan))
     return SourcesFacts(
         sources=sorted(set().union(*plan.values())), cuts=[as_date(time // DAY) for time in plan]

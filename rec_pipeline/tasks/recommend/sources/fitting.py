@@ -1,6 +1,7 @@
 """Fitting the counted sources up to a cut. DuckDB holds the log, and spills it to the disk."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 
 import duckdb
 import numpy as np
@@ -38,6 +39,16 @@ def load_events(
             "type": columns.get("types", np.full(len(users), -1, np.int16)),
         }
         database.from_arrow(pa.table(events)).insert_into("events")
+
+
+@contextmanager
+def own_schema(database: duckdb.DuckDBPyConnection, time: int) -> Iterator[duckdb.DuckDBPyConnection]:
+    """A cursor that sees `events`, and whose own tables no other cut sees."""
+    with database.cursor() as cursor:
+        cursor.execute(f"""CREATE SCHEMA "{time}"; SET search_path = '"{time}",main'""")
+        cursor.execute("SET enable_progress_bar = false")
+        yield cursor
+        cursor.execute(f'DROP SCHEMA "{time}" CASCADE')
 
 
 def number_items(database: duckdb.DuckDBPyConnection, time: int) -> np.ndarray:
