@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from rec_pipeline.launch.cluster.launching import run_on_cluster
+from rec_pipeline.launch.forkserver import ForkedRank, ForkRequest
 from rec_pipeline.launch.job import JOB_FILE, Answer, Job
 from rec_pipeline.launch.results import killed_line, read_answers
 from rec_pipeline.storage import files
@@ -40,6 +41,8 @@ _ALONE = {
 }
 """The variables that torchrun would set for a single rank. Port 0 means any free port."""
 
+_Process = subprocess.Popen[bytes] | ForkedRank
+
 
 def run_ranks(
     job: Job,
@@ -66,33 +69,44 @@ def run_torchrun(
     endpoint: str | None = None,
 ) -> None:
     """Runs this machine's ranks, which leave their results in `folder`. Several nodes meet at `endpoint`."""
-    compute, placement = job.project.compute, job.placement
-    settings = {LIFELINE: "1", "OMP_NUM_THREADS": str(placement.threads), **environment}
-    if placement.device == "cpu":
-        settings |= {"CUDA_VISIBLE_DEVICES": "", "DS_ACCELERATOR": "cpu"}
-    command = [sys.executable, "-u", "-m", "rec_pipeline.worker", str(folder)]
-    if placement.ranks == 1:
-        settings |= _ALONE
-    else:
-        command = [*_torchrun(job, folder, endpoint), *command[2:]]
     (folder / JOB_FILE).write_text(job.model_dump_json())
-    with (folder / OUTPUT_FILE).open("wb") as output:
-        process = subprocess.Popen(
-            command,
-            env=_DEFAULTS | ({} if endpoint else _LOOPBACK) | _tools_on_path() | settings,
-            stdin=subprocess.PIPE,
-            stdout=output,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        )
+    (folder / OUTPUT_FILE).write_bytes(b"")
+    process = _start(job, folder, environment, endpoint)
     try:
         while not _has_ended(process, 0.1):
             poll()
     finally:
-        _stop(process, compute.stop_grace)
-    if placement.ranks == 1 and process.returncode < 0:
+        _stop(process, job.project.compute.stop_grace)
+    if job.placement.ranks == 1 and (code := process.wait()) < 0:
         with (folder / OUTPUT_FILE).open("a") as log:
-            log.write(killed_line(0, -process.returncode))
+            log.write(killed_line(0, -code))
+
+
+def _start(job: Job, folder: Path, environment: Mapping[str, str], endpoint: str | None) -> _Process:
+    placement, output = job.placement, folder / OUTPUT_FILE
+    settings = _DEFAULTS | ({} if endpoint else _LOOPBACK) | _tools_on_path()
+    settings |= {LIFELINE: "1", "OMP_NUM_THREADS": str(placement.threads)}
+    if placement.device == "cpu":
+        settings |= {"CUDA_VISIBLE_DEVICES": "", "DS_ACCELERATOR": "cpu"}
+    command = [sys.executable, "-u", "-m", "rec_pipeline.worker", str(folder)]
+    if placement.ranks > 1:
+        command = [*_torchrun(job, folder, endpoint), *command[2:]]
+    else:
+        settings |= _ALONE
+        # An import may touch CUDA, which does not survive a fork. A cluster's node has only one job.
+        if placement.device == "cpu" and job.project.compute.launcher.kind == "local":
+            return ForkedRank(
+                ForkRequest(folder, output, job.task.name, job.recipe.kind, {**environment}), settings
+            )
+    with output.open("ab") as file:
+        return subprocess.Popen(
+            command,
+            env={**settings, **environment},
+            stdin=subprocess.PIPE,
+            stdout=file,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
 
 
 def _torchrun(job: Job, folder: Path, endpoint: str | None) -> list[str]:
@@ -114,13 +128,13 @@ def _tools_on_path() -> dict[str, str]:
     return {**os.environ, "PATH": os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)])}
 
 
-def _has_ended(process: subprocess.Popen[bytes], seconds: float) -> bool:
+def _has_ended(process: _Process, seconds: float) -> bool:
     with suppress(subprocess.TimeoutExpired):
         process.wait(seconds)
     return process.returncode is not None
 
 
-def _stop(process: subprocess.Popen[bytes], grace: float) -> None:
+def _stop(process: _Process, grace: float) -> None:
     """Closes the ranks' standard input, which makes them save and exit. Kills torchrun after `grace`."""
     assert process.stdin
     process.stdin.close()

@@ -48,7 +48,7 @@ def backfill_succeeded(instance):
 def ranks_of_a_run():
     for process in psutil.Process().children(recursive=True):
         with suppress(psutil.Error):
-            if "rec_pipeline.worker" in process.cmdline():
+            if "rec_pipeline.worker" in " ".join(process.cmdline()):
                 return process
     return None
 

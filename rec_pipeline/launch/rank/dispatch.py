@@ -7,8 +7,9 @@ import traceback
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
+from typing import NoReturn
 
-from rec_pipeline.launch.job import FAILURE_KINDS, Failure, Job, answer_file, failure_file
+from rec_pipeline.launch.job import FAILURE_KINDS, JOB_FILE, Failure, Job, answer_file, failure_file
 from rec_pipeline.launch.rank.context import Rank
 from rec_pipeline.launch.rank.recommend import recommend
 from rec_pipeline.launch.rank.relay import reporting
@@ -17,12 +18,19 @@ from rec_pipeline.launch.rank.worker import Program, TaskWorker
 from rec_pipeline.storage import disk, files
 
 
+def run_rank(folder: Path, load_worker: Callable[[str], TaskWorker]) -> NoReturn:
+    job = Job.model_validate_json((folder / JOB_FILE).read_bytes())
+    watchdog = Watchdog(job.project.compute.stop_grace, partial(record_failure, folder))
+    done = answer(job, folder, watchdog, load_worker)
+    os._exit(0 if done else 1)  # An orderly shutdown takes a second, and waits forever for a dead peer.
+
+
 def answer(job: Job, folder: Path, watchdog: Watchdog, load_worker: Callable[[str], TaskWorker]) -> bool:
     """Runs this rank's program and writes its answer or failure. Returns whether it succeeded."""
     number = int(os.environ["RANK"])
     try:
         with reporting(number == 0), files.scratch_folder(near=str(folder)) as scratch:
-            program = _load_program(load_worker, job.task.name, job.recipe.kind)
+            program = load_program(load_worker, job.task.name, job.recipe.kind)
             result = program(job, Rank(number, job.placement, scratch, watchdog))
         files.create(str(answer_file(folder, number)), result.model_dump_json().encode())
     except BaseException as error:
@@ -32,7 +40,7 @@ def answer(job: Job, folder: Path, watchdog: Watchdog, load_worker: Callable[[st
 
 
 @cache
-def _load_program(load_worker: Callable[[str], TaskWorker], task: str, kind: str) -> Program:
+def load_program(load_worker: Callable[[str], TaskWorker], task: str, kind: str) -> Program:
     """Imports the program for that kind of artifact, keeping the modules out of garbage collection."""
     gc.disable()
     try:
