@@ -19,6 +19,8 @@ class PeriodFacts(BaseModel):
     horizon_days: int
     sessions: bool
     """Users do not return, so what is predicted is the rest of a session."""
+    short_lived: bool = False
+    """The items' ages, and neither the log's length nor a setting, made the horizon shorter than a week."""
     target_types: list[int] | None
     """Numbers into `event_types`; none if all events are targets."""
     repeat_share: float
@@ -27,8 +29,10 @@ class PeriodFacts(BaseModel):
 
 class SequenceDatasetFacts(DatasetFacts):
     train_users: int
+    guest_events: int = 0
+    """Those of the part `guests`, which exists if there are any. No other fact counts them."""
     item_rows: int
-    """The `items`, and those that the filters left without events."""
+    """The `items`, and those that only guests had or that the filters left without events."""
     dropped: dict[str, int]
     """Events left out, by the setting that did it."""
     event_types: list[str] = []

@@ -88,7 +88,10 @@ def _count(
         open_database(project.data.memory_limit, scratch) as database,
         threadpool_limits(1, "blas"),  # Its threads would spin while DuckDB's work.
     ):
-        histories = (Sequences.from_arrow(table) for _, table in Shards(dataset, "histories").scan())
+        parts = ("histories", "guests") if facts.guest_events else ("histories",)
+        histories = (
+            Sequences.from_arrow(table) for part in parts for _, table in Shards(dataset, part).scan()
+        )
         load_events(database, histories, periods.target_types)
         for done, counted in enumerate(prefetched(fit, plan, 2) if is_small else map(fit, plan), 1):
             write_counts(draft, *counted)

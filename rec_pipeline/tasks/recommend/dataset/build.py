@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -22,7 +21,7 @@ from rec_pipeline.storage.draft import Draft
 from rec_pipeline.storage.store import Store
 from rec_pipeline.tasks.recommend.dataset.encoding import open_encoder
 from rec_pipeline.tasks.recommend.dataset.filters import keep_core, without_duplicates
-from rec_pipeline.tasks.recommend.dataset.parts import count_items, write_parts
+from rec_pipeline.tasks.recommend.dataset.parts import count_items, write_guests, write_parts
 from rec_pipeline.tasks.recommend.dataset.periods import choose_periods
 from rec_pipeline.tasks.recommend.dataset.splitting import ByPeriod, LeaveOneOut
 from rec_pipeline.tasks.recommend.dataset.spool import Spool
@@ -89,6 +88,7 @@ def dataset_recipe(
 @dataclass(frozen=True)
 class _EncodedLog:
     spool: Spool
+    guests: Spool
     item_ids: pa.Array
     last_day: int
     timed: bool
@@ -106,7 +106,7 @@ def _encode(
     split: Split,
     scratch: Path,
 ) -> _EncodedLog:
-    """Writes `users.parquet`, and spools the events that pass all but the core filter."""
+    """Writes the users and titles, and spools the events that pass all but the core filter."""
     total = count_until(events, as_of)
     end = end_of(as_of) if events.timed else None
     _report(0, "indexing")
@@ -125,8 +125,11 @@ def _encode(
         last_day = last // DAY
         encoder.index("user")
         _write_table(draft, "users.parquet", pa.table({"user_id": encoder.ids("user")}))
+        if titles := encoder.titles():
+            _write_table(draft, "titles.parquet", titles)
         _report(15, "indexing")
-        spool = Spool(scratch, encoder.index("item"))
+        item_rows = encoder.index("item")
+        spool, guests = (Spool(scratch / name, item_rows) for name in ("users", "guests"))
         _report(25, "sorting")
         since = (last_day + 1 - data.lookback_days) * DAY if data.lookback_days else None
         recent = 0
@@ -134,13 +137,15 @@ def _encode(
             spool.append(without_duplicates(rows) if data.drop_duplicates else rows)
             recent += len(rows.items)
             _report(55 + 10 * recent / included, "sorting")
+        for rows in encoder.guests(since) if isinstance(split, TimeSplit) else ():
+            guests.append(without_duplicates(rows) if data.drop_duplicates else rows)
         dropped = {
             "exclude_users": total - included,
             "lookback_days": included - recent,
             "drop_duplicates": recent - spool.events,
         }
         types = encoder.labels.get("types", [])
-        return _EncodedLog(spool, encoder.ids("item"), last_day, events.timed, dropped, types)
+        return _EncodedLog(spool, guests, encoder.ids("item"), last_day, events.timed, dropped, types)
 
 
 def _split_and_write(
@@ -165,13 +170,18 @@ def _split_and_write(
         periods = choose_periods(spool, split, log.last_day, recommend.horizon_days, types)
     splitter = ByPeriod(spool, split, periods) if periods else LeaveOneOut(spool, split)
     counts = count_items(spool, splitter, data.recent_days)
-    items = int(np.count_nonzero(counts.pop("events")))
+    used = counts.pop("events") > 0
     _write_table(draft, "items.parquet", pa.table({"item_id": log.item_ids, **counts}))
     facts = write_parts(draft, spool, splitter, scratch, lambda share: _report(80 + 19 * share, "writing"))
+    if data.min_item_events > 1:
+        log.guests.rewrite(lambda rows: rows.where(used[rows.items]))
+    if len(log.guests):
+        write_guests(draft, log.guests, scratch)
     _report(100, "")
     return SequenceDatasetFacts(
         **facts,
-        items=items,
+        items=int(used.sum()),
+        guest_events=log.guests.events,
         item_rows=spool.item_rows,
         event_types=log.event_types,
         last_day=as_date(log.last_day) if log.timed else None,

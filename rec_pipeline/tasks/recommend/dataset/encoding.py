@@ -18,7 +18,7 @@ from rec_pipeline.storage import files
 
 _CHUNK_EVENTS = 1 << 19
 _DOWNLOADS = 8
-_OWN_COLUMNS = ("user_id", "item_id", "time", "position")
+_OWN_COLUMNS = ("user_id", "item_id", "time", "position", "titles")
 _MAX_LABELS = 100
 _MAX_LABEL_LENGTH = 100
 
@@ -33,6 +33,7 @@ class Encoder:
     def __init__(self, database: duckdb.DuckDBPyConnection, hash_ties: bool) -> None:
         self._database, self._hash_ties = database, hash_ties
         events = database.view("events")
+        self._columns = events.columns
         types = zip(events.columns, map(str, events.types), strict=True)
         self._extras = {
             name: kind for name, kind in sorted(types) if name not in _OWN_COLUMNS and self._has_values(name)
@@ -44,7 +45,10 @@ class Encoder:
             database.execute(f'SET VARIABLE "labels_{name}" = ?', [labels])
 
     def index(self, side: Literal["user", "item"]) -> int:
-        """Numbers the ids by first appearance in time. Returns how many there are."""
+        """Numbers the ids by first appearance in time. Returns how many there are.
+
+        Guests' items count with `hash_ties`, which is for a split by time. No other reads guests' events.
+        """
         if self._hash_ties:  # MD5, because DuckDB's own hash may change from one version to the next.
             earliest, id_hash = "min(time)", f"('0x' || left(md5({side}_id), 8))::UINTEGER"
         else:
@@ -55,7 +59,7 @@ class Encoder:
             SELECT {side}_id, {side}_hash, (row_number() OVER (ORDER BY {order}) - 1)::INTEGER AS {side}_index
             FROM (
                 SELECT {side}_id, {id_hash} AS {side}_hash, {earliest} AS earliest
-                FROM events GROUP BY {side}_id
+                FROM {"everyones" if side == "item" and self._hash_ties else "events"} GROUP BY {side}_id
             )
         """)
         return len(self._database.table(f"{side}s"))
@@ -65,6 +69,20 @@ class Encoder:
         query = f"SELECT {side}_id FROM {side}s ORDER BY {side}_index"
         ids = self._database.sql(query).to_arrow_table().column(0)
         return ids.cast(pa.large_string()).combine_chunks()  # Chunk borders would show in a file's bytes.
+
+    def titles(self) -> pa.Table | None:
+        """`item_id` and `title`: each item's commonest in the log, and of those the latest."""
+        if "titles" not in self._columns:
+            return None
+        query = """
+            SELECT item_id, first(titles ORDER BY rows DESC, latest DESC, titles) AS title
+            FROM (
+                SELECT item_id, titles, count(*) AS rows, max(time) AS latest FROM everyones
+                WHERE titles IS NOT NULL GROUP BY ALL
+            )
+            GROUP BY item_id ORDER BY item_id
+        """
+        return self._database.sql(query).to_arrow_table().combine_chunks()
 
     def extent(self) -> tuple[int, int]:
         """The number of events and the time of the last."""
@@ -82,12 +100,27 @@ class Encoder:
             moment = _mixed("xor(user_hash, xor(time, time >> 32) & 4294967295)")
             basket_order = _mixed(_mixed(f"xor({moment}, item_hash)"))
             ties = [f"{basket_order}::UINTEGER", "item_index", *(f'"{name}"' for name in self._extras)]
-        query = f"""
+        return self._rows(f"""
             SELECT {", ".join(["user_index", "item_index", "time", *map(self._filled, self._extras)])}
             FROM events JOIN users USING (user_id) JOIN items USING (item_id)
             WHERE {"true" if since is None else f"time >= {since}"}
             ORDER BY (user_index::BIGINT * 2654435761 & 4294967295)::UINTEGER, time, {", ".join(ties)}
-        """
+        """)
+
+    def guests(self, since: int | None) -> Iterator[Sequences]:
+        """Guests' events likewise. A row is an order, or else an instant, numbered down from -1 by time."""
+        basket = "coalesce(orders, time)" if "orders" in self._columns else "time"
+        return self._rows(f"""
+            SELECT -dense_rank() OVER (ORDER BY begun, {basket})::INTEGER AS user_index,
+                {", ".join(["time", "item_index", *map(self._filled, self._extras)])}
+            FROM (
+                SELECT *, min(time) OVER (PARTITION BY {basket}) AS begun FROM everyones
+                WHERE user_id IS NULL AND {"true" if since is None else f"time >= {since}"}
+            ) JOIN items USING (item_id)
+            ORDER BY ALL
+        """)
+
+    def _rows(self, query: str) -> Iterator[Sequences]:
         try:
             yield from _whole_users(self._database.sql(query).to_arrow_reader(_CHUNK_EVENTS))
         except (OSError, pa.ArrowException) as error:  # Arrow's reader passes on only the text of a failure.
@@ -163,10 +196,12 @@ def _declare_events(
         database.register("excluded", pa.table({"id": excluded}))
         conditions.append("NOT EXISTS (FROM excluded WHERE id = user_id)")
     database.execute(f"""
-        CREATE VIEW events AS
+        CREATE VIEW everyones AS
         SELECT *, (file_index::BIGINT << 40) + file_row_number AS position
         FROM read_parquet(getvariable('paths'), hive_partitioning = false, union_by_name = true)
-        WHERE {" AND ".join(conditions)}
+        WHERE {" AND ".join(conditions)};
+
+        CREATE VIEW events AS FROM everyones WHERE user_id IS NOT NULL
     """)
 
 

@@ -1,4 +1,4 @@
-"""Writing the split log: its four parts, and the counts of each item."""
+"""Writing the split log: its parts, and the counts of each item."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -32,6 +32,14 @@ def write_parts(
             writer.add(table)
         facts[f"{part}_targets"], _ = writer.finish()
     return facts
+
+
+def write_guests(draft: Draft, guests: Spool, scratch: Path) -> None:
+    """A part that only the counted sources read."""
+    writer = ShardWriter(draft, "guests", scratch)
+    for rows in guests:
+        writer.add(rows.to_arrow())
+    writer.finish()
 
 
 def count_items(spool: Spool, splitter: Splitter, recent_days: int) -> dict[str, np.ndarray]:

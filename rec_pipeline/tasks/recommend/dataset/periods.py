@@ -31,6 +31,7 @@ class Periods:
     """Users do not return, so what is predicted is the rest of a session."""
     target_types: Collection[int] | None
     """The numbers of the event types that are predicted; by default all."""
+    short_lived: bool = False
 
     def cuts(self, part: str) -> range:
         """The first day of each period of `validation` or `test`."""
@@ -48,7 +49,9 @@ def choose_periods(
         daily.update(dict(zip(days.tolist(), counts.tolist(), strict=True)))
     first_day, end = first_active_day(daily), last_day + 1
     windows = [days for days in (split.test_days, split.validation_days) if days]
-    horizon = horizon or min([_default_horizon(spool, first_day, end), *windows])
+    longest = min([_USUAL_HORIZON, max((end - first_day) // _FEWEST_PERIODS_IN_A_LOG, 1), *windows])
+    short_lived = not horizon and (item_age := _median_item_age(spool, first_day, end)) < longest
+    horizon = horizon or (item_age if short_lived else longest)
 
     def testable(rows: Sequences) -> np.ndarray:
         cuts = range(end - horizon, end - horizon * (2 * _MOST_PERIODS + 1), -horizon)
@@ -69,11 +72,11 @@ def choose_periods(
     labels = periods(split.validation_days, lists[test:], wanted, _FEWEST_LABEL_PERIODS, room - test)
     chosen = Windows(end - (labels + test) * horizon, end - test * horizon, end)
     require_training_days(chosen, first_day, "leave_one_out")
-    return Periods(chosen, horizon, bool(sessions), target_types)
+    return Periods(chosen, horizon, bool(sessions), target_types, short_lived)
 
 
-def _default_horizon(spool: Spool, first_day: int, end: int) -> int:
-    """A week; less for a short log, or if half of the later events are on items younger than that."""
+def _median_item_age(spool: Spool, first_day: int, end: int) -> int:
+    """In days, up to a week: half of the log's later events are on items that are younger."""
     born = np.full(spool.item_rows, np.iinfo(np.int64).max)
     for rows in spool:
         np.minimum.at(born, rows.items, rows.times)
@@ -84,8 +87,7 @@ def _default_horizon(spool: Spool, first_day: int, end: int) -> int:
         ages = np.minimum((later.times - born[later.items]) // DAY, 1023)
         ages = np.unique(pairs << 10 | ages) & 1023  # Once a day for a user and item, so no crawler decides.
         by_age += np.bincount(np.minimum(ages, _USUAL_HORIZON - 1), minlength=_USUAL_HORIZON)
-    median_age = int(by_age.cumsum().searchsorted(by_age.sum() / 2)) + 1
-    return max(min(median_age, (end - first_day) // _FEWEST_PERIODS_IN_A_LOG), 1)
+    return int(by_age.cumsum().searchsorted(by_age.sum() / 2)) + 1
 
 
 class Period:

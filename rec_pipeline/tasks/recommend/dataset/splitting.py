@@ -146,6 +146,7 @@ class ByPeriod(Splitter):
         return PeriodFacts(
             horizon_days=periods.horizon_days,
             sessions=periods.sessions,
+            short_lived=periods.short_lived,
             target_types=periods.target_types,
             repeat_share=np.concatenate(repeats).mean(),
         )

@@ -24,6 +24,7 @@ class Spool:
     def __init__(self, folder: Path, item_rows: int) -> None:
         self.item_rows = item_rows
         self.events = 0
+        folder.mkdir(exist_ok=True)
         self._folder = folder
         self._chunks = 0
         self._column_names: list[str] = []

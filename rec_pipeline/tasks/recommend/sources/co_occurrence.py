@@ -94,7 +94,7 @@ def _count_pairs(past: Past) -> None:
 
         CREATE OR REPLACE TABLE placed AS
         SELECT item, first_order, {past.decayed("first", half_life)} AS recency,
-            (user::BIGINT << 32) + row_number() OVER (PARTITION BY user ORDER BY first, tie, item) AS place,
+            user::BIGINT * {2**32} + row_number() OVER (PARTITION BY user ORDER BY first, tie, item) AS place,
             dense_rank() OVER (PARTITION BY user ORDER BY first) AS basket
         FROM had;
 

@@ -33,6 +33,7 @@ class Past:
     The database's table `had` has a row for each `user` and `item` before the cut: the times `first` and
     `last`, the numbers of `days` and `events`, the time of the `last_target` event, and the
     `first_order` and `tie` of the first event. The view `past` has the events themselves.
+    Each basket of a guest is a `user` of its own, with a negative number.
     """
 
     cut: Cut

@@ -40,7 +40,9 @@ class Ease(CountedSource):
         """)
         items = past.database.sql("SELECT item FROM active ORDER BY item").fetchnumpy()["item"]
         gram = np.eye(len(items), dtype=np.float32) * _RIDGE
-        users = past.database.sql("SELECT list(place) FROM had JOIN active USING (item) GROUP BY user")
+        users = past.database.sql(
+            "SELECT list(place) FROM had JOIN active USING (item) WHERE user >= 0 GROUP BY user"
+        )
         for batch in users.to_arrow_reader(_USERS_AT_ONCE):
             places, offsets = batch[0].values.to_numpy(), batch[0].offsets.to_numpy()
             had = csr_array((np.ones(len(places), np.float32), places, offsets), (len(batch), len(items)))
