@@ -10,6 +10,7 @@ from rec_pipeline.config.tasks import RETRIEVAL
 from rec_pipeline.lifecycle.dates import first_date
 from rec_pipeline_assets.automation import INGEST_JOB, JOB, retraining_schedule, sensors
 from rec_pipeline_assets.events import events
+from rec_pipeline_assets.monitoring import outcomes
 from rec_pipeline_assets.release import bundle, champion, evaluation, recommendations, refit, reranking
 from rec_pipeline_assets.training import blend, checkpoint, dataset, item_embeddings, item_features, sources
 from rec_pipeline_resources.launcher import LauncherResource
@@ -49,8 +50,13 @@ def _assets_of(
     yield events.of(model)
     yield item_features.of(model, deps=graphs, partitions_def=as_of if graphs else None)
     yield checkpoint.of(model, deps=[asset_key(model, "item_features")], partitions_def=as_of)
-    for template in (dataset, item_embeddings, champion, refit, bundle, recommendations):
+    for template in (dataset, item_embeddings, refit, bundle, recommendations):
         yield template.of(model, partitions_def=as_of)
+    if settings.task is RETRIEVAL:
+        yield outcomes.of(model, partitions_def=as_of)
+    # The report shows the outcomes.
+    scored = [asset_key(model, "outcomes")] if settings.task is RETRIEVAL else []
+    yield champion.of(model, deps=scored, partitions_def=as_of)
     needs, order = [], None
     if settings.task is RETRIEVAL and isinstance(settings.split, TimeSplit):
         yield sources.of(model, partitions_def=as_of)

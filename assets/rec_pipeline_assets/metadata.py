@@ -1,4 +1,4 @@
-"""What the Dagster UI shows of checkpoints, evaluations and verdicts."""
+"""What the Dagster UI shows of checkpoints, evaluations, verdicts and outcomes."""
 
 import base64
 from dataclasses import asdict
@@ -9,6 +9,7 @@ import dagster as dg
 
 from rec_pipeline.evaluation.facts import EvaluationFacts, ScoreFacts
 from rec_pipeline.evaluation.gate import VerdictFacts
+from rec_pipeline.evaluation.outcomes.facts import OutcomesFacts
 from rec_pipeline.lifecycle.evaluation import FIGURES
 from rec_pipeline.reporting.charts import side_by_side
 from rec_pipeline.reporting.page import learning_curves
@@ -18,6 +19,7 @@ from rec_pipeline.tasks.recommend.facts import BlendFacts, RerankingFacts
 from rec_pipeline.training.facts import CheckpointFacts, RefitFacts
 
 _BUCKETS_IN_BROWSER = "https://storage.cloud.google.com/"
+_DATES_SHOWN = 30
 
 
 def checkpoint_metadata(checkpoint: Artifact) -> dict[str, Any]:
@@ -89,6 +91,17 @@ def verdict_metadata(verdict: Artifact, report: str) -> dict[str, Any]:
         "report": dg.MetadataValue.path(report),
         "open the report": dg.MetadataValue.url(in_browser),
     }
+
+
+def outcomes_metadata(outcomes: Artifact) -> dict[str, Any]:
+    scored = OutcomesFacts.of(outcomes).lists
+    rows = [
+        one.as_json("as_of", "days", "users", "ndcg", "precision", "fall")
+        | {"personalized": one.personalized.ndcg, "promised": one.promised and one.promised["ndcg@10"]}
+        for one in scored[: -_DATES_SHOWN - 1 : -1]
+    ]
+    latest = scored[-1].as_json("ndcg", "precision", "lift") if scored else {}
+    return {"dates scored": len(scored), "over the dates": _table(rows), **latest}
 
 
 def refit_metadata(weights: Artifact) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from rec_pipeline.cli.options import Source
+from rec_pipeline.cli.outcomes import stored_outcomes
 from rec_pipeline.cli.overrides import load_for
 from rec_pipeline.cli.terminal import showing_progress
 from rec_pipeline.config.named import MODELS
@@ -60,6 +61,7 @@ def store_status(project: Project) -> dict[str, Any]:
             | VerdictFacts.of(verdict).as_json("last_day", "passed", "reason")
             for verdict in store.all("champion")[-_VERDICTS_SHOWN:]
         ],
+        "outcomes": stored_outcomes(store),
     }
 
 

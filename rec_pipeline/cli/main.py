@@ -26,6 +26,7 @@ from rec_pipeline.cli.options import (
     read_date,
     with_source,
 )
+from rec_pipeline.cli.outcomes_view import show_outcomes
 from rec_pipeline.cli.terminal import complain, out, print_json, showing_progress
 from rec_pipeline.config.tasks import RANKING
 from rec_pipeline.errors import PipelineError
@@ -176,10 +177,19 @@ def tune(source: Source, as_of: AsOf = None, as_json: Json = False) -> None:
 @app.command()
 @with_source
 def status(source: Source, as_json: Json = False) -> None:
-    """Show the champion, the history of promotions and the latest verdicts."""
+    """Show the champion, the history of promotions, the latest verdicts and how the lists did."""
     from rec_pipeline.cli.admin import all_status
 
     _answer(all_status(source), as_json, views.show_status)
+
+
+@app.command()
+@with_source
+def outcomes(source: Source, as_of: AsOf = None, as_json: Json = False) -> None:
+    """Score published lists against the events that came afterwards, and show the lift over a holdout."""
+    from rec_pipeline.cli.outcomes import update_outcomes
+
+    _answer(update_outcomes(source, parse_date(as_of)), as_json, show_outcomes)
 
 
 @app.command()

@@ -8,6 +8,7 @@ import yaml
 from rich import box
 from rich.table import Table
 
+from rec_pipeline.cli.outcomes_view import show_outcomes
 from rec_pipeline.cli.terminal import out, printable
 
 
@@ -155,6 +156,8 @@ def show_status(result: Mapping[str, Any]) -> None:
         _line(f"{verdict['checkpoint']} ({verdict['last_day'] or 'no times'}) {outcome}. {verdict['reason']}")
         if verdict["report"]:
             _line(f"  {verdict['report']}")
+    if any(result["outcomes"].values()):
+        show_outcomes(result["outcomes"], dates=7)
 
 
 def show_written(result: Mapping[str, Any]) -> None:

@@ -41,9 +41,11 @@ class AutomationSettings(Settings):
     watch_seconds: PositiveInt = 300
     """Seconds between two evaluations of a sensor."""
     webhook: SecretStr | None = None
-    """A URL, or `$VARIABLE` holding one, to tell of failed runs, rejected models and a stale champion."""
+    """A URL, or `$VARIABLE` holding one, to tell of failed runs, rejected models, staleness and falls."""
     stale_days: PositiveInt = 3
     """The champion is stale when its last event is more than this many days old."""
+    max_fall: float = Field(default=0.25, ge=0, le=1)
+    """Published lists have fallen if their NDCG@10 is clearly more than this share below the expected."""
 
     @field_validator("cron")
     @classmethod

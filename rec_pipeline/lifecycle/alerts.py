@@ -1,4 +1,4 @@
-"""Webhook alerts about failed runs, models that were not promoted, and a stale champion."""
+"""Webhook alerts about failed runs, models that were not promoted, a stale champion, and lists that did badly."""
 
 import logging
 import os
@@ -25,7 +25,7 @@ _RETRY = Retry(
 
 def alert(
     project: Project,
-    event: Literal["run_failed", "model_rejected", "promotion_blocked", "champion_stale"],
+    event: Literal["run_failed", "model_rejected", "promotion_blocked", "champion_stale", "outcome_fell"],
     text: str,
     **details: Any,
 ) -> bool:

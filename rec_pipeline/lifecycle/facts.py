@@ -4,6 +4,7 @@ from datetime import date
 
 from pydantic import Field
 
+from rec_pipeline.evaluation.outcomes.facts import Terms
 from rec_pipeline.storage.facts import Facts, Omittable
 
 
@@ -46,3 +47,5 @@ class RecommendationFacts(Facts):
     """A ranker's candidates that could not be scored."""
     reranked_by: Omittable[str] = Field(default=None, alias="re-ranked by")
     """The ranker's bundle."""
+    terms: Omittable[Terms] = None
+    """Of lists that can be scored against later events."""

@@ -3,10 +3,12 @@
 from datetime import date
 
 from rec_pipeline.data.catalogue import catalogue_digest, read_titles
+from rec_pipeline.data.facts import DatasetFacts
 from rec_pipeline.evaluation.gate import VerdictFacts
+from rec_pipeline.evaluation.outcomes.facts import OutcomesFacts
 from rec_pipeline.lifecycle.task import Pipeline
 from rec_pipeline.reporting.subject import Subject
-from rec_pipeline.storage.artifact import Artifact, Recipe
+from rec_pipeline.storage.artifact import Artifact, Recipe, fingerprint
 from rec_pipeline.storage.draft import Draft
 from rec_pipeline.storage.facts import Facts
 from rec_pipeline.storage.store import Store
@@ -21,6 +23,9 @@ def write_report(pipeline: Pipeline, evaluation: Artifact, verdict: Artifact | N
     store = pipeline.store
     inputs = {"evaluation": evaluation.version, "catalogue": catalogue_digest(pipeline.project.data)}
     inputs |= {"champion": verdict.version} if verdict else {}
+    last_day = DatasetFacts.of(store.open("dataset", evaluation.inputs["dataset"])).last_day or date.min
+    outcomes = [one for one in OutcomesFacts.latest(store).lists if one.last_day <= last_day]
+    inputs |= {"scored": fingerprint([one.basis for one in outcomes])} if outcomes else {}
 
     def make(draft: Draft) -> Facts:
         sources, gate = evaluation.inputs, VerdictFacts.of(verdict) if verdict else None
@@ -35,6 +40,7 @@ def write_report(pipeline: Pipeline, evaluation: Artifact, verdict: Artifact | N
             verdict=verdict,
             champion_evaluation=store.find("evaluation", theirs) if theirs else None,
             earlier_verdicts=_earlier(store, gate.last_day) if gate else [],
+            outcomes=outcomes,
         )
         draft.write(PAGE, pipeline.task_of(checkpoint).report(subject).encode())
         return Facts()

@@ -9,7 +9,9 @@ from datetime import UTC, datetime, timedelta
 from rec_pipeline.config.named import MODELS
 from rec_pipeline.config.operations import RetentionSettings
 from rec_pipeline.config.project import Project
+from rec_pipeline.evaluation.outcomes.facts import OutcomesFacts
 from rec_pipeline.lifecycle.erasure import erase
+from rec_pipeline.lifecycle.published_lists import unscored
 from rec_pipeline.lifecycle.task import Pipeline
 from rec_pipeline.lifecycle.warm_start import passed_checkpoints, shape
 from rec_pipeline.serving.rules import Rules
@@ -85,6 +87,8 @@ def find_garbage(pipeline: Pipeline, now: datetime | None = None) -> list[Garbag
     artifacts = {(kind, one.version): one for kind in KINDS for one in store.all(kind)}
     young = [key for key, one in artifacts.items() if one.manifest.created > now - keep]
     kept = _with_inputs([*young, *_in_use(pipeline, settings, artifacts)], artifacts)
+    # Lists carry all that scoring needs, so they do not hold their models in the store.
+    kept |= {("recommendations", one.lists.version) for one in unscored(store, OutcomesFacts.latest(store))}
     garbage = [
         Garbage(one.kind, one.uri, sum(file.size for file in one.manifest.files.values()))
         for key, one in artifacts.items()
@@ -122,7 +126,7 @@ def _remove(store: Store, garbage: Garbage) -> None:
 
 
 def _in_use(pipeline: Pipeline, settings: RetentionSettings, artifacts: dict[Key, Artifact]) -> Iterator[Key]:
-    """The artifacts needed for serving, rollbacks, and the next gate, warm start, ingestion and encoding."""
+    """What serving and rollbacks need, and the next gate, warm start, ingestion, encoding and scoring."""
     store = pipeline.store
     standing = PromotionLog.read(store).standing[-1 - settings.rollbacks :]
     yield from (("bundle", entry.bundle) for entry in standing)
@@ -138,7 +142,7 @@ def _in_use(pipeline: Pipeline, settings: RetentionSettings, artifacts: dict[Key
             checkpoint.version,
         )
     yield from (("checkpoint", version) for version in parents.values())
-    for kind in ("events", "item_features"):
+    for kind in ("events", "item_features", "outcomes"):
         yield from [key for key in artifacts if key[0] == kind][-1:]
 
     # Keep what was derived from the champions, so that a rerun of their dates reuses everything.

@@ -12,6 +12,7 @@ from rec_pipeline.config.model import task_of
 from rec_pipeline.data.facts import DatasetFacts
 from rec_pipeline.evaluation.facts import EvaluationFacts
 from rec_pipeline.evaluation.gate import VerdictFacts
+from rec_pipeline.evaluation.outcomes.facts import Outcome
 from rec_pipeline.reporting.charts import line_chart
 from rec_pipeline.reporting.subject import NAMES, Subject
 from rec_pipeline.storage.artifact import Artifact
@@ -51,6 +52,7 @@ def render(subject: Subject, template: str, details: Mapping[str, Any]) -> str:
         scores=scores,
         curves=learning_curves(subject.checkpoint),
         trend=_trend(verdicts, subject.verdict.settings["metric"]) if subject.verdict else None,
+        outcome_trend=_outcome_trend(subject.outcomes),
     )
 
 
@@ -79,4 +81,20 @@ def _trend(verdicts: Sequence[VerdictFacts], metric: str) -> str | None:
         for name, score in (facts.scores | champion).items():
             lines[name].append((day, score))
     named = {(NAMES | {"model": "Candidate"})[name]: points for name, points in lines.items()}
-    return line_chart(f"Test {metric} by date", named, lambda day: date.fromordinal(int(day)).isoformat())
+    return line_chart(f"Test {metric} by date", named, _spell_day)
+
+
+def _outcome_trend(outcomes: Sequence[Outcome]) -> str:
+    scores = {
+        "Reached": {one.as_of: one.personalized.ndcg for one in outcomes},
+        "Promised": {one.as_of: one.promised["ndcg@10"] for one in outcomes if one.promised},
+    }
+    lines = {
+        name: [(day.toordinal(), score) for day, score in own.items() if score is not None]
+        for name, own in scores.items()
+    }
+    return line_chart("Personalized lists' ndcg@10 by date", lines, _spell_day) if any(lines.values()) else ""
+
+
+def _spell_day(ordinal: float) -> str:
+    return date.fromordinal(int(ordinal)).isoformat()

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from rec_pipeline.evaluation.outcomes.facts import Outcome
 from rec_pipeline.storage.artifact import Artifact
 
 NAMES = {
@@ -34,3 +35,5 @@ class Subject:
     """The champion's evaluation on the same dataset."""
     earlier_verdicts: list[Artifact]
     """Oldest first."""
+    outcomes: list[Outcome]
+    """Of the published lists whose period was over by the dataset's last day, oldest first."""

@@ -3,7 +3,17 @@
 import re
 
 KINDS = (
-    *("recommendations", "bundle", "refit", "report", "reranking", "evaluation", "blend", "sources"),
+    *(
+        "outcomes",
+        "recommendations",
+        "bundle",
+        "refit",
+        "report",
+        "reranking",
+        "evaluation",
+        "blend",
+        "sources",
+    ),
     *("item_embeddings", "checkpoint", "increment", "parent", "item_features", "dataset", "events", "source"),
 )
 """The kinds of artifact that can be removed, each listed before its inputs. Verdicts are never removed."""

@@ -27,6 +27,7 @@ ASSETS = [
     "refit",
     "bundle",
     "recommendations",
+    "outcomes",
 ]
 LINEAGE = {"sources": ["dataset"], "blend": ["sources", "item_embeddings"], "evaluation": ["blend"]}
 

@@ -1,0 +1,133 @@
+"""Scoring lists against a period's events. DuckDB does this out of core."""
+
+import glob
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+
+from rec_pipeline.data.database import open_database
+from rec_pipeline.data.sequences import end_of
+from rec_pipeline.data.users import UserSet
+from rec_pipeline.evaluation.outcomes.facts import TARGETS_OF, Difference, Figures, K, Lift, Score, Terms
+from rec_pipeline.evaluation.outcomes.statistics import Sample, difference
+from rec_pipeline.storage import files
+
+_TARGETS = {"all": "true", "new": "NOT repeat", "repeats": "repeat"}
+_LIFT = {
+    "events": "coalesce(events, 0)",
+    "active": "(events IS NOT NULL)::INTEGER",
+    "value": "coalesce(value, 0)",
+}
+_NO_EVENTS = "SELECT NULL::VARCHAR AS types, NULL::FLOAT AS values WHERE false"
+"""Like the next, it adds the optional columns to files that lack them."""
+_NO_LISTS = "SELECT NULL::BOOLEAN AS holdout WHERE false"
+
+
+def score_lists(
+    events: Sequence[Path],
+    lists: Mapping[str, Sequence[Path]],
+    terms: Terms,
+    excluded: UserSet,
+    memory_limit: int,
+) -> Figures:
+    """`lists` has the Parquet files of each kind, the main one first. The `excluded` users count nowhere."""
+    main, *others = lists
+    with files.scratch_folder() as scratch, open_database(memory_limit, scratch) as database:
+        database.execute("SET preserve_insertion_order = false")
+        _declare_exclusions(database, excluded)
+        _declare_files(database, "events", events, _NO_EVENTS)
+        _find_targets(database, terms)
+        for kind, paths in lists.items():
+            _declare_files(database, kind, paths, _NO_LISTS)
+        database.execute(f"""
+            CREATE TABLE listed AS
+            SELECT user_id, holdout IS TRUE AS holdout FROM {main} WHERE rank = 1 AND NOT excluded(user_id)
+        """)
+        wanted = _TARGETS[terms.targets]
+        treated = "user_id IN (SELECT user_id FROM listed WHERE NOT holdout)"
+        return Figures(
+            **dict(_score(database, main, wanted)),
+            personalized=_score(database, main, f"{wanted} AND {treated}"),
+            kinds={kind: _score(database, kind, _TARGETS[TARGETS_OF[kind]]) for kind in others},
+            lift=_lift(database),
+        )
+
+
+def _declare_exclusions(database: duckdb.DuckDBPyConnection, users: UserSet) -> None:
+    if users:
+        database.create_function(
+            "excluded", lambda ids: pa.array(users.among(ids)), ["VARCHAR"], "BOOLEAN", type="arrow"
+        )
+    else:
+        database.execute("CREATE MACRO excluded(id) AS false")
+
+
+def _declare_files(database: duckdb.DuckDBPyConnection, name: str, paths: Sequence[Path], blank: str) -> None:
+    database.execute(f"SET VARIABLE {name} = ?", [[glob.escape(str(path)) for path in paths]])
+    database.execute(f"""
+        CREATE VIEW {name} AS
+        FROM read_parquet(getvariable('{name}'), hive_partitioning = false, union_by_name = true)
+        UNION ALL BY NAME {blank}
+    """)
+
+
+def _find_targets(database: duckdb.DuckDBPyConnection, terms: Terms) -> None:
+    """Makes `period`, with each user's items in it, and `targets`, with those of the users who came before."""
+    cut = end_of(terms.as_of)
+    database.execute(
+        f"""
+        CREATE TABLE period AS
+        SELECT user_id, item_id, count(*) AS events, sum("values") AS value FROM events
+        WHERE time >= {cut} AND time < {end_of(terms.last_day)} AND NOT excluded(user_id)
+            AND ($types::VARCHAR[] IS NULL OR list_contains($types::VARCHAR[], types))
+        GROUP BY ALL
+        """,
+        {"types": terms.target_events},
+    )
+    database.execute(f"""
+        CREATE VIEW past AS SELECT user_id, item_id FROM events WHERE time < {cut};
+        CREATE TABLE returning_users AS SELECT DISTINCT user_id FROM past SEMI JOIN period USING (user_id);
+        CREATE TABLE repeats AS SELECT DISTINCT *, true AS had FROM past SEMI JOIN period USING (user_id, item_id);
+        CREATE TABLE targets AS
+        SELECT user_id, item_id, had IS TRUE AS repeat
+        FROM period SEMI JOIN returning_users USING (user_id) LEFT JOIN repeats USING (user_id, item_id);
+    """)
+
+
+def _score(database: duckdb.DuckDBPyConnection, kind: str, wanted: str) -> Score:
+    [(users, ndcg, variance, precision, recall, mrr)] = database.execute(f"""
+        WITH totals AS (
+            SELECT count(*) AS targets, count(rank) AS hits, min(rank) AS first, sum(1 / log2(rank + 1)) AS gain
+            FROM (FROM targets WHERE {wanted}) LEFT JOIN (FROM {kind} WHERE rank <= {K}) USING (user_id, item_id)
+            GROUP BY user_id
+        ), users AS (
+            SELECT *, coalesce(gain, 0) / list_sum([1 / log2(n + 2) FOR n IN range(least(targets, {K}))]) AS ndcg
+            FROM totals
+        )
+        SELECT count(*), avg(ndcg), var_samp(ndcg), avg(hits / {K}), avg(hits / targets), avg(coalesce(1 / first, 0))
+        FROM users
+    """).fetchall()
+    interval = Sample(users, ndcg, variance).share_interval()
+    return Score(users=users, ndcg=ndcg, precision=precision, recall=recall, mrr=mrr, interval=interval)
+
+
+def _lift(database: duckdb.DuckDBPyConnection) -> Lift | None:
+    users = dict(database.execute("SELECT holdout, count(*) FROM listed GROUP BY ALL").fetchall())
+    if True not in users:
+        return None
+    database.execute("""
+        CREATE TABLE activity AS
+        FROM listed
+        LEFT JOIN (SELECT user_id, sum(events) AS events, sum(value) AS value FROM period GROUP BY ALL)
+        USING (user_id)
+    """)
+
+    def compare(figure: str) -> Difference | None:
+        query = f"SELECT count(*), avg({figure}), var_samp({figure}) FROM activity WHERE holdout = ?"
+        return difference(*(Sample(*database.execute(query, [own]).fetchall()[0]) for own in (False, True)))
+
+    [(values,)] = database.execute("SELECT count(value) FROM activity").fetchall()
+    differences = {name: compare(figure) for name, figure in _LIFT.items() if values or name != "value"}
+    return Lift(treated_users=users.get(False, 0), held_out_users=users[True], **differences)
