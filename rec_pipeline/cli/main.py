@@ -254,6 +254,7 @@ def serve(
     source: Source,
     port: Port = 8000,
     host: Annotated[str, typer.Option(help="The address to listen on. There is no login.")] = "127.0.0.1",
+    workers: Annotated[int, typer.Option(min=1, max=256, help="Processes that answer, one core each.")] = 1,
 ) -> None:
     """Serve the champion over HTTP, and follow it when it changes."""
     from rec_pipeline.cli.overrides import load_for
@@ -261,7 +262,7 @@ def serve(
     project = load_for("serve", source)
     from rec_pipeline.cli.serving import serve_champion
 
-    serve_champion(project, host, port)
+    serve_champion(project, host, port, workers)
 
 
 @app.command()

@@ -1,4 +1,4 @@
-"""Webhook alerts about failed runs, models that were not promoted, a stale champion, and lists that did badly."""
+"""Webhook alerts about failed runs, models that were not promoted, a stale champion, and falls."""
 
 import logging
 import os

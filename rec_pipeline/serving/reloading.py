@@ -1,7 +1,7 @@
 """Reloading the served model when the store's champion changes."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from threading import Event, Thread
 from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
@@ -53,6 +53,8 @@ class ModelReloader(Generic[ServiceT]):
         self._loaded: object = None
         self.problem: str | None = None
         """Why the last reload failed, if it did. The previous model is still being served."""
+        self.after_check: Callable[[], None] = lambda: None
+        """Called after each look for a change, whatever came of it."""
         self.refresh()
 
     def refresh(self) -> None:
@@ -81,3 +83,4 @@ class ModelReloader(Generic[ServiceT]):
                 if str(error) != self.problem:
                     log.warning("Still serving %s: %s", self.service.artifact.version, error)
                 self.problem = str(error)
+            self.after_check()

@@ -74,7 +74,7 @@ def _declare_files(database: duckdb.DuckDBPyConnection, name: str, paths: Sequen
 
 
 def _find_targets(database: duckdb.DuckDBPyConnection, terms: Terms) -> None:
-    """Makes `period`, with each user's items in it, and `targets`, with those of the users who came before."""
+    """Makes `period`, with each user's items in it, and `targets`, with those of returning users."""
     cut = end_of(terms.as_of)
     database.execute(
         f"""
@@ -89,7 +89,8 @@ def _find_targets(database: duckdb.DuckDBPyConnection, terms: Terms) -> None:
     database.execute(f"""
         CREATE VIEW past AS SELECT user_id, item_id FROM events WHERE time < {cut};
         CREATE TABLE returning_users AS SELECT DISTINCT user_id FROM past SEMI JOIN period USING (user_id);
-        CREATE TABLE repeats AS SELECT DISTINCT *, true AS had FROM past SEMI JOIN period USING (user_id, item_id);
+        CREATE TABLE repeats AS
+        SELECT DISTINCT *, true AS had FROM past SEMI JOIN period USING (user_id, item_id);
         CREATE TABLE targets AS
         SELECT user_id, item_id, had IS TRUE AS repeat
         FROM period SEMI JOIN returning_users USING (user_id) LEFT JOIN repeats USING (user_id, item_id);
@@ -99,14 +100,18 @@ def _find_targets(database: duckdb.DuckDBPyConnection, terms: Terms) -> None:
 def _score(database: duckdb.DuckDBPyConnection, kind: str, wanted: str) -> Score:
     [(users, ndcg, variance, precision, recall, mrr)] = database.execute(f"""
         WITH totals AS (
-            SELECT count(*) AS targets, count(rank) AS hits, min(rank) AS first, sum(1 / log2(rank + 1)) AS gain
-            FROM (FROM targets WHERE {wanted}) LEFT JOIN (FROM {kind} WHERE rank <= {K}) USING (user_id, item_id)
+            SELECT
+                count(*) AS targets,
+                count(rank) AS hits,
+                coalesce(1 / min(rank), 0) AS reciprocal_rank,
+                coalesce(sum(1 / log2(rank + 1)), 0) AS gain
+            FROM (FROM targets WHERE {wanted})
+            LEFT JOIN (FROM {kind} WHERE rank <= {K}) USING (user_id, item_id)
             GROUP BY user_id
         ), users AS (
-            SELECT *, coalesce(gain, 0) / list_sum([1 / log2(n + 2) FOR n IN range(least(targets, {K}))]) AS ndcg
-            FROM totals
+            SELECT *, gain / list_sum([1 / log2(n + 2) FOR n IN range(least(targets, {K}))]) AS ndcg FROM totals
         )
-        SELECT count(*), avg(ndcg), var_samp(ndcg), avg(hits / {K}), avg(hits / targets), avg(coalesce(1 / first, 0))
+        SELECT count(*), avg(ndcg), var_samp(ndcg), avg(hits / {K}), avg(hits / targets), avg(reciprocal_rank)
         FROM users
     """).fetchall()
     interval = Sample(users, ndcg, variance).share_interval()
