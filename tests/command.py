@@ -42,11 +42,15 @@ def wait_for(condition, seconds):
     return result
 
 
-@contextmanager
-def serving(command, folder, environment=None):
+def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def serving(command, folder, environment=None):
+    port = free_port()
     server = subprocess.Popen(
         [*command, "--port", str(port)], cwd=folder, env=environment, start_new_session=True
     )

@@ -50,7 +50,7 @@ class Metrics:
         return generate_latest(self._registry)
 
     def measuring(self, app: ASGIApp) -> ASGIApp:
-        """Middleware. Requests are labelled by their route's pattern, so no id or stray path makes a series."""
+        """Middleware. The label is the route's pattern, so no id or stray path makes a series."""
 
         async def measured(scope: Scope, receive: Receive, send: Send) -> None:
             start, status = perf_counter(), 500

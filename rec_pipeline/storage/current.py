@@ -11,6 +11,7 @@ from rec_pipeline.errors import PipelineError
 from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import FORMAT, Artifact, fingerprint
 from rec_pipeline.storage.champion import current_champion
+from rec_pipeline.storage.publications import log_publication
 from rec_pipeline.storage.store import Store
 
 _DROPPED = "dropped_users"
@@ -82,6 +83,7 @@ def publish(store: Store, lists: Artifact) -> None:
         own = [one for one in candidates if one.inputs["bundle"] == champion.bundle]
         if not own or (published(store).get("version") == own[-1].version and not dropped_users(store)):
             return
+        log_publication(store, own[-1])
         _copy_all(own[-1], store)
         if current_champion(store) == champion:
             return

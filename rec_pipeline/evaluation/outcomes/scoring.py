@@ -3,6 +3,7 @@
 import glob
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import duckdb
 import pyarrow as pa
@@ -98,7 +99,7 @@ def _find_targets(database: duckdb.DuckDBPyConnection, terms: Terms) -> None:
 
 
 def _score(database: duckdb.DuckDBPyConnection, kind: str, wanted: str) -> Score:
-    [(users, ndcg, variance, precision, recall, mrr)] = database.execute(f"""
+    query = f"""
         WITH totals AS (
             SELECT
                 count(*) AS targets,
@@ -109,11 +110,13 @@ def _score(database: duckdb.DuckDBPyConnection, kind: str, wanted: str) -> Score
             LEFT JOIN (FROM {kind} WHERE rank <= {K}) USING (user_id, item_id)
             GROUP BY user_id
         ), users AS (
-            SELECT *, gain / list_sum([1 / log2(n + 2) FOR n IN range(least(targets, {K}))]) AS ndcg FROM totals
+            SELECT *, gain / list_sum([1 / log2(n + 2) FOR n IN range(least(targets, {K}))]) AS ndcg
+            FROM totals
         )
         SELECT count(*), avg(ndcg), var_samp(ndcg), avg(hits / {K}), avg(hits / targets), avg(reciprocal_rank)
         FROM users
-    """).fetchall()
+    """
+    users, ndcg, variance, precision, recall, mrr = _row(database.execute(query))
     interval = Sample(users, ndcg, variance).share_interval()
     return Score(users=users, ndcg=ndcg, precision=precision, recall=recall, mrr=mrr, interval=interval)
 
@@ -131,8 +134,13 @@ def _lift(database: duckdb.DuckDBPyConnection) -> Lift | None:
 
     def compare(figure: str) -> Difference | None:
         query = f"SELECT count(*), avg({figure}), var_samp({figure}) FROM activity WHERE holdout = ?"
-        return difference(*(Sample(*database.execute(query, [own]).fetchall()[0]) for own in (False, True)))
+        return difference(*(Sample(*_row(database.execute(query, [own]))) for own in (False, True)))
 
     [(values,)] = database.execute("SELECT count(value) FROM activity").fetchall()
     differences = {name: compare(figure) for name, figure in _LIFT.items() if values or name != "value"}
     return Lift(treated_users=users.get(False, 0), held_out_users=users[True], **differences)
+
+
+def _row(result: duckdb.DuckDBPyConnection) -> list[Any]:
+    """Rounded, because the last digits of a sum depend on the order in which threads add."""
+    return [value and round(value, 10) for value in result.fetchall()[0]]

@@ -10,9 +10,11 @@ from rec_pipeline.lifecycle.task import ListInputs, Pipeline
 from rec_pipeline.serving.rules import Rules, served_ranker
 from rec_pipeline.storage.artifact import Artifact, fingerprint
 from rec_pipeline.storage.current import published
+from rec_pipeline.storage.draft import Draft
 from rec_pipeline.storage.store import Store
 from rec_pipeline.tasks.recommend.facts import RecommenderBundleFacts, SequenceDatasetFacts
 from rec_pipeline.tasks.recommend.sources_step import count_sources
+from rec_pipeline.tasks.recommend.terms_of_lists import terms_of
 
 log = logging.getLogger(__name__)
 
@@ -53,9 +55,12 @@ def write_lists(pipeline: Pipeline, bundle: Artifact, rules: Rules, inputs: List
     settings = recommend.model_dump(mode="json", include={"k", "rerank"}, exclude_none=True) | _chosen(
         recommend
     )
-    return produce_lists(
-        pipeline, bundle, rules, settings, inputs, lambda _: {"reranked_by": inputs["ranker"]}
-    )
+
+    def facts(_: Draft) -> dict[str, Any]:
+        terms = terms_of(pipeline.store, bundle, inputs["dataset"], recommend)
+        return {"reranked_by": inputs["ranker"], "terms": terms}
+
+    return produce_lists(pipeline, bundle, rules, settings, inputs, facts)
 
 
 def _chosen(recommend: RecommendSettings) -> dict[str, Any]:

@@ -12,9 +12,13 @@ from rec_pipeline.tasks.recommend.facts import SequenceDatasetFacts
 _DAYS_WITHOUT_PERIODS = 7
 
 
-def terms_of(store: Store, bundle: Artifact, dataset: Artifact, settings: RecommendSettings) -> Terms | None:
-    """Of the bundle's lists for the users of `dataset`. A log without times has no afterwards."""
-    if not (as_of := SequenceDatasetFacts.of(dataset).last_day):
+def terms_of(
+    store: Store, bundle: Artifact, dataset: str | None, settings: RecommendSettings
+) -> Terms | None:
+    """Of the bundle's lists for the users of that dataset. A log without times has no afterwards."""
+    if not (
+        as_of := SequenceDatasetFacts.of(store.open("dataset", dataset or bundle.inputs["dataset"])).last_day
+    ):
         return None
     tested = SequenceDatasetFacts.of(store.open("dataset", bundle.inputs["dataset"]))
     periods, kind = tested.periods, settings.lists[0]
