@@ -85,7 +85,7 @@ def _trend(verdicts: Sequence[VerdictFacts], metric: str) -> str | None:
 
 
 def _outcome_trend(outcomes: Sequence[Outcome]) -> str:
-    scores = {
+    scores: dict[str, dict[date, float | None]] = {
         "Reached": {one.as_of: one.personalized.ndcg for one in outcomes},
         "Promised": {one.as_of: one.promised["ndcg@10"] for one in outcomes if one.promised},
     }

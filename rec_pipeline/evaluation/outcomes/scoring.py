@@ -7,6 +7,7 @@ from typing import Any
 
 import duckdb
 import pyarrow as pa
+from duckdb.func import ARROW
 
 from rec_pipeline.data.database import open_database
 from rec_pipeline.data.sequences import end_of
@@ -59,7 +60,7 @@ def score_lists(
 def _declare_exclusions(database: duckdb.DuckDBPyConnection, users: UserSet) -> None:
     if users:
         database.create_function(
-            "excluded", lambda ids: pa.array(users.among(ids)), ["VARCHAR"], "BOOLEAN", type="arrow"
+            "excluded", lambda ids: pa.array(users.among(ids)), ["VARCHAR"], "BOOLEAN", type=ARROW
         )
     else:
         database.execute("CREATE MACRO excluded(id) AS false")
