@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from datetime import date
 from typing import Any
 
 import pyarrow as pa
@@ -17,6 +18,8 @@ from rec_pipeline.config.data import DataSettings
 from rec_pipeline.data.catalogue import Catalogue, read_catalogue
 from rec_pipeline.data.checks import Finding, check_reject_share
 from rec_pipeline.data.event_log import refuse_among_sources, summarize_log
+from rec_pipeline.data.events import Events
+from rec_pipeline.data.id_matching import with_matching_item_column
 from rec_pipeline.data.reader import Reader
 from rec_pipeline.data.reading.table import REJECTS
 from rec_pipeline.data.records.vocabulary import Counts
@@ -39,18 +42,37 @@ class Inspection:
     reject_share: Finding
     catalogue: Catalogue | None
     titled_items: int
-    """How many of the events' items the catalogue lists."""
+    """How many of the events' items the catalogue lists. Without one, how many the log has a title for."""
 
     @property
     def items(self) -> int:
         return self.distinct.get("items", 0)
 
     @property
+    def titles(self) -> dict[str, str]:
+        """Where titles come from, if from anywhere."""
+        share = f"{self.titled_items:,} of the {self.items:,} items"
+        if self.catalogue:
+            return {
+                "a catalogue": f"It lists {share}, by its column {self.catalogue.detected['item_column']}."
+            }
+        if self.titled_items:
+            names = " or ".join(self.summary.detected["title_column"])
+            return {"titles": f"The column {names} names {share}. Each gets its commonest title."}
+        return {}
+
+    @property
     def warnings(self) -> list[str]:
         if self.catalogue is None:
             return self.summary.warnings
-        no_match = ["The catalogue lists none of the events' items. Check data.catalogue.item_column."]
-        return self.summary.warnings + self.catalogue.warnings + ([] if self.titled_items else no_match)
+        warnings = self.summary.warnings + self.catalogue.warnings
+        if self.item_ids and not self.titled_items:
+            theirs = self.catalogue.rows["item_id"][0].as_py()
+            warnings.append(
+                f"The catalogue lists none of the events' items: it has ids such as {theirs!r}, and they "
+                f"{self.item_ids[0]!r}. Check data.catalogue.item_column and data.source.item_column."
+            )
+        return warnings
 
     def to_json(self) -> dict[str, Any]:
         summary = self.summary
@@ -71,7 +93,7 @@ class Inspection:
                 key: values[0] if len(values) == 1 else values for key, values in summary.detected.items()
             },
             "types": summary.types,
-            "titled_items": self.titled_items if self.catalogue else None,
+            "titled_items": self.titled_items if self.titles else None,
             "bad_rows": [row.model_dump() for row in summary.bad_rows],
             "warnings": self.warnings,
         }
@@ -84,20 +106,19 @@ def inspect_source(
 
     Too many rejects are reported, not raised, as long as one row is good: finding them is what this is for.
     """
-    reader = reader or Reader(data)
+    reader = reader or Reader(with_matching_item_column(data))
     listing = reader.find()
     if rejects_to:
         refuse_among_sources(rejects_to, data)
     catalogue = read_catalogue(data) if data.items else None
-    distinct, summaries = {name: Counts() for name in reader.counted}, {}
+    distinct, summaries = _DistinctIds(reader), {}
     done, total = 0, sum(file.size for file in listing.files)
     with ExitStack() as stack:
         write = stack.enter_context(_rejects_writer(rejects_to)) if rejects_to else None
         for file in listing.files:
             source = reader.open(file.uri)
             for batch in source.read():
-                for name, column in reader.counted.items():
-                    distinct[name].add(batch.events[column])
+                distinct.add(batch.events)
                 if write and len(batch.rejects):
                     write(batch.rejects)
                 progress.report("Reading events", done + int(batch.share_read * (file.size - 1)), total)
@@ -107,16 +128,44 @@ def inspect_source(
             write(catalogue.rejects)
     progress.report("Reading events", total, total)
     find_repeats(summaries, lambda uri: (batch.events for batch in reader.open(uri).read()))
-    summary = summarize_log(list(summaries.values()), listing, data)
-    reject_share = check_reject_share(summary, data.checks)
-    if not summary.events:
-        raise InputError(reject_share.message)
-    found = {name: own.table()["id"].combine_chunks() for name, own in distinct.items()}
-    ids = found.get("items", pa.array([], pa.string()))
-    counts = {name: len(own) for name, own in found.items()}
-    first_ids = sorted(ids.take(pc.bottom_k_unstable(ids, _SHOWN_IDS)).to_pylist()) if len(ids) else []
-    titled = pc.is_in(ids, catalogue.titles["item_id"]).true_count if catalogue else 0
-    return Inspection(summary, counts, first_ids, reject_share, catalogue, titled)
+    return distinct.inspection(summarize_log(list(summaries.values()), listing, data), catalogue)
+
+
+def inspect_events(events: Events, reader: Reader) -> Inspection:
+    """The same for a log that has been ingested."""
+    distinct = _DistinctIds(reader)
+    for uri in events.parts(date.max):
+        with events.local_part(uri) as path, pq.ParquetFile(path, pre_buffer=False) as file:
+            for batch in file.iter_batches():
+                distinct.add(batch)
+    return distinct.inspection(events.summary, read_catalogue(reader.data) if reader.data.items else None)
+
+
+class _DistinctIds:
+    def __init__(self, reader: Reader) -> None:
+        self._reader, self._titled = reader, Counts()
+        self._counts = {name: Counts() for name in reader.counted}
+
+    def add(self, events: pa.RecordBatch) -> None:
+        if "items" in self._counts and events["user_id"].null_count:  # Guests.
+            events = events.filter(events["user_id"].is_valid())
+        for name, column in self._reader.counted.items():
+            self._counts[name].add(events[column])
+        if "items" in self._counts and "titles" in events.column_names:
+            self._titled.add(events["item_id"].filter(events["titles"].is_valid()))
+
+    def inspection(self, summary: Summary, catalogue: Catalogue | None) -> Inspection:
+        reject_share = check_reject_share(summary, self._reader.data.checks)
+        if not summary.events:
+            raise InputError(reject_share.message)
+        found = {name: own.table()["id"].combine_chunks() for name, own in self._counts.items()}
+        ids = found.get("items", pa.array([], pa.string()))
+        counts = {name: len(own) for name, own in found.items()}
+        first_ids = sorted(ids.take(pc.bottom_k_unstable(ids, _SHOWN_IDS)).to_pylist()) if len(ids) else []
+        titled = (
+            pc.is_in(ids, catalogue.titles["item_id"]).true_count if catalogue else len(self._titled.table())
+        )
+        return Inspection(summary, counts, first_ids, reject_share, catalogue, titled)
 
 
 @contextmanager

@@ -1,5 +1,7 @@
 """What `rec-pipeline inspect` found, laid out for a person."""
 
+from collections.abc import Mapping
+
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -24,22 +26,29 @@ def print_inspection(inspection: Inspection, console: Console) -> None:
     found["columns"] = ", ".join(summary.columns)
     if summary.types:
         found["types"] = ", ".join(f"{name or '(none)'} {count:,}" for name, count in summary.types.items())
-    if inspection.catalogue:
-        found["in the catalogue"] = f"{inspection.titled_items:,} of {inspection.items:,} items"
-    _print_section(console, "Found", found)
+    found |= inspection.titles
+    print_section(console, "Found", found)
     read_as = {key: " or ".join(map(_spell, values)) for key, values in summary.detected.items()}
-    _print_section(console, "Read as (settings under data.source)", read_as)
+    print_section(console, "Read as (settings under data.source)", read_as)
     if not inspection.reject_share.passed:
         console.print(Text(escaped(f"A run would stop. {inspection.reject_share.message}")), style="red")
     elif summary.bad_rows:
-        _print_section(
+        print_section(
             console, "First rejects", {str(n): str(row) for n, row in enumerate(summary.bad_rows, 1)}
         )
     for warning in inspection.warnings:
         console.print(Text(escaped(f"Warning: {warning}")), style="yellow")
 
 
-def _print_section(console: Console, title: str, rows: dict[str, str]) -> None:
+def describe_counts(inspection: Inspection) -> str:
+    summary = inspection.summary
+    days = f"from {summary.first:%Y-%m-%d} to {summary.last:%Y-%m-%d}" if summary.first else "without times"
+    counts = " and ".join(f"{count:,} {name}" for name, count in inspection.distinct.items())
+    found = f"Found {summary.events:,} events{counts and ' of '}{counts}, {days}"
+    return f"{found}; {summary.rejected:,} rows were rejected."
+
+
+def print_section(console: Console, title: str, rows: Mapping[str, str]) -> None:
     table = Table(box=None, show_header=False, padding=(0, 0, 0, 2))
     table.add_column(style="dim", no_wrap=True)
     table.add_column(overflow="fold")

@@ -11,13 +11,12 @@ from pydantic import SecretStr
 from pydantic_core import to_jsonable_python
 
 from rec_pipeline.cli.inspection import Inspection
+from rec_pipeline.cli.inspection_view import describe_counts
+from rec_pipeline.cli.terminal import printable
 from rec_pipeline.config.base import Settings
 from rec_pipeline.config.project import Project
-from rec_pipeline.config.split import LeaveOneOutSplit
-from rec_pipeline.data.active_days import first_active_day, last_active_day
 
 _WIDTH = 100
-_FEWEST_DAYS_TO_SPLIT = 3
 _FIXED_COLUMNS = ("user_column", "item_column", "timestamp_column", "clock_column", "title_column")
 _INTRODUCTION = """\
 ## A rec-pipeline project. A commented setting shows its default, or what was detected in the files;
@@ -31,7 +30,7 @@ _OFFERED = {
     "model": ("width", "blocks", "length"),
     "train": ("epochs", "batch_size", "seed"),
     "evaluation": ("cutoffs",),
-    "recommend": ("k", "horizon_days", "filter_seen"),
+    "recommend": ("k", "horizon_days", "filter_seen", "target_events"),
     "compute": ("ranks", "tables"),
     "gate": ("tolerance",),
     "automation": ("cron", "timezone", "watch", "webhook"),
@@ -39,14 +38,9 @@ _OFFERED = {
 """The settings that a new user is most likely to want."""
 
 
-def project_file(project: Project, inspection: Inspection) -> str:
-    """The file's text: every setting that is not the default, and what `inspection` detected."""
+def project_file(project: Project, inspection: Inspection, traits: Mapping[str, str]) -> str:
+    """The file's text: the log's `traits`, every setting that is not the default, and what was detected."""
     summary = inspection.summary
-    can_choose = "split" not in project.model_fields_set and "leave_one_out" in project.task.splits
-    counts = summary.hashes.counts()
-    first, last = first_active_day(counts), last_active_day(counts)
-    if can_choose and sum(first <= day <= last for day in counts) < _FEWEST_DAYS_TO_SPLIT:
-        project = project.model_copy(update={"split": LeaveOneOutSplit()})
     detected = {
         f"data.source.{key}": values[0] for key, values in summary.detected.items() if len(values) == 1
     }
@@ -63,7 +57,8 @@ def project_file(project: Project, inspection: Inspection) -> str:
         fixed["data.first_date"] = summary.first_day
     lines = [
         _INTRODUCTION,
-        *_comment(_findings(inspection)),
+        *_comment(describe_counts(inspection)),
+        *(line for name, text in traits.items() for line in _comment(f"{name.capitalize()}: {text}")),
         "",
         *_body(project, "", fixed, _offered(project) | detected),
     ]
@@ -79,14 +74,6 @@ def _offered(project: Project) -> dict[str, Any]:
         if hasattr(attrgetter(section)(project), name)
     )
     return {path: attrgetter(path)(project) for path in paths if not path.startswith(project.task.unused)}
-
-
-def _findings(inspection: Inspection) -> str:
-    summary = inspection.summary
-    days = f"from {summary.first:%Y-%m-%d} to {summary.last:%Y-%m-%d}" if summary.first else "without times"
-    counts = " and ".join(f"{count:,} {name}" for name, count in inspection.distinct.items())
-    found = f"Found {summary.events:,} events{counts and ' of '}{counts}, {days}"
-    return f"{found}; {summary.rejected:,} rows were rejected."
 
 
 def _body(
@@ -142,7 +129,7 @@ def _setting(settings: Settings, name: str, value: object, in_force: bool) -> It
 
 
 def _comment(text: str) -> Iterable[str]:
-    return (f"## {line}" for line in textwrap.wrap(text, _WIDTH))
+    return (f"## {line}" for line in textwrap.wrap(printable(text), _WIDTH))
 
 
 def _spell(value: object) -> str:

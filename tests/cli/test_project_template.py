@@ -15,7 +15,7 @@ SAMPLES = Path(__file__).parents[1] / "data" / "samples"
 
 
 def written(project):
-    return project_file(project, inspect_source(project.data))
+    return project_file(project, inspect_source(project.data), {})
 
 
 def load(folder, text):
@@ -37,7 +37,6 @@ def test_the_order_of_day_and_month_is_kept_for_later_files(tmp_path):
     project = load(tmp_path, written(Project(data={"events": str(tmp_path / "log")})))
     write(tmp_path / "log/b.csv", f"{HEADER}u,i,01/04/2024\n")
     assert inspect_source(project.data).to_json()["last"] == "2024-04-01T00:00:00Z"
-    assert project.split.kind == "time"
 
 
 def test_settings_and_the_catalogue_are_carried_over(tmp_path):
@@ -52,7 +51,6 @@ def test_settings_and_the_catalogue_are_carried_over(tmp_path):
     project = load(tmp_path, written(Project(data=data)))
     assert project.data.model_dump(exclude={"catalogue"}) == data.model_dump(exclude={"catalogue"})
     assert (project.data.catalogue.item_column, project.data.catalogue.title_column) == ("sku", "name")
-    assert project.split.kind == "leave_one_out"
 
 
 @pytest.mark.parametrize("preset", [None, *preset_names()])
