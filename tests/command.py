@@ -1,4 +1,4 @@
-"""Running the real `rec-pipeline` command."""
+"""Running the `rec-pipeline` command: `invoke` in this process, or `command` in its own, for seconds."""
 
 import json
 import os
@@ -7,8 +7,15 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager, suppress
+from contextlib import chdir, contextmanager, suppress
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
+
+from typer.testing import CliRunner
+
+from rec_pipeline.errors import PipelineError
+from tests.rank_pool import shared_pool
 
 BIN = Path(sys.executable).parent
 
@@ -24,6 +31,29 @@ def command(*arguments, cwd=None, status=0, timeout=240):
 
 def command_json(*arguments, **options):
     return json.loads(command(*arguments, "--json", **options).stdout)
+
+
+def pooled_ranks():
+    """Within it, jobs go to ranks that are up already. They see no later change of the environment."""
+    return mock.patch("rec_pipeline.launch.torchrun.run_torchrun", shared_pool().run_in)
+
+
+def invoke(*arguments, cwd=".", status=0):
+    from rec_pipeline.cli.main import app
+
+    with chdir(cwd), pooled_ranks():
+        done = CliRunner().invoke(app, list(map(str, arguments)))
+    code, errors = done.exit_code, done.stderr
+    if isinstance(done.exception, PipelineError):
+        code, errors = done.exception.exit_status, f"{errors}Error: {done.exception}"
+    elif done.exception and not isinstance(done.exception, SystemExit):
+        raise done.exception
+    assert code == status, errors
+    return SimpleNamespace(stdout=done.stdout, stderr=errors)
+
+
+def invoke_json(*arguments, **options):
+    return json.loads(invoke(*arguments, "--json", **options).stdout)
 
 
 def sets(*overrides):

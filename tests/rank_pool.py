@@ -1,16 +1,20 @@
 """Real ranks under torchrun that stay up between jobs, because starting them takes longer than a test."""
 
+import atexit
 import os
 import subprocess
 import sys
 import time
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from importlib import import_module
 from itertools import count
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from rec_pipeline.launch.job import JOB_FILE, Job, answer_file, failure_file
 from rec_pipeline.launch.results import read_answers
+from rec_pipeline.launch.torchrun import OUTPUT_FILE
 
 _PATIENCE = 500
 """Seconds. DeepSpeed's Adam takes minutes to compile on a slow, busy machine."""
@@ -27,20 +31,25 @@ class RankPool:
         """What rank 0 logged in the last job."""
 
     def __call__(self, job, hook=()):
+        folder = self._folder / f"job-{next(self._started)}"
+        folder.mkdir()
+        self.run_in(job, folder, hook=hook)
+        return read_answers(folder, job.placement.ranks, self.log)
+
+    def run_in(self, job, folder, *_, hook=()):
+        """Stands in for `run_torchrun`."""
         group = _, ranks = job.placement.device, job.placement.ranks
         if group not in self._groups:
             self._groups[group] = self._start(*group)
         process, queue, numbers = self._groups[group]
-        folder = queue / str(next(numbers))
-        folder.mkdir()
         (folder / JOB_FILE).write_text(job.model_dump_json())
         (folder / "hook").write_text("\n".join(map(str, hook)))
-        (folder / "go").touch()
         logged = (queue / "output.log").stat().st_size
+        (queue / str(next(numbers))).symlink_to(folder)
         if not self._wait(process, folder, ranks):
             self._end(group)
         self.log = (queue / "output.log").read_bytes()[logged:].decode(errors="replace")
-        return read_answers(folder, ranks, self.log)
+        (folder / OUTPUT_FILE).write_text(self.log)
 
     def doing(self, *hook):
         """Only training meets the hook."""
@@ -87,6 +96,15 @@ class RankPool:
         process.wait(30)
 
 
+@cache
+def shared_pool():
+    """One for each process of the tests, as a rank takes ten seconds to start."""
+    folder = TemporaryDirectory(prefix="ranks-")
+    pool = RankPool(Path(folder.name))
+    atexit.register(lambda: (pool.close(), folder.cleanup()))
+    return pool
+
+
 class _Watchdog:
     """Lets a hook do what SIGTERM does."""
 
@@ -107,7 +125,7 @@ def _serve(queue):
     threading.Thread(target=lambda: (os.read(0, 1), os._exit(0)), daemon=True).start()
     for number in count():
         folder = queue / str(number)
-        while not (folder / "go").exists():
+        while not folder.exists():
             time.sleep(0.02)
         watchdog = _Watchdog()
         with ExitStack() as stack:

@@ -7,7 +7,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from rec_pipeline.data.synthetic_shop import write_shop
 from tests import readme
-from tests.command import command, command_json, sets
+from tests.command import command_json, invoke, sets
 
 SMALL = (
     *("model.width=32", "model.blocks=1", "model.length=16", "train.epochs=8", "train.batch_size=64"),
@@ -43,7 +43,7 @@ def finished(tmp_path_factory):
     folder = tmp_path_factory.mktemp("project")
     events, items = write_shop(str(folder), users=800, items=120, lively=True)
     places = {"gs://logs/events": events, "gs://logs/items.csv": items, "gs://models/shop": "store"}
-    command(*readme.arguments("init", places), *sets(*SMALL), cwd=folder)
+    invoke(*readme.arguments("init", places), *sets(*SMALL), cwd=folder)
     return FinishedRun(folder, events, items, command_json(*readme.arguments("run"), cwd=folder))
 
 

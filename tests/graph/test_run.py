@@ -1,4 +1,4 @@
-"""The whole graph, through the real command."""
+"""The whole graph, through the command."""
 
 import shutil
 import subprocess
@@ -14,7 +14,7 @@ from rec_pipeline.data.sequences import end_of
 from rec_pipeline.data.synthetic_shop import LAST_DAY
 from rec_pipeline.storage import files
 from rec_pipeline.storage.store import Store
-from tests.command import command, command_json, contents, sets
+from tests.command import command, command_json, contents, invoke, invoke_json, sets
 from tests.nights import UNTRAINED
 
 SOURCES = {"model", "buy_again", "trending", "co_occurrence", "ease", "content"}
@@ -69,7 +69,7 @@ def test_the_lists_are_the_bundles_for_every_user(finished, log):
     np.testing.assert_allclose(stored["score"], served["score"], atol=1e-4)
     assert not stored.merge(log, on=["user_id", "item_id"]).empty  # The shop has repeats, so they compete.
 
-    one = command_json("recommend", "--user", "shopper-0007", "-k", 3, cwd=finished.folder)["recommendations"]
+    one = invoke_json("recommend", "--user", "shopper-0007", "-k", 3, cwd=finished.folder)["recommendations"]
     titles = pd.read_csv(finished.items, index_col="item_id")["title"]
     expected = stored[stored["user_id"] == "shopper-0007"]["item_id"][:3]
     assert [(row["item_id"], row["title"]) for row in one] == [(item, titles[item]) for item in expected]
@@ -80,7 +80,7 @@ def test_a_rerun_trains_nothing_whatever_the_placement_or_the_future(finished, c
     [events] = copy.glob("synthetic-shop*/events")
     (events / "later.csv").write_text("user_id,item_id,timestamp,order_id\nnewcomer,sku-new,1715000000,1\n")
     placement = sets("compute.ranks=1", "compute.tables=local", "train.checkpoint_every=7")
-    again = command_json("run", "--as-of", LAST_DAY, *placement, cwd=copy)
+    again = invoke_json("run", "--as-of", LAST_DAY, *placement, cwd=copy)
     assert again["checkpoint"]["reused"] is True
     assert Path(again["bundle"]) == copy / Path(finished.result["bundle"]).relative_to(finished.folder)
     for kind in ("dataset", "checkpoint", "sources", "blend", "evaluation", "recommendations", "promotions"):
@@ -119,18 +119,18 @@ def test_an_untrained_model_is_turned_away_and_the_champion_makes_fresh_lists(fi
     alone = ("recommend.sources=[model]", "compute.ranks=1", "compute.tables=local")
     arguments = ("run", *sets(*UNTRAINED, *alone))
 
-    result = command_json(*arguments, cwd=copy)
+    result = invoke_json(*arguments, cwd=copy)
 
     assert result["promoted"] is False and "behind the best baseline, buy_again" in result["reason"]
     assert Path(result["bundle"]).name == Path(finished.result["bundle"]).name
     assert [len(list((copy / "store" / kind).iterdir())) for kind in ("bundle", "recommendations")] == [1, 2]
     lists, user = pd.read_parquet(result["recommendations"]), today["user_id"].iloc[0]
     assert set(lists["user_id"]) == {*log["user_id"], *today["user_id"]}
-    one = command_json("recommend", "--user", user, cwd=copy)["recommendations"]
+    one = invoke_json("recommend", "--user", user, cwd=copy)["recommendations"]
     assert [row["item_id"] for row in one] == lists.query("user_id == @user")["item_id"].tolist()
 
     shutil.rmtree(copy / "store/promotions")
-    assert command_json(*arguments, cwd=copy)["bundle"] is None
+    assert invoke_json(*arguments, cwd=copy)["bundle"] is None
 
 
 @pytest.mark.parametrize(
@@ -150,27 +150,27 @@ def test_an_untrained_model_is_turned_away_and_the_champion_makes_fresh_lists(fi
 def test_bad_input_is_named_and_leaves_the_store_as_it_was(copy, arguments, named):
     (copy / "broken.csv").write_text("user_id,item_id,timestamp\n" + "a,b,1700000000\n,b,1700000000\n" * 20)
     before = contents(copy / "store")
-    done = command("run", *arguments, "--json", cwd=copy, status=2)
+    done = invoke("run", *arguments, "--json", cwd=copy, status=2)
     assert named in done.stderr and not done.stdout
     assert contents(copy / "store") == before
 
 
 def test_evaluate_export_and_verify(finished, copy):
     version = finished.result["checkpoint"]["version"]
-    other = command_json("evaluate", version, *sets("compute.ranks=1", "evaluation.cutoffs=[5]"), cwd=copy)
+    other = invoke_json("evaluate", version, *sets("compute.ranks=1", "evaluation.cutoffs=[5]"), cwd=copy)
     assert other["metrics"]["ndcg@10"] == finished.result["metrics"]["ndcg@10"] > other["metrics"]["ndcg@5"]
     assert version in command("evaluate", "0123", cwd=copy, status=2).stderr
 
-    command("export", version, "--to", "items.parquet", cwd=copy)
+    invoke("export", version, "--to", "items.parquet", cwd=copy)
     exported = pd.read_parquet(copy / "items.parquet")
     assert set(exported["item_id"]) == set(pd.read_csv(finished.items)["item_id"])
     assert np.stack(exported["vector"]).shape == (150, 32)
 
-    assert command_json("verify", cwd=copy)["problems"] == []
+    assert invoke_json("verify", cwd=copy)["problems"] == []
     [victim] = copy.glob("store/bundle/*/*/dense.safetensors")
     victim.write_bytes(victim.read_bytes()[:-1] + b"?")
-    assert str(victim) in command("verify", cwd=copy, status=1).stdout
-    assert "checksum" in command("recommend", "--user", "x", cwd=copy, status=1).stderr
+    assert str(victim) in invoke("verify", cwd=copy, status=1).stdout
+    assert "checksum" in invoke("recommend", "--user", "x", cwd=copy, status=1).stderr
 
 
 def test_serving_imports_neither_dagster_nor_torchrec_and_definitions_import_no_torch(finished):

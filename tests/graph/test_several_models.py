@@ -1,4 +1,4 @@
-"""The three-model example, through the real command."""
+"""The three-model example, through the command."""
 
 import runpy
 import shutil
@@ -23,7 +23,7 @@ from rec_pipeline.storage.store import Store
 from rec_pipeline.tasks.registry import load_champion
 from rec_pipeline_assets.graph import build_definitions
 from rec_pipeline_resources.project import ProjectResource
-from tests.command import command, command_json, sets
+from tests.command import invoke, invoke_json, pooled_ranks, sets
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "shop"
 QUICK = (
@@ -41,17 +41,17 @@ def shop(tmp_path_factory):
         folder=folder,
         file=file,
         models=load_models(file=file, overrides=QUICK),
-        results=command_json("run", *sets(*QUICK), cwd=folder, timeout=550)["models"],
+        results=invoke_json("run", *sets(*QUICK), cwd=folder)["models"],
     )
 
 
 def test_each_model_has_its_own_champion(shop):
-    status = command_json("status", cwd=shop.folder)["models"]
+    status = invoke_json("status", cwd=shop.folder)["models"]
     for name, result in shop.results.items():
         assert (
             result["promoted"] and status[name]["champion"]["checkpoint"] == result["checkpoint"]["version"]
         )
-    assert len(status) == 3 and "--model" in command("rollback", cwd=shop.folder, status=2).stderr
+    assert len(status) == 3 and "--model" in invoke("rollback", cwd=shop.folder, status=2).stderr
 
 
 def test_dagster_shows_a_group_for_each_and_the_lineage_between_them(shop):
@@ -90,7 +90,7 @@ def test_a_new_ranker_that_makes_the_lists_worse_is_not_served(shop, tmp_path):
     """It has the same weights and passes its own gate, but puts the least likely purchase first."""
     folder = shutil.copytree(shop.folder, tmp_path / "shop")
     reverse = "models.ranker.impressions.labels.purchase.score_weight=-1"
-    results = command_json("run", *sets(*QUICK, reverse), cwd=folder, timeout=550)["models"]
+    results = invoke_json("run", *sets(*QUICK, reverse), cwd=folder)["models"]
     retriever, ranker = (results[name] for name in ("retriever", "ranker"))
     assert ranker["promoted"] and Path(ranker["bundle"]).name != Path(shop.results["ranker"]["bundle"]).name
     assert not retriever["promoted"] and retriever["score"] < shop.results["retriever"]["score"] / 2
@@ -98,7 +98,7 @@ def test_a_new_ranker_that_makes_the_lists_worse_is_not_served(shop, tmp_path):
     pd.testing.assert_frame_equal(lists, pd.read_parquet(shop.results["retriever"]["recommendations"]))
     assert "champion" in retriever["reason"]
     none_kept = sets(*QUICK, reverse, "retention.keep_days=0", "retention.rollbacks=0")
-    command_json("gc", "--model", "ranker", *none_kept, cwd=folder)
+    invoke_json("gc", "--model", "ranker", *none_kept, cwd=folder)
     served = published(Store(str(folder / "data/store/models/retriever")))["ranker"]
     assert Store(str(folder / "data/store/models/ranker")).find("bundle", served)
 
@@ -125,6 +125,7 @@ def test_promoting_the_ranker_keeps_the_rules_that_the_lists_inherited(shop, tmp
     gone.write_text("shopper-0007\n")
     for name, rules in (("retriever", [f"data.exclude_users={gone}"]), ("ranker", [])):
         source = Source.of(shop.file, store=str(store), overrides=[*QUICK, *rules], model=name)
-        promote_version(source, shop.results[name]["checkpoint"]["version"])
+        with pooled_ranks():
+            promote_version(source, shop.results[name]["checkpoint"]["version"])
     lists = pd.read_parquet(store / "models/retriever/current/recommendations.parquet")
     assert len(lists) and "shopper-0007" not in set(lists["user_id"])

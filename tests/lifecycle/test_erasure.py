@@ -29,7 +29,7 @@ from rec_pipeline.storage.verification import verify
 from rec_pipeline.tasks.recommend.sources.counts import Counts
 from rec_pipeline.tasks.registry import load_champion, open_pipeline, open_pipelines
 from tests import records
-from tests.command import command, command_json, contents, sets
+from tests.command import contents, invoke, invoke_json, sets
 from tests.lab import TINY
 from tests.nights import DATES, NIGHTLY, REJECTED, night
 from tests.stores import write
@@ -162,9 +162,9 @@ def test_a_new_exclusion_reaches_their_lists_without_a_new_model(lab, tmp_path, 
 
 def test_the_command_forgets_in_every_model_and_in_later_ones(lab, tmp_path):
     root, users = released("models", tmp_path / "store"), ["shopper-0002", write.EXCLUDED]
-    said = command("forget", *users, "--store", root.uri).stdout
+    said = invoke("forget", *users, "--store", root.uri).stdout
     assert all(left in said for left in ("source files", "weights", "counts"))
-    assert command_json("verify", "--store", root.uri)["ok"]
+    assert invoke_json("verify", "--store", root.uri)["ok"]
     later = lab.project(Store(f"{root.uri}/models/later"))
     with writing_to(open_pipelines({"later": later}), "a test"):
         ingest(Store(later.store), later.data)
@@ -212,7 +212,7 @@ def test_a_night_that_fails_on_a_bad_file_applies_new_rules(lab, nights_store, t
     (tmp_path / "excluded.txt").write_text(user)
     (tmp_path / "blocked.txt").write_text(item)
     rules = (f"data.exclude_users={tmp_path}/excluded.txt", f"recommend.block_items={tmp_path}/blocked.txt")
-    command("run", "--events", events, "--store", nights_store.uri, *sets(*TINY, *NIGHTLY, *rules), status=2)
+    invoke("run", "--events", events, "--store", nights_store.uri, *sets(*TINY, *NIGHTLY, *rules), status=2)
     ruled = lists_of(nights_store)
     assert user not in set(ruled["user_id"]) and item not in set(ruled["item_id"])
 
