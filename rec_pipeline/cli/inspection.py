@@ -147,11 +147,11 @@ class _DistinctIds:
         self._counts = {name: Counts() for name in reader.counted}
 
     def add(self, events: pa.RecordBatch) -> None:
-        if "items" in self._counts and events["user_id"].null_count:  # Guests.
+        if "user_id" in events.column_names and events["user_id"].null_count:  # Guests.
             events = events.filter(events["user_id"].is_valid())
         for name, column in self._reader.counted.items():
             self._counts[name].add(events[column])
-        if "items" in self._counts and "titles" in events.column_names:
+        if "titles" in events.column_names:
             self._titled.add(events["item_id"].filter(events["titles"].is_valid()))
 
     def inspection(self, summary: Summary, catalogue: Catalogue | None) -> Inspection:

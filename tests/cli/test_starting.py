@@ -45,7 +45,7 @@ def test_a_log_that_is_refused_leaves_no_file(tmp_path):
     assert not (tmp_path / "pipeline.yaml").exists()
 
 
-def shop(folder, days=56, visits=8, basket=1, items=lambda user, day, draw: draw % 5000, more=""):
+def shop(folder, days=56, visits=8, basket=1, items=lambda user, day, draw: (user + day) % 60, more=""):
     """200 users who each come `visits` times. `more` is a further column and its values, with commas."""
     random, (name, *values) = np.random.default_rng(0), more.split(",")
     lines = [
@@ -67,7 +67,7 @@ def shop(folder, days=56, visits=8, basket=1, items=lambda user, day, draw: draw
             {"baskets", "repeats", "returning users"},
         ),
         ({"more": "event,view,buy"}, {"event types", "new items", "returning users"}),
-        ({"visits": 0, "days": 12}, {"sessions", "new items"}),
+        ({"visits": 0, "days": 12, "items": lambda user, day, draw: draw}, {"sessions", "new items"}),
         ({"items": lambda user, day, draw: day * 500 + draw % 500}, {"short-lived items", "new items"}),
     ],
 )

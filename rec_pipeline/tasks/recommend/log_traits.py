@@ -83,5 +83,5 @@ def _periods(facts: SequenceDatasetFacts, periods: PeriodFacts) -> dict[str, str
         }
     plan = f"Lists are for the next {length} (recommend.horizon_days), and tested on {tests} such period(s)."
     if periods.short_lived:
-        return {"short-lived items": f"Most events are on items that are under a week old. {plan}"}
+        return {"short-lived items": f"Most events are on items first seen under a week before. {plan}"}
     return {"returning users": plan}
