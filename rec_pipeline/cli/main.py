@@ -94,15 +94,11 @@ def init(
     overrides: Overrides = None,
     as_json: Json = False,
 ) -> None:
-    """Write a commented pipeline.yaml with what was detected in your files."""
-    from rec_pipeline.cli.starting import write_project_file
+    """Write a commented pipeline.yaml, say what kind of log this is, and whether a run would go through."""
+    from rec_pipeline.cli.starting import show_start, write_project_file
 
     result = write_project_file(Source.of(None, events, items, store, preset, overrides), file)
-    _answer(
-        result,
-        as_json,
-        lambda _: out.print(f"Wrote {file}. Next: rec-pipeline run -c {file}", soft_wrap=True),
-    )
+    _answer(result, as_json, lambda _: show_start(result, file))
 
 
 @app.command()
