@@ -13,6 +13,8 @@ from rec_pipeline.config.source import CatalogueSource, EventSource, Words
 class CheckSettings(Settings):
     max_reject_share: float = Field(default=0.01, ge=0, le=1)
     """The run stops if a larger share of the rows is rejected."""
+    max_left_out_rise: float = Field(default=0.2, ge=0, le=1)
+    """The run stops if a day's share of guests, or of rows without an item, exceeds the usual by more."""
     min_volume_share: float = Field(default=0.5, ge=0, le=1)
     """The volume check fails if the last complete day has less than this share of the usual events."""
     block_on_volume: bool = False
@@ -34,6 +36,8 @@ class DataSettings(Settings):
     """Only events of these types count, in any letter case; by default all do."""
     min_rating: float | None = None
     """Only events with at least this rating count; by default all do."""
+    keep_returns: bool = False
+    """Count rows with a negative quantity as events; by default they are left out."""
     checks: CheckSettings = CheckSettings()
     """What the events must satisfy before anything is trained."""
     first_date: date | None = None

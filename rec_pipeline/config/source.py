@@ -10,7 +10,7 @@ from rec_pipeline.config.base import Settings, TimeZone
 EPOCH_UNITS = ("seconds", "milliseconds", "microseconds", "nanoseconds")
 NUMBER_FORMATS = (*EPOCH_UNITS, "spreadsheet_days")
 DATE_FORMATS = ("iso", "day_first", "month_first")
-OPTIONAL_COLUMNS = ("quantity_column", "value_column", "order_column")
+OPTIONAL_COLUMNS = ("quantity_column", "value_column", "order_column", "title_column")
 """The settings for columns that only some files of a log need to have."""
 
 
@@ -85,6 +85,8 @@ class EventSource(TableSettings):
     """The column with the price or the amount; `false` reads none."""
     order_column: str | Literal[False] | None = None
     """The column with the id of the order, invoice or basket; `false` reads none."""
+    title_column: str | Literal[False] | None = None
+    """The column with the item's title, for items that no catalogue names; `false` reads none."""
     timestamp_format: str | None = None
     """A unit (`seconds` to `nanoseconds`, `spreadsheet_days`), `iso`, `day_first`, `month_first` or
     a pattern such as `%d/%m/%Y %H:%M`."""
@@ -93,7 +95,9 @@ class EventSource(TableSettings):
     order: Literal["time", "file"] = "time"
     """`file` ignores times and takes the rows in the order in which they stand."""
     missing_ids: Words = ()
-    """Words that stand for no id, such as `null`; their rows are rejected."""
+    """Words that stand for no id, such as `null`; they count as empty."""
+    guest_ids: Words | None = None
+    """User ids that stand for a guest, such as `0`; by default the placeholders that have most rows."""
 
     @field_validator("timestamp_format")
     @classmethod

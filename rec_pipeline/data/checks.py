@@ -1,14 +1,16 @@
 """What the events must satisfy before anything is trained on them."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, timedelta
+from math import sqrt
 from statistics import median
 from typing import Any
 
 from rec_pipeline.config.data import CheckSettings, DataSettings
 from rec_pipeline.data.active_days import is_usually_quiet
 from rec_pipeline.data.events import Events
-from rec_pipeline.data.sequences import day_number
+from rec_pipeline.data.sequences import as_date, day_number
 from rec_pipeline.data.summary import Summary, spell_time
 
 _CLOCK_SKEW = timedelta(minutes=10)
@@ -16,6 +18,8 @@ _USUAL_DAYS = 28
 _FEWEST_DAYS = 3
 _FEWEST_DAILY_EVENTS = 20
 """Below this, a day with half the events is chance."""
+_JUMP_DAYS = 14
+"""A higher share of rows left out becomes the usual one after this many days."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +67,7 @@ def _check_schema(summary: Summary) -> Finding:
 
 def check_reject_share(summary: Summary, settings: CheckSettings) -> Finding:
     # Filtered rows do not count: they would hide that most rows of the wanted type are bad.
-    rows = summary.events + summary.repeated + summary.rejected
+    rows = summary.events + summary.repeated + summary.rejected + summary.left_out.get("guests", 0)
     share = summary.rejected / max(rows, 1)
     passed = share <= settings.max_reject_share and summary.events > 0
     message = f"{summary.rejected:,} of {rows:,} rows ({share:.2%}) were rejected"
@@ -75,14 +79,44 @@ def check_reject_share(summary: Summary, settings: CheckSettings) -> Finding:
             f", and data.checks.max_reject_share allows {settings.max_reject_share:.2%}. The first are:"
             f"{examples}\n`rec-pipeline inspect URI --rejects FILE` writes them all to a file."
         )
-    return Finding("reject_share", passed, True, message, {"rejected": summary.rejected, "share": share})
+    for what, days in (("no user", summary.guest_days), ("no item", summary.itemless_days)):
+        if jump := _jump(summary, days, settings.max_left_out_rise):
+            day, now, before = jump
+            passed = False
+            message += (
+                f" From {as_date(day)} on, {now:.0%} of the rows have {what}, where no day of the four weeks "
+                f"before had more than {before:.0%}. Check the export, or if that is as it should be, raise "
+                "data.checks.max_left_out_rise."
+            )
+    figures = {"rejected": summary.rejected, "share": share, **summary.left_out}
+    return Finding("reject_share", passed, True, message, figures)
+
+
+def _jump(summary: Summary, left_out: dict[int, int], most: float) -> tuple[int, float, float] | None:
+    """A recent day since which the share of rows `left_out` has been far higher, that share, and the old.
+
+    The more the earlier days differ from each other, the larger a rise has to be.
+    """
+    rows = Counter(summary.hashes.counts()) + Counter(summary.itemless_days)
+    recent = sorted(day for day in rows if rows[day] >= _FEWEST_DAILY_EVENTS)[-_USUAL_DAYS - _JUMP_DAYS :]
+    fewest = median(rows[day] for day in recent) / 4 if recent else 0  # One order can fill a day's start.
+    days = [day for day in recent if rows[day] >= fewest]
+    shares = [left_out.get(day, 0) / rows[day] for day in days]
+    for start in range(max(len(days) - _JUMP_DAYS, 1), len(days)):
+        before, since = shares[max(start - _USUAL_DAYS, 0) : start], min(shares[start:])
+        chance = 1 / sqrt(min(rows[day] for day in days[start - 1 :]))
+        spread = max(before) - median(before) if len(before) >= _FEWEST_DAYS else most
+        all_gone = since == 1 and max(before) + chance < 1 and most < 1
+        if all_gone or since > max(before) + most + max(spread, chance):
+            return days[start], shares[-1], max(before)
+    return None
 
 
 def _missing_days(events: Events, scheduled: date) -> Finding | None:
     """A failure if the log ends before that date, unless only days follow that are quiet every week."""
     if not (last := events.last_active_day(scheduled)):
         return None
-    counts, end = events.summary.hashes.counts(day_number(scheduled)), day_number(last)
+    counts, end = events.summary.daily_events(day_number(scheduled)), day_number(last)
     if all(is_usually_quiet(counts, day, end) for day in range(end + 1, day_number(scheduled) + 1)):
         return None
     strays = sum(count for day, count in counts.items() if day > end)

@@ -22,7 +22,7 @@ from rec_pipeline.storage.store import Store
 
 EVENTS_FILE = "events.parquet"
 REJECTS_FILE = "rejects.parquet"
-_CODE_VERSION = 1
+_CODE_VERSION = 2
 _PARALLEL_LOOKUPS = 16
 _PARALLEL_FILES = 4
 _REPORT_SECONDS = 0.2

@@ -1,17 +1,20 @@
-"""The events of one source file. Every row becomes an event, is filtered out or is rejected with a reason."""
+"""The events of one source file. Every row becomes an event, is filtered or left out, or is rejected."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from rec_pipeline.config.data import DataSettings
 from rec_pipeline.data.event_columns import event_names, find_event_columns
 from rec_pipeline.data.event_extras import read_extras
+from rec_pipeline.data.gaps import Gaps
 from rec_pipeline.data.reading.ids import IdColumn
 from rec_pipeline.data.reading.opening import open_table
-from rec_pipeline.data.reading.table import Batch, Table, is_list
+from rec_pipeline.data.reading.placeholders import NO_USER, NO_VALUE, Placeholders
+from rec_pipeline.data.reading.table import Batch, Table, flags, is_list
 from rec_pipeline.data.reading.times import TimeColumn
 from rec_pipeline.data.reading.typed import lengths_of
 from rec_pipeline.data.reading.values import as_numbers, as_text, is_blank
@@ -25,7 +28,7 @@ class EventBatch:
     events: pa.RecordBatch
     """`user_id`, `item_id` and `time` (microseconds since 1970, UTC; 0 in an untimed log), in file order.
 
-    The columns of `read_extras` follow, where the file has them.
+    A guest's `user_id` is null. The columns of `read_extras` follow, where the file has them.
     Impressions and edges have other columns beside their `time`.
     """
     rejects: pa.Table
@@ -42,15 +45,15 @@ class EventFile:
         source = self._data.source
         with open_table(self._uri, source, SECTION, event_names(source)) as table:
             if table.names:
-                converter = _Converter(table, self._data, self.summary)
-                for batch in converter.batches(self.arrange):
+                for batch in _Converter(table, self._data, self.summary).batches():
+                    batch = replace(batch, events=self.arrange(batch.events))
                     self.summary.add_events(batch.events, timed=source.order == "time")
                     self.summary.add_rejects(batch.rejects)
                     yield batch
             self.summary.describe(table)
 
     def arrange(self, events: pa.RecordBatch) -> pa.RecordBatch:
-        """The rows to store for these events, one for each."""
+        """The rows to store for these events."""
         return events
 
 
@@ -59,24 +62,40 @@ class _Converter:
         self._table, self._data, self._summary = table, data, summary
         self._columns = columns = find_event_columns(table, data)
         source = data.source
-        self._users = IdColumn(table, columns.user, source.missing_ids)
-        self._items = IdColumn(table, columns.item, source.missing_ids)
+        self._guest_ids = Placeholders(table, columns.user, NO_USER, source.guest_ids)
+        self._no_items = Placeholders(table, columns.item, NO_VALUE)
+        self._users = IdColumn(table, columns.user, source.missing_ids, self._guest_ids)
+        self._items = IdColumn(table, columns.item, source.missing_ids, self._no_items)
+        self._gaps = Gaps()
         self._times = None
         if columns.timestamp:
             self._times = TimeColumn(
                 table, columns.timestamp, columns.clock, source.timestamp_format, source.timezone
             )
 
-    def batches(self, arrange: Callable[[pa.RecordBatch], pa.RecordBatch]) -> Iterator[EventBatch]:
+    def batches(self) -> Iterator[EventBatch]:
         for batch in self._table.batches(self._columns.names):
-            batch = self._filter(_one_item_a_row(batch, self._columns.item))
-            events, good, rejects = self._convert(batch)
-            rows = arrange(events)
-            yield EventBatch(rows if good.all() else rows.filter(good), rejects, batch.share_read)
+            yield self._convert(self._filter(_one_item_a_row(batch, self._columns.item)))
+        self._describe()
+
+    def _describe(self) -> None:
+        table, columns = self._table, self._columns
         self._users.warn()
         self._items.warn()
-        self._table.detected |= {f"{role}_column": name for role, name in asdict(self._columns).items()}
-        self._table.detected["timestamp_format"] = self._times and self._times.format
+        table.detected |= {f"{role}_column": name for role, name in asdict(columns).items()}
+        table.detected["timestamp_format"] = self._times and self._times.format
+        source = self._data.source
+        if source.guest_ids is None and (guests := sorted(self._guest_ids.found)):
+            table.detected["guest_ids"] = ",".join(guests)
+            table.warn(
+                f"{guests[0]!r} in {columns.user} has far more rows than any user, and was read as a guest. "
+                f"Set {SECTION}.guest_ids to confirm that, or to [] if it is a user."
+            )
+        if words := sorted(self._no_items.found - set(source.missing_ids)):
+            table.warn(
+                f"{words[0]!r} in {columns.item} has far more rows than any item, and was read as no item. "
+                f"Set {SECTION}.missing_ids to confirm that."
+            )
 
     def _filter(self, batch: Batch) -> Batch:
         """Filters by type and rating before validation: rows of other types often have no item."""
@@ -93,10 +112,16 @@ class _Converter:
         self._summary.filtered += int((~wanted).sum())
         return batch if wanted.all() else batch.take(np.flatnonzero(wanted))
 
-    def _convert(self, batch: Batch) -> tuple[pa.RecordBatch, np.ndarray, pa.Table]:
-        """All rows as events, which of them are good, and the rejects."""
+    def _convert(self, batch: Batch) -> EventBatch:
+        extras = read_extras(batch, self._columns, self._data.source.missing_ids)
         users, user_faults = self._users.read(batch.columns[self._columns.user])
         items, item_faults = self._items.read(batch.columns[self._columns.item])
+        no_user, no_item = user_faults[self._users.absent], item_faults[self._items.absent]
+        guests, itemless = self._gaps.ordinary(no_user, no_item, extras)
+        if self._guest_ids.found:
+            guests = guests | self._guest_ids.marks(users)
+        user_faults[self._users.absent] = no_user & ~guests & ~itemless
+        item_faults[self._items.absent] = no_item & ~itemless
         checked = [(users, user_faults), (items, item_faults)]
         times = np.zeros(len(batch.lines), np.int64)
         if self._times:
@@ -106,9 +131,16 @@ class _Converter:
         if name := self._columns.rating:
             values = batch.columns[name]
             checked.append((values, {f"{name} is no number": _is_unreadable(values, as_numbers(values))}))
-        extras = read_extras(batch, self._columns, self._data.source.missing_ids)
+        good, rejects = self._table.sort_out(batch, checked)
+        self._summary.add_itemless(times[good & itemless])
+        good &= ~itemless
+        if "quantities" in extras and not self._data.keep_returns:
+            returns = good & flags(pc.less(extras["quantities"], 0))
+            self._summary.returns += int(returns.sum())
+            good &= ~returns
+        users = pc.if_else(guests, None, users) if guests.any() else users
         events = pa.record_batch({"user_id": users, "item_id": items, "time": times, **extras})
-        return events, *self._table.sort_out(batch, checked)
+        return EventBatch(events if good.all() else events.filter(good), rejects, batch.share_read)
 
 
 def _is_unreadable(values: pa.Array, numbers: np.ndarray) -> np.ndarray:

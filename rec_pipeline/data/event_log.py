@@ -33,6 +33,8 @@ def summarize_log(parts: Sequence[Summary], listing: Listing, data: DataSettings
     total = Summary.of_all(parts, listing.warnings)
     types = f"The commonest types are {', '.join(map(repr, list(total.types)[:10]))}."
     if not total.events and not total.rejected:
+        if total.left_out:
+            raise InputError(f"{data.events} holds no event of a user: {_why_left_out(total)}.")
         if not total.filtered:
             raise InputError(f"{data.events} holds no events: it is empty, or has only a header.")
         filters = [
@@ -64,3 +66,16 @@ def summarize_log(parts: Sequence[Summary], listing: Listing, data: DataSettings
                 f"The files differ in their {role} column: {names} were taken to hold the same ids."
             )
     return total
+
+
+def _why_left_out(total: Summary) -> str:
+    def empty(role: str) -> str:
+        names = " or ".join(map(repr, total.detected[f"{role}_column"]))
+        return f"have no {role} in {names} (data.source.{role}_column)"
+
+    reasons = {
+        "guests": empty("user"),
+        "no_item": empty("item"),
+        "returns": "are returns (data.keep_returns)",
+    }
+    return ", and ".join(f"{count:,} rows {reasons[reason]}" for reason, count in total.left_out.items())

@@ -31,7 +31,7 @@ from rec_pipeline.storage.store import Store
 
 __all__ = ["Events", "SchemaError", "events_recipe", "ingest"]
 
-_CODE_VERSION = 2
+_CODE_VERSION = 3
 _BATCH_ROWS = 1 << 17
 
 
@@ -81,13 +81,13 @@ class Events:
         return self.summary.last.date() if self.summary.last else None
 
     def daily_counts(self) -> dict[date, int]:
-        """Events by UTC day, oldest first, for the days that have any; empty for an untimed log."""
-        counts = self.summary.hashes.counts() if self.timed else {}
+        """Users' events by UTC day, oldest first, for the days that have any; empty for an untimed log."""
+        counts = self.summary.daily_events() if self.timed else {}
         return {as_date(day): count for day, count in counts.items()}
 
     def last_active_day(self, as_of: date) -> date | None:
         """The last day with events up to that date, not counting stray dates or a nearly empty day."""
-        counts = self.summary.hashes.counts(day_number(as_of)) if self.timed else {}
+        counts = self.summary.daily_events(day_number(as_of)) if self.timed else {}
         return as_date(last_active_day(counts)) if counts else None
 
     def cutoff(self, as_of: date) -> date:
@@ -100,7 +100,7 @@ class Events:
         return day if day and self.first_day and day >= self.first_day else today
 
     def digest(self, as_of: date) -> str:
-        """A hash of the events up to the end of that UTC day, and of their order within each day."""
+        """A hash of users' and guests' events up to the end of that UTC day, and of each day's order."""
         last = day_number(as_of) if self.timed else 0
         days = sorted(self.summary.hashes.days.items())
         return fingerprint(self.timed, [entry for entry in days if entry[0] <= last])
@@ -109,7 +109,7 @@ class Events:
         """Parquet files, in source order, with the events up to that day and maybe later ones.
 
         Their columns are the reader's, with `time` (microseconds since 1970, UTC; 0 if untimed).
-        Read them through `local_part`.
+        A guest's event has a null `user_id`. Read them through `local_part`.
         """
         return [
             files.join(self.store.uri, part.path)
@@ -197,11 +197,11 @@ def _describe(store: Store, sources: list[Artifact], listing: Listing, data: Dat
         parts=[
             EventsPart(
                 path=path(source, EVENTS_FILE),
-                first_day=summary.first and summary.first.date(),
+                first_day=as_date(min(summary.hashes.days)) if total.first else None,
                 repeats=repeats[source.version],
             )
             for source, summary in pairs
-            if summary.events
+            if summary.hashes.days
         ],
         reject_tables=[path(source, REJECTS_FILE) for source, summary in pairs if summary.rejected],
         days_without_repeats=clean,

@@ -35,7 +35,9 @@ class Reader:
 
     def settings(self, uri: str) -> dict[str, Any]:
         """The settings that affect the conversion of that file, and so its version."""
-        return self.data.model_dump(mode="json", include={"source", "event_types", "min_rating"})
+        return self.data.model_dump(
+            mode="json", include={"source", "event_types", "min_rating", "keep_returns"}
+        )
 
     def open(self, uri: str) -> SourceFile:
         return EventFile(uri, self.data)
@@ -44,7 +46,7 @@ class Reader:
     def parquet_options(self) -> dict[str, Any]:
         return {
             # Dictionaries of a million ids cost more time than they save space.
-            "use_dictionary": ["types", "quantities", "values"],
+            "use_dictionary": ["types", "quantities", "values", "titles"],
             "write_statistics": ["time"],
             "column_encoding": {
                 "user_id": "DELTA_LENGTH_BYTE_ARRAY",

@@ -20,7 +20,7 @@ from rec_pipeline.data.day_hashes import DayHashes
 from rec_pipeline.data.hashing import hash_rows, key_columns
 from rec_pipeline.data.reading.table import flags
 from rec_pipeline.data.sequences import DAY
-from rec_pipeline.data.summary import Summary
+from rec_pipeline.data.summary import Summary, guest_rows
 from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import fingerprint
 
@@ -32,6 +32,8 @@ _LEAST_SHARE = 0.9
 _ROWS_AT_ONCE = 1 << 21
 _ROW = np.dtype([("time", np.int64), ("key", np.uint64), ("hash", np.uint64)])
 """Rows are compared by `key`, so an export that adds a column or corrects a price still repeats them."""
+_GUEST_BIT = 63
+"""The bit of `key` that marks a guest's event."""
 
 
 def find_repeats(
@@ -73,7 +75,7 @@ def find_repeats(
             for number, marks in _overlaps(rows, borders, own):
                 keys.pop(day, None)
                 repeats[names[number]][str(day)] = None if marks.all() else _pack(marks)
-                own[number].drop_repeats(day, _hash_rest(rows[borders[number] :], marks))
+                own[number].drop_repeats(day, *_rest(rows[borders[number] :], marks))
     return repeats, list(keys.values())
 
 
@@ -105,6 +107,8 @@ def _same_kind(one: Summary, other: Summary) -> bool:
 def _may_overlap(summaries: Sequence[Summary]) -> bool:
     """Whether the files' time ranges overlap. Untimed files never do: their rows may rightly recur."""
     spans = sorted((one.first, one.last) for one in summaries if one.first and one.last)
+    if spans and len(summaries) > 1 and any(one.guest_days for one in summaries):
+        return True  # Guests' events can lie outside the ranges.
     return any(start <= end for (_, end), (start, _) in pairwise(spans))
 
 
@@ -123,6 +127,7 @@ def _spool(batches: Iterable[pa.RecordBatch], days: set[int], scratch: Path) -> 
             continue
         times, hashes = batch["time"].to_numpy(), hash_rows(batch).view(np.int64)
         keys = hashes if (own := key_columns(batch)) is batch else hash_rows(own).view(np.int64)
+        keys = keys & (2**_GUEST_BIT - 1) | guest_rows(batch).astype(np.int64) << _GUEST_BIT
         for day, numbers in wanted:
             with (scratch / str(day)).open("ab") as file:
                 file.write(np.column_stack([times[numbers], keys[numbers], hashes[numbers]]).tobytes())
@@ -201,9 +206,11 @@ def _run_starts(*columns: np.ndarray) -> np.ndarray:
     return np.flatnonzero(new)[new.cumsum() - 1]
 
 
-def _hash_rest(rows: np.ndarray, marks: np.ndarray) -> DayHashes:
-    rest = DayHashes()
+def _rest(rows: np.ndarray, marks: np.ndarray) -> tuple[DayHashes, int]:
+    """The hashes of the rows without a mark, and how many of those are guests'."""
+    rest, guests = DayHashes(), 0
     for start in range(0, len(marks), _ROWS_AT_ONCE):
         kept = rows[start + np.flatnonzero(~marks[start : start + _ROWS_AT_ONCE])]
         rest.add(kept["time"], kept["hash"])
-    return rest
+        guests += int(np.count_nonzero(kept["key"] >> _GUEST_BIT))
+    return rest, guests

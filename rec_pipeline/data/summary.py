@@ -15,7 +15,7 @@ from rec_pipeline.data.active_days import first_active_day
 from rec_pipeline.data.day_hashes import DayHashes
 from rec_pipeline.data.hashing import hash_rows
 from rec_pipeline.data.reading.table import Table, flags
-from rec_pipeline.data.sequences import as_date
+from rec_pipeline.data.sequences import DAY, as_date
 from rec_pipeline.data.users import UserSet
 from rec_pipeline.storage.facts import Facts
 
@@ -41,10 +41,16 @@ class Summary(Facts):
 
     files: int = 1
     events: int = 0
+    """Those of users, as are `first` and `last`."""
     rejected: int = 0
     filtered: int = 0
     repeated: int = 0
     """Rows that an earlier file had already delivered. They are not among the `events`."""
+    guest_days: dict[int, int] = {}
+    """Guests' events by day number. They are stored and hashed with the users'."""
+    itemless_days: dict[int, int] = {}
+    """Ordinary rows without an item, such as page views, by day number."""
+    returns: int = 0
     first: datetime | None = None
     last: datetime | None = None
     warnings: list[str] = []
@@ -61,20 +67,40 @@ class Summary(Facts):
     @property
     def first_day(self) -> date | None:
         """Not counting stray dates; none for a log without times."""
-        return as_date(first_active_day(self.hashes.counts())) if self.first else None
+        return as_date(first_active_day(self.daily_events())) if self.first else None
+
+    @property
+    def left_out(self) -> dict[str, int]:
+        """Ordinary rows that are no user's events, by the reasons that apply."""
+        guests, itemless = sum(self.guest_days.values()), sum(self.itemless_days.values())
+        counts = {"guests": guests, "no_item": itemless, "returns": self.returns}
+        return {reason: count for reason, count in counts.items() if count}
+
+    def daily_events(self, until: int | None = None) -> dict[int, int]:
+        """Users' events by day number, oldest first, up to and including the day `until`."""
+        return dict(Counter(self.hashes.counts(until)) - Counter(self.guest_days))
 
     def add_events(self, events: pa.RecordBatch, timed: bool) -> None:
-        self.events += len(events)
-        self.hashes.add(events["time"].to_numpy(), hash_rows(events))
-        if timed and len(events):
-            span = pc.min_max(events["time"]).as_py().values()
-            self._cover(*(EPOCH + timedelta(microseconds=time) for time in span))
+        times = events["time"].to_numpy()
+        self.hashes.add(times, hash_rows(events))
+        if (guests := guest_rows(events)).any():
+            self.guest_days = _added(self.guest_days, _by_day(times[guests]))
+            times = times[~guests]
+        self.events += len(times)
+        if timed and len(times):
+            self._cover(*(EPOCH + timedelta(microseconds=int(time)) for time in (times.min(), times.max())))
 
-    def drop_repeats(self, day: int, rest: DayHashes) -> None:
-        """Leaves only the `rest` of that day's events."""
+    def add_itemless(self, times: np.ndarray) -> None:
+        self.itemless_days = _added(self.itemless_days, _by_day(times))
+
+    def drop_repeats(self, day: int, rest: DayHashes, guests: int = 0) -> None:
+        """Leaves only the `rest` of that day's events, among which are that many of `guests`."""
         dropped = self.hashes.days.pop(day)[0] - sum(rest.counts().values())
         self.hashes.extend(rest)
-        self.events, self.repeated = self.events - dropped, self.repeated + dropped
+        self.events -= dropped - (self.guest_days.pop(day, 0) - guests)
+        self.repeated += dropped
+        if guests:
+            self.guest_days[day] = guests
 
     def with_events_of(self, kept: "Summary") -> "Summary":
         """A copy with only the events of `kept`. The others count as filtered."""
@@ -129,12 +155,16 @@ class Summary(Facts):
     def of_all(cls, parts: Iterable["Summary"], warnings: list[str]) -> "Summary":
         """The summary of files that follow one another."""
         total = cls(files=0, warnings=list(warnings))
+        guests, itemless = Counter[int](), Counter[int]()
         for part in parts:
             total.files += part.files
             total.events += part.events
             total.rejected += part.rejected
             total.filtered += part.filtered
             total.repeated += part.repeated
+            total.returns += part.returns
+            guests.update(part.guest_days)
+            itemless.update(part.itemless_days)
             total._cover(part.first, part.last)
             total.warnings += part.warnings
             total.bad_rows = (total.bad_rows + part.bad_rows)[:_EXAMPLES]
@@ -143,9 +173,26 @@ class Summary(Facts):
             total.hashes.extend(part.hashes)
             for setting, values in part.detected.items():
                 total.detected[setting] = list(dict.fromkeys(total.detected.get(setting, []) + values))
+        total.guest_days, total.itemless_days = dict(guests), dict(itemless)
         if (more := len(total.warnings) - _WARNINGS) > 0:
             total.warnings[_WARNINGS:] = [f"There are {more:,} more warnings."]
         return total
+
+
+def guest_rows(events: pa.RecordBatch) -> np.ndarray:
+    """Marks the events without a user. Impressions and edges have none."""
+    if "user_id" in events.column_names and events["user_id"].null_count:
+        return flags(events["user_id"].is_null())
+    return np.zeros(len(events), bool)
+
+
+def _by_day(times: np.ndarray) -> dict[int, int]:
+    days, counts = np.unique(times // DAY, return_counts=True)
+    return dict(zip(days.tolist(), counts.tolist(), strict=True))
+
+
+def _added(counts: dict[int, int], more: dict[int, int]) -> dict[int, int]:
+    return counts | {day: counts.get(day, 0) + count for day, count in more.items()}
 
 
 def spell_time(time: datetime | None) -> str | None:

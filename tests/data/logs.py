@@ -50,9 +50,10 @@ def write(path, content):
     return str(path)
 
 
-def read(folder, content, *, event_types=None, min_rating=None, **source):
-    """The file's name never says what it holds."""
-    data = DataSettings(source=source, event_types=event_types, min_rating=min_rating)
+def read(folder, content, **settings):
+    """Takes settings of `data` and of `data.source`. The file's name never says what it holds."""
+    own = {name: settings.pop(name) for name in settings.keys() & DataSettings.model_fields}
+    data = DataSettings(source=settings, **own)
     file = EventFile(write(folder / "log", content), data)
     events, rejects = [], []
     for batch in file.read():

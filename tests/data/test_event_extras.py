@@ -16,7 +16,9 @@ def log(header, *rows):
 
 
 def extras(folder, content, **source):
-    (batch,) = EventFile(write(folder / "log", content), DataSettings(source=source)).read()
+    (batch,) = EventFile(
+        write(folder / "log", content), DataSettings(source=source, keep_returns=True)
+    ).read()
     assert not len(batch.rejects)
     return batch.events.drop_columns(["user_id", "item_id", "time"]).to_pydict()
 

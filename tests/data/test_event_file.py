@@ -77,13 +77,13 @@ def test_null_is_an_id_until_the_user_says_otherwise(tmp_path):
     content = f"{HEADER}null,i,{T}\nu,i,{T}\n"
     assert "missing_ids" in read(tmp_path, content).warnings
     result = read(tmp_path, content, missing_ids="null")
-    assert (result.pairs, result.rejects, result.warnings) == ([("u", "i")], [(2, "no id in user_id")], "")
+    assert (result.pairs, result.rejects, result.warnings) == ([(None, "i"), ("u", "i")], [], "")
 
 
 def test_rows_of_other_types_are_filtered_and_not_rejected(tmp_path):
     content = f"event,{HEADER}View,u,a,{T}\nlogin,u,,{T}\nbuy,u,b,{T}\nbuy,u,,{T}\n,u,c,{T}\n"
     result = read(tmp_path, content, event_types=["view", "BUY"])
-    assert (result.items, result.summary.filtered, len(result.rejects)) == (["a", "b"], 2, 1)
+    assert (result.items, result.summary.filtered, len(result.rejects)) == (["a", "b"], 2, 0)
     assert result.summary.types == {"view": 1, "login": 1, "buy": 2, "": 1}
 
 

@@ -1,5 +1,7 @@
 """Dates and times as they are spelled in text. Times are microseconds since 1970; `NO_TIME` is unreadable."""
 
+from functools import cache
+
 import duckdb
 import numpy as np
 import pyarrow as pa
@@ -38,7 +40,11 @@ _LAYOUTS = (
 """Where the date stands beside the clock. DuckDB reads the date, once its parts are set apart by spaces."""
 _YEAR_FIRST = ["%Y %m %d", "%Y%m%d", "%Y %b %d"]
 _BY_ORDER = {"iso": [], "day_first": ["%d %m"], "month_first": ["%m %d"]}
-_DATABASE = duckdb.connect(config={"threads": 1})
+
+
+@cache
+def _database() -> duckdb.DuckDBPyConnection:
+    return duckdb.connect(config={"threads": 1})
 
 
 def parse_dates(texts: pa.StringArray, order: str, zone: str) -> np.ndarray:
@@ -130,6 +136,6 @@ def _midnights(dates: pa.StringArray, order: str) -> np.ndarray:
     starts = (*_BY_ORDER[order], "%d %b", "%b %d", "%d %B", "%B %d")
     formats = [f"{start} {year}" for start in starts for year in ("%y", "%Y")] + _YEAR_FIRST
     query = f"SELECT coalesce(epoch_us(try_strptime(unnest(string_split(?, ',')), {formats})), ?)"
-    with _DATABASE.cursor() as cursor:
+    with _database().cursor() as cursor:
         rows = cursor.execute(query, [",".join(spaced.to_pylist()), NO_TIME]).fetchall()
     return np.array(rows, np.int64).ravel()

@@ -7,12 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rec_pipeline.data.reading.placeholders import Placeholders
 from rec_pipeline.data.reading.table import Faults, Table, content, flags, matches
 from rec_pipeline.data.reading.values import as_text, is_blank
 
 MAX_ID_BYTES = 2048
 PLACEHOLDERS = ("null", "NULL", "None", "nan", "NaN", "\\N", "undefined", "(not set)", "#N/A")
-_MAYBE_MISSING = "may stand for a missing id, which data.source.missing_ids would reject"
+_MAYBE_MISSING = "may stand for a missing id, which data.source.missing_ids would leave out"
 _SUSPICIONS = (
     (
         b"+",
@@ -32,17 +33,23 @@ _SUSPICIONS = (
 class IdColumn:
     """Reads one column batch by batch. `missing` are words that stand for no id."""
 
-    def __init__(self, table: Table, name: str, missing: Sequence[str] = ()) -> None:
-        self._table, self._name, self._missing = table, name, missing
+    def __init__(
+        self, table: Table, name: str, missing: Sequence[str] = (), placeholders: Placeholders | None = None
+    ) -> None:
+        self._table, self._name, self._missing, self._placeholders = table, name, missing, placeholders
+        self.absent = f"no id in {name}"
+        """The fault of an empty id."""
         self._counts: Counter[str] = Counter()
         self._examples: dict[str, str] = {}
 
     def read(self, values: pa.Array) -> tuple[pa.StringArray, Faults]:
         ids = as_text(values)
         absent = is_blank(ids)
+        if self._placeholders:
+            absent |= self._placeholders.among(ids)
         if self._missing:
             absent |= flags(pc.is_in(ids, pa.array(self._missing)))
-        faults = {f"no id in {self._name}": absent}
+        faults = {self.absent: absent}
         the_id = f"the id in {self._name}"
         if pa.types.is_floating(values.type):
             exact = 2.0 ** (np.finfo(values.type.to_pandas_dtype()).nmant + 1)

@@ -18,7 +18,7 @@ from rec_pipeline.data.reading.opening import open_table
 from rec_pipeline.data.reading.table import Batch, Table
 from rec_pipeline.data.reading.values import as_text
 from rec_pipeline.data.records.reader import RecordReader, Stamps
-from rec_pipeline.data.summary import Summary
+from rec_pipeline.data.summary import Summary, guest_rows
 from rec_pipeline.data.users import UserColumns
 from rec_pipeline.errors import InputError
 
@@ -128,13 +128,16 @@ class _EdgeFile:
 
 
 class _EventsAsEdges(EventFile):
-    """An event's type, if it has one, is its edge's relation."""
+    """An event's type, if it has one, is its edge's relation. A guest's event has no node to start from."""
 
     def __init__(self, uri: str, reader: EdgeReader) -> None:
         super().__init__(uri, reader.data)
         self._edges, self._part = reader.edges, reader.part_of(uri)
 
     def arrange(self, events: pa.RecordBatch) -> pa.RecordBatch:
+        guests = guest_rows(events)
+        self.summary.filtered += int(guests.sum())
+        events = events.filter(~guests)
         types = events["types"] if "types" in events.column_names else pa.nulls(len(events), pa.string())
         relations = types.fill_null("event")
         columns = {"source": events["user_id"], "relation": relations, "destination": events["item_id"]}

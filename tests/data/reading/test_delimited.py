@@ -116,11 +116,10 @@ def test_bad_rows_have_their_lines_and_cost_no_others(tmp_path):
         'u1,j,"17'
     )
     result = read(tmp_path, content)
-    assert result.items == ["a", "c", "i"]
+    assert result.items == ["a", "c", "e", "i"]
     assert sorted(result.rejects) == [
         (5, "a quote is not closed"),
         (8, "5 fields where 4 are expected"),
-        (9, "no id in user_id"),
         (10, "timestamp is no plausible time as seconds (data.source.timestamp_format)"),
         (11, "the id in item_id holds a line break"),
         (14, "a quote is not closed"),
