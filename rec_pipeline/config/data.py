@@ -32,6 +32,8 @@ class DataSettings(Settings):
     """How the event log is read, where detection is not enough."""
     catalogue: CatalogueSource = CatalogueSource()
     """How the item catalogue is read, where detection is not enough."""
+    where: str | None = Field(default=None, min_length=1)
+    """An SQL condition on the source's columns, such as `Quantity < 50`. Other rows count as filtered."""
     event_types: Words | None = Field(default=None, min_length=1)
     """Only events of these types count, in any letter case; by default all do."""
     min_rating: float | None = None

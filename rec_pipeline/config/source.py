@@ -12,6 +12,7 @@ NUMBER_FORMATS = (*EPOCH_UNITS, "spreadsheet_days")
 DATE_FORMATS = ("iso", "day_first", "month_first")
 OPTIONAL_COLUMNS = ("quantity_column", "value_column", "order_column", "title_column")
 """The settings for columns that only some files of a log need to have."""
+_SPELLED = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ","}
 
 
 def listed(value: object) -> object:
@@ -32,7 +33,7 @@ class TableSettings(Settings):
     encoding: str | None = None
     """The encoding of text, by its Python name, such as `utf-8` or `shift_jis`."""
     separator: str | None = Field(default=None, min_length=1)
-    """What stands between fields, such as `;`, `::` or `tab`."""
+    """What stands between fields, such as `;`, `::`, `tab`, `aligned` (two spaces or more) or `spaces`."""
     quoted: bool | None = None
     """Whether double quotes enclose fields; by default they do, unless the separator is `::`."""
     skip_rows: NonNegativeInt | None = None
@@ -58,19 +59,21 @@ class TableSettings(Settings):
     @field_validator("separator")
     @classmethod
     def _spelled_separator(cls, separator: str | None) -> str | None:
-        separator = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ","}.get(separator or "", separator)
+        separator = _SPELLED.get(separator or "", separator)
         if separator and set(separator) & set('"\\\r\n\0'):
             raise ValueError("a separator cannot hold quotes, backslashes, line breaks or NUL")
         return separator
 
 
 class EventSource(TableSettings):
-    """From named columns to events. A nested field is named by its path, such as `user.id`."""
+    """From named columns to events. A column is a name, a path such as `user.id`, or an SQL expression."""
 
     user_column: str | None = None
     """The column with the user's id."""
     item_column: str | None = None
-    """The column with the item's id, or with a list of them."""
+    """The column with the item's id, or with a list of them; of `a, b`, the first that is filled."""
+    item_separator: Annotated[str, Field(min_length=1)] | Literal[False] | None = None
+    """What stands between several item ids in one text cell, such as `|`; `false` splits no cell."""
     timestamp_column: str | None = None
     """The column with the event's time, or with its date if `clock_column` has the rest."""
     clock_column: str | None = None
@@ -98,6 +101,11 @@ class EventSource(TableSettings):
     """Words that stand for no id, such as `null`; they count as empty."""
     guest_ids: Words | None = None
     """User ids that stand for a guest, such as `0`; by default the placeholders that have most rows."""
+
+    @field_validator("item_separator")
+    @classmethod
+    def _spelled_item_separator(cls, separator: str | bool | None) -> str | bool | None:
+        return _SPELLED.get(separator, separator) if isinstance(separator, str) else separator
 
     @field_validator("timestamp_format")
     @classmethod

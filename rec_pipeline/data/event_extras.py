@@ -1,4 +1,4 @@
-"""An event's optional columns: its type, quantity, value and order. What cannot be read is null."""
+"""An event's optional columns: its type, quantity, value, order and title. What cannot be read is null."""
 
 from collections.abc import Sequence
 
@@ -11,6 +11,7 @@ from rec_pipeline.data.hashing import hash_texts
 from rec_pipeline.data.reading.ids import PLACEHOLDERS
 from rec_pipeline.data.reading.table import Batch, flags
 from rec_pipeline.data.reading.values import as_numbers, as_text
+from rec_pipeline.data.titles import as_titles
 
 
 def read_extras(batch: Batch, columns: EventColumns, missing_ids: Sequence[str]) -> dict[str, pa.Array]:
@@ -20,6 +21,7 @@ def read_extras(batch: Batch, columns: EventColumns, missing_ids: Sequence[str])
         "quantities": (columns.quantity, _numbers),
         "values": (columns.value, _numbers),
         "orders": (columns.order, lambda values: _order_hashes(values, missing_ids)),
+        "titles": (columns.title, as_titles),
     }
     return {name: read(batch.columns[column]) for name, (column, read) in readers.items() if column}
 

@@ -1,6 +1,7 @@
 """The events of one source file. Every row becomes an event, is filtered or left out, or is rejected."""
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, replace
 
 import numpy as np
@@ -8,15 +9,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rec_pipeline.config.data import DataSettings
-from rec_pipeline.data.event_columns import event_names, find_event_columns
+from rec_pipeline.config.source import EventSource
+from rec_pipeline.data.event_columns import event_names, find_with_items
 from rec_pipeline.data.event_extras import read_extras
 from rec_pipeline.data.gaps import Gaps
 from rec_pipeline.data.reading.ids import IdColumn
+from rec_pipeline.data.reading.lists import one_row_each
 from rec_pipeline.data.reading.opening import open_table
+from rec_pipeline.data.reading.parts import PartHeaders
 from rec_pipeline.data.reading.placeholders import NO_USER, NO_VALUE, Placeholders
-from rec_pipeline.data.reading.table import Batch, Table, flags, is_list
+from rec_pipeline.data.reading.sql import Where
+from rec_pipeline.data.reading.table import Batch, Table, flags
 from rec_pipeline.data.reading.times import TimeColumn
-from rec_pipeline.data.reading.typed import lengths_of
 from rec_pipeline.data.reading.values import as_numbers, as_text, is_blank
 from rec_pipeline.data.summary import Summary
 
@@ -35,15 +39,21 @@ class EventBatch:
     share_read: float
 
 
+def open_log(uri: str, source: EventSource) -> AbstractContextManager[Table]:
+    return open_table(uri, source, SECTION, event_names(source))
+
+
 class EventFile:
-    def __init__(self, uri: str, data: DataSettings) -> None:
-        self._uri, self._data = uri, data
+    def __init__(self, uri: str, data: DataSettings, headers: PartHeaders | None = None) -> None:
+        self._uri, self._data, self._headers = uri, data, headers
         self.summary = Summary()
         """Complete once `read` has come to its end."""
 
     def read(self) -> Iterator[EventBatch]:
         source = self._data.source
-        with open_table(self._uri, source, SECTION, event_names(source)) as table:
+        with open_log(self._uri, source) as table:
+            if self._headers:
+                self._headers.name_columns(table)
             if table.names:
                 for batch in _Converter(table, self._data, self.summary).batches():
                     batch = replace(batch, events=self.arrange(batch.events))
@@ -60,7 +70,9 @@ class EventFile:
 class _Converter:
     def __init__(self, table: Table, data: DataSettings, summary: Summary) -> None:
         self._table, self._data, self._summary = table, data, summary
-        self._columns = columns = find_event_columns(table, data)
+        columns, items = find_with_items(table, data)
+        self._columns, self._where = columns, Where(table, data, items.is_beside)
+        self._spread = {*columns.names, *filter(items.is_beside, self._where.inputs)}
         source = data.source
         self._guest_ids = Placeholders(table, columns.user, NO_USER, source.guest_ids)
         self._no_items = Placeholders(table, columns.item, NO_VALUE)
@@ -74,8 +86,8 @@ class _Converter:
             )
 
     def batches(self) -> Iterator[EventBatch]:
-        for batch in self._table.batches(self._columns.names):
-            yield self._convert(self._filter(_one_item_a_row(batch, self._columns.item)))
+        for batch in self._table.batches([*self._columns.names, *self._where.inputs]):
+            yield self._convert(self._filter(one_row_each(batch, self._columns.item, self._spread)))
         self._describe()
 
     def _describe(self) -> None:
@@ -98,8 +110,8 @@ class _Converter:
             )
 
     def _filter(self, batch: Batch) -> Batch:
-        """Filters by type and rating before validation: rows of other types often have no item."""
-        wanted = np.ones(len(batch.lines), bool)
+        """Filters before validation: rows that are not wanted often have no item."""
+        wanted = self._where.marks(batch)
         if self._columns.type:
             wanted &= self._summary.count_types(
                 as_text(batch.columns[self._columns.type]), self._data.event_types
@@ -146,26 +158,3 @@ class _Converter:
 def _is_unreadable(values: pa.Array, numbers: np.ndarray) -> np.ndarray:
     missing = np.isnan(numbers)
     return missing & ~is_blank(as_text(values)) if missing.any() else missing
-
-
-def _one_item_a_row(batch: Batch, item: str) -> Batch:
-    """A row with a list of items, such as a basket, is an event for each. An empty list is a missing item.
-
-    Other lists, such as prices, give each item its element, or null where the two lists differ in length.
-    """
-    lists = batch.columns[item]
-    if not is_list(lists.type):
-        return batch
-    lengths = lengths_of(lists)
-    rows = np.repeat(np.arange(len(lists)), np.maximum(lengths, 1))
-    places = np.arange(len(rows)) - rows.searchsorted(rows)
-
-    def spread(column: pa.Array) -> pa.Array:
-        if not is_list(column.type):
-            return column.take(rows)
-        own = lengths_of(column)
-        absent = (own != lengths) | (own == 0)
-        return column.flatten().take(pa.array((own.cumsum() - own)[rows] + places, mask=absent[rows]))
-
-    columns = {name: spread(column) for name, column in batch.columns.items()}
-    return Batch(columns, batch.lines[rows], batch.share_read, batch.rejects)

@@ -1,6 +1,7 @@
 """The files that make up the event log."""
 
 from collections.abc import Sequence
+from itertools import combinations
 
 from rec_pipeline.config.data import DataSettings
 from rec_pipeline.config.source import OPTIONAL_COLUMNS
@@ -38,14 +39,17 @@ def summarize_log(parts: Sequence[Summary], listing: Listing, data: DataSettings
         if not total.filtered:
             raise InputError(f"{data.events} holds no events: it is empty, or has only a header.")
         filters = [
-            f"data.{name}" for name in ("event_types", "min_rating") if getattr(data, name) is not None
+            f"data.{name}"
+            for name in ("where", "event_types", "min_rating")
+            if getattr(data, name) is not None
         ]
         raise InputError(
             f"All {total.filtered:,} events of {data.events} are filtered out by {' and '.join(filters)}."
             + (f" {types}" if data.event_types else "")
         )
     for setting in OPTIONAL_COLUMNS if "item_column" in total.detected else ():
-        if (name := getattr(data.source, setting)) and plain(name) not in map(plain, total.columns):
+        name = getattr(data.source, setting)
+        if name and setting not in total.detected and plain(name) not in map(plain, total.columns):
             raise SchemaError(
                 f"No file of {data.events} has a column {name!r} (data.source.{setting}). "
                 f"The columns are {', '.join(map(repr, total.columns[:30]))}."
@@ -60,12 +64,31 @@ def summarize_log(parts: Sequence[Summary], listing: Listing, data: DataSettings
             f"{total.repeated:,} event(s) of {copies[0]}{others} are in an earlier file too, and count once."
         )
     for role in ("user", "item"):
-        if len({plain(name) for name in total.detected.get(f"{role}_column", [])}) > 1:
-            names = " and ".join(map(repr, total.detected[f"{role}_column"]))
-            total.warnings.append(
-                f"The files differ in their {role} column: {names} were taken to hold the same ids."
-            )
+        total.warnings += _compare_id_columns(role, parts, listing)
     return total
+
+
+def _compare_id_columns(role: str, parts: Sequence[Summary], listing: Listing) -> list[str]:
+    """Warns of files that name the column differently, and refuses those that chose unlike among the same."""
+    setting = f"{role}_column"
+    examples: dict[str, tuple[str, list[str]]] = {}
+    for part, file in zip(parts, listing.files, strict=True):
+        for name in part.detected.get(setting, ()):
+            examples.setdefault(name, (file.uri, part.columns))
+    for (ours, (our_uri, our_columns)), (theirs, (their_uri, their_columns)) in combinations(
+        examples.items(), 2
+    ):
+        if ours in their_columns and theirs in our_columns:
+            raise SchemaError(
+                f"The {role} would be {ours!r} in {our_uri} and {theirs!r} in {their_uri}, though both have "
+                f"both columns. Check the export, and set data.source.{setting} to one of them."
+            )
+    # A file without orders lacks their list, which the others merge with the column of views.
+    sources = [set(map(plain, name.split(", "))) for name in examples]
+    if not sources or set().union(*sources) in sources:
+        return []
+    names = " and ".join(map(repr, examples))
+    return [f"The files differ in their {role} column: {names} were taken to hold the same ids."]
 
 
 def _why_left_out(total: Summary) -> str:

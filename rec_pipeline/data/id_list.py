@@ -18,6 +18,7 @@ from rec_pipeline.config.source import TableSettings
 from rec_pipeline.data.reading.columns import Role, SchemaError, describe_columns, plain, recognizer
 from rec_pipeline.data.reading.delimited import PADDING, DelimitedTable
 from rec_pipeline.data.reading.ids import IdColumn
+from rec_pipeline.data.reading.layout import SPACED
 from rec_pipeline.data.reading.listing import list_id_files
 from rec_pipeline.data.reading.opening import open_table
 from rec_pipeline.data.reading.table import Batch, Table, matches
@@ -28,7 +29,7 @@ from rec_pipeline.errors import InputError
 log = logging.getLogger(__name__)
 
 _SEPARATORS = ",;\t\x01\x1f"
-_ALSO_IN_IDS = ("|", "::", " ")
+_ALSO_IN_IDS = ("|", "::", *SPACED)
 """Separators that ids can hold, as `auth|123` does."""
 _ONLY_IN_VALUES = r"[\d@]"
 """Characters that tell a value from a column's name."""
@@ -78,7 +79,7 @@ def _text_ids(table: DelimitedTable, role: Role, known: Callable[[str], bool]) -
 def _line_ids(table: Table, lines: Iterable[str], role: Role, known: Callable[[str], bool]) -> list[str]:
     """One id from each line that is not blank. Spreadsheets' quotes and closing separators are taken off."""
     ids: list[str] = []
-    headed, spaced = False, table.detected.get("separator") == " "
+    headed, spaced = False, table.detected.get("separator") in SPACED
     for number, line in enumerate(lines, 1):
         text = line.lstrip(PADDING).rstrip(f"{PADDING}{_SEPARATORS}\n\x1a")
         if quoted := _QUOTED.fullmatch(text):

@@ -2,7 +2,7 @@
 
 import re
 
-from rec_pipeline.data.reading.columns import Role
+from rec_pipeline.data.reading.columns import Role, plain
 
 _ID = "(id|ids|idx|no|nr|num|number|nummer|key|code|uuid|guid|hash)"
 _PEOPLE = (
@@ -24,9 +24,9 @@ _INSTANT = "(timestamp|datetime|ts|tstamp)"
 USER = Role(
     "user",
     (
-        "userid",
+        f"userid|{_PEOPLE}unique{_ID}",
         f"{_PEOPLE}{_ID}|id{_PEOPLE}|uid",
-        f"{_PEOPLE}|userpseudoid|fullvisitorid|anonymousid|distinctid",
+        f"{_PEOPLE}|userpseudoid|fullvisitorid|anonymousid|distinctid|domainuserid",
         f"{_PEOPLE}(name|email)|session{_ID}?",
     ),
 )
@@ -34,9 +34,10 @@ ITEM = Role(
     "item",
     (
         "itemid",
-        f"{_THINGS}{_ID}|id{_THINGS}|iid",
+        f"(?!postcode){_THINGS}{_ID}|id{_THINGS}|iid",
+        "parentasin",
         "item|product|sku|asin|isbn|stockcode",
-        f"{_THINGS}|parentasin|isbn1[03]|ean|gtin|upc|(app|artist|album|variant)id",
+        f"{_THINGS}|isbn1[03]|ean|gtin|upc|(app|artist|album|variant)id",
     ),
 )
 TIMESTAMP = Role(
@@ -44,7 +45,7 @@ TIMESTAMP = Role(
     (
         "timestamp",
         f"(unix|epoch)({_ACTS}?time|timestamp){_UNIT}",
-        f"{_ACTS}?{_INSTANT}{_UNIT}|{_ACTS}(time|at){_UNIT}|epoch|zeitstempel"
+        f"{_ACTS}?{_INSTANT}{_UNIT}|{_ACTS}(time|at){_UNIT}|epoch|zeitstempel|derivedtstamp"
         "|(occurred|happened|clicked|viewed|purchased|ordered|rated|played|watched)(at|on)",
         f"time{_UNIT}|created(at|on|time)?{_UNIT}|when|zeit|zeitpunkt",
         f"{_ACTS}?date{_UNIT}|(creation|created)date|tdat|(bestell|kauf)?datum|fecha",
@@ -83,9 +84,73 @@ ORDER = Role(
     ),
 )
 
+ITEM_TITLE = Role("title", (f"({_THINGS}|lineitem)(title|name|description)",))
+"""In a log, the names that say whose title it is."""
+
+USER_ENDING = Role(
+    "user",
+    (
+        f"{_PEOPLE}{_ID}",
+        f"e?mail(address)?(hash|md5|sha256)?|username|login|(anon|anonymous|pseudo|profile|household|loyalty){_ID}",
+        f"(cookie|device|browser|guest|fingerprint){_ID}|cookie|fingerprint",
+    ),
+)
+ITEM_ENDING = Role(
+    "item",
+    (
+        f"(?!postcode|item(id|no|nr|num|number)$){_THINGS}({_ID}|uri)(list|seq)?|item(ids|idlist)",
+        "(sku|asin|isbn)s?(list)?|ean|gtin|upc|barcode|itemid",
+    ),
+)
+LAST_RESORT = re.compile(f"session{_ID}?|(app|artist|album)id")
+"""Names of users and items that more often stand beside a better column."""
+OTHER_PARTY = re.compile(
+    "seller|vendor|merchant|supplier|agent|staff|employee|cashier|owner|author|creator|createdby|referr|friend"
+    "|follow|recipient|recommend|related|similar|previous|(order|line|cart|basket|quote|parent)item(id|no|nr|num)"
+)
+"""Words in names that end like a user's or an item's, and are someone or something else's."""
+ANY_ID = re.compile(rf"(^| ){_ID}$|(^| )(?!paid|valid|invalid|android|grid|bid|void)\w+ids?$")
+"""On a name's words, joined by spaces."""
+OTHER_SUBJECT = re.compile(
+    "^(id|key|code|no)$|event|messag|insert|request|row|line|log|trace|session|visit(?!or)|store|shop|branch|tenant|site"
+    "|categor|class|group|type|status|brand|depart|aisle|channel|source|campaign|experiment|varia|coupon|discount"
+    "|promo|payment|currency|countr|region|city|state|zip|post|lang|locale|phone|tax|review|rating|comment"
+)
+"""Words in the names of ids that are neither a user's nor an item's."""
+ITEM_KEYS = (rf'(?i){_THINGS}\w*"\s*:\s*\[\s*[^\]\s]', rf'(?i)({_THINGS}_?id|sku)"\s*:\s*["\d]')
+"""Match a line of JSON that has a list of items, and one that has an item."""
+
+TIME_WORD = re.compile(r"time|date|stamp|(^| )(t|ts|dt|at|on|epoch|unix)( |$)")
+EVENT_TIME = re.compile(f"{_ACTS}|creat|occur|start|plac|sale|sold|bought|watch|listen|client")
+LATER_TIME = re.compile(
+    r"updat|modif|ship|deliver|fulfil|cancel|refund|approv|paid|clos|complet|process"
+    r"|(^| )(etl|load|sync|ingest|end|due)"
+)
+"""On a name's words: what happens to an event afterwards."""
+NO_EVENT_TIME = re.compile(
+    "birth|dob$|signup|regist|joined|first|since|previous|releas|publish|launch|expir|estimat|export|version"
+)
+
+
+def item_kind(name: str) -> str | None:
+    """What a column of item ids is named after. Columns of the same kind hold the same ids.
+
+    >>> item_kind("properties.product_id"), item_kind("items.id"), item_kind("products.sku")
+    ('product', 'product', 'sku')
+    """
+    found = re.search(f"{_THINGS}{_ID}?(list)?$", plain(name))
+    return found and ("product" if found[1] in ("item", "prod") else found[1])
+
+
 CATALOGUE_ITEM = Role("item", (*ITEM.tiers[:2], "id", *ITEM.tiers[2:]))
 TITLE = Role(
-    "title", ("title", f"{_THINGS}(title|name)|titel|titre|titulo", "name|displayname", "label|description")
+    "title",
+    (
+        "title",
+        f"({_THINGS}|line|lineitem)(title|name)|titel|titre|titulo",
+        "name|displayname",
+        "label|description",
+    ),
 )
 LISTED_USER = Role("user", (*USER.tiers, "ids?|users"))
 LISTED_ITEM = Role("item", (*ITEM.tiers, "ids?|items"))

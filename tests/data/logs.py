@@ -22,6 +22,7 @@ class Read:
     rejects: list[tuple[int, str]]
     """Line and reason."""
     summary: Summary
+    values: list[float | None]
 
     @property
     def pairs(self):
@@ -55,11 +56,12 @@ def read(folder, content, **settings):
     own = {name: settings.pop(name) for name in settings.keys() & DataSettings.model_fields}
     data = DataSettings(source=settings, **own)
     file = EventFile(write(folder / "log", content), data)
-    events, rejects = [], []
+    events, rejects, values = [], [], []
     for batch in file.read():
         for user, item, time in zip(
             *batch.events.select(["user_id", "item_id", "time"]).to_pydict().values(), strict=True
         ):
             events.append((user, item, datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=time)))
+        values += batch.events.to_pydict().get("values", [])
         rejects += [(row["line"], row["reason"]) for row in batch.rejects.to_pylist()]
-    return Read(events, rejects, file.summary)
+    return Read(events, rejects, file.summary, values)

@@ -132,6 +132,26 @@ def test_bad_input_leaves_the_store_as_it_was(tmp_path, run):
     assert sorted((tmp_path / "store").rglob("*")) == before
 
 
+def test_later_parts_take_the_nearest_header(tmp_path, run):
+    parts = {
+        "a-0": f"item_id,user_id,ts\ni0,u0,{SECONDS}",
+        "a-1": f"i1,u1,{SECONDS}",
+        "a-2": f"i2,u2,{SECONDS}",
+    }
+    parts |= {"b-0": "ts,user_id,item_id", "b-1": f"{SECONDS},u3,i3", "c": f"u4::i4::5::{SECONDS}"}
+    for name, content in parts.items():
+        write(tmp_path / "log" / name, content)
+    rows = pq.read_table(run().parts(DAY_13)).to_pylist()
+    assert [(row["user_id"], row["item_id"]) for row in rows] == [(f"u{n}", f"i{n}") for n in range(5)]
+
+
+def test_a_day_whose_users_are_lost_is_not_read_by_its_sessions(tmp_path, run):
+    write(tmp_path / "log/a.csv", f"session_id,{HEADER}s1,u1,tea,{SECONDS}\n")
+    write(tmp_path / "log/b.csv", f"session_id,{HEADER}s2,,tea,{SECONDS}\n")
+    with pytest.raises(SchemaError, match=r"'user_id' in .*a\.csv and 'session_id' in .*b\.csv"):
+        run()
+
+
 def test_a_log_that_gives_nothing_is_refused(tmp_path, run):
     with pytest.raises(InputError, match="holds no events"):
         run(write(tmp_path / "a.csv", HEADER))

@@ -10,10 +10,15 @@ from rec_pipeline.data.reading.table import Table
 from rec_pipeline.errors import InputError
 
 _SHOWN_NAMES = 30
+_SUFFIX = re.compile(r"(?i):(token|float)(_seq)?$|\.\$\w+$")
 
 
 class SchemaError(InputError):
     """A file lacks a column that is needed, or has several that could be it."""
+
+
+class MissingColumn(SchemaError):
+    """A setting names a column that the file lacks."""
 
 
 @dataclass(frozen=True)
@@ -33,20 +38,39 @@ class Role:
                     return tier, depth
         return None
 
+    def tier_of_ending(self, column: str) -> int | None:
+        """The surest tier that the name's last words match."""
+        parts = words(column[-200:])
+        forms = ["".join(parts[start:]) for start in range(len(parts))]
+        fitting = (
+            tier for tier, own in enumerate(self.tiers) if any(re.fullmatch(own, form) for form in forms)
+        )
+        return next(fitting, None)
+
     def candidates(self, table: Table) -> list[str]:
         """The columns that could play the role, the surest first."""
         ranked = [(rank, name) for name in table.names if (rank := self.rank(name))]
         return [name for _, name in sorted(ranked)]
 
 
+@lru_cache(4096)
 def plain(name: str) -> str:
     """Lower-case letters and digits, without accents, RecBole's type or MongoDB's wrapper.
 
     >>> plain("User ID"), plain("item_id:token"), plain("user.$oid")
     ('userid', 'itemid', 'user')
     """
-    name = re.sub(r"(?i):(token|float)(_seq)?$|\.\$\w+$", "", name)
+    name = _SUFFIX.sub("", name)
     return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", name).casefold()))
+
+
+def words(name: str) -> list[str]:
+    """The parts of `plain`, as spaces, punctuation and capitals set them apart.
+
+    >>> words("ti_orderid"), words("lastWatchDT:float")
+    (['ti', 'orderid'], ['last', 'watch', 'dt'])
+    """
+    return list(filter(None, map(plain, re.split(r"[\W_]+|(?<=[a-z])(?=[A-Z])", _SUFFIX.sub("", name)))))
 
 
 def recognizer(chosen: Mapping[Role, str | None]) -> Callable[[str], bool]:
@@ -62,24 +86,29 @@ def recognizer(chosen: Mapping[Role, str | None]) -> Callable[[str], bool]:
     return known
 
 
-def find_column(table: Table, role: Role, chosen: str | None, taken: str | None = None) -> str | None:
-    """The column named `chosen`, or else the best fit other than `taken`; `None` if none fits."""
-    setting = f"{table.section}.{role.name}_column"
+def find_column(table: Table, role: Role, chosen: str | None) -> str | None:
+    """The column named `chosen`, or else the best fit; `None` if none fits."""
     if chosen is None:
-        candidates = [name for name in role.candidates(table) if name != taken]
+        candidates = role.candidates(table)
         found = [name for name in candidates if role.rank(name) == role.rank(candidates[0])]
     else:
-        found = _named(table, chosen, setting)
+        found = _named(table, chosen, f"{table.section}.{role.name}_column")
     if len(found) > 1:
-        remedy = (
-            f"{setting} to one of them"
-            if len(set(found)) > 1
-            else f"{table.section}.names to tell them apart"
-        )
-        raise SchemaError(
-            f"In {table.uri}, the {role.name} could be {' or '.join(map(repr, found))}. Set {remedy}."
-        )
+        raise ambiguous(table, role, found)
     return found[0] if found else None
+
+
+def ambiguous(table: Table, role: Role, names: list[str]) -> SchemaError:
+    remedy = f"{role.name}_column to one of them" if len(set(names)) > 1 else "names to tell them apart"
+    either = " or ".join(map(repr, names))
+    return SchemaError(f"In {table.uri}, the {role.name} could be {either}. Set {table.section}.{remedy}.")
+
+
+def missing(table: Table, role: Role, reasons: str = "", otherwise: str = "") -> SchemaError:
+    return SchemaError(
+        f"{table.uri} has no {role.name} column.{reasons} {describe_columns(table)} "
+        f"Set {table.section}.{role.name}_column{otherwise}."
+    )
 
 
 def named_column(table: Table, chosen: str, setting: str) -> str:
@@ -93,19 +122,14 @@ def _named(table: Table, chosen: str, setting: str) -> list[str]:
     found = [name for name in table.names if name == chosen]
     found = found or [name for name in table.names if plain(name) == plain(chosen) != ""]
     if not found and not table.discover(chosen):
-        raise SchemaError(f"{table.uri} has no column {chosen!r} ({setting}). {describe_columns(table)}")
+        raise MissingColumn(f"{table.uri} has no column {chosen!r} ({setting}). {describe_columns(table)}")
     return found or [chosen]
 
 
-def require_column(
-    table: Table, role: Role, chosen: str | None, otherwise: str = "", taken: str | None = None
-) -> str:
-    if name := find_column(table, role, chosen, taken):
+def require_column(table: Table, role: Role, chosen: str | None) -> str:
+    if name := find_column(table, role, chosen):
         return name
-    raise SchemaError(
-        f"{table.uri} has no {role.name} column. {describe_columns(table)} "
-        f"Set {table.section}.{role.name}_column{otherwise}."
-    )
+    raise missing(table, role)
 
 
 def require_single(table: Table, role: Role, name: str) -> None:

@@ -62,9 +62,7 @@ class DelimitedTable(TextTable):
         layout = self._layout
         rest = Block(pa.array([], pa.string()), 1, 1.0)
         for block in self._blocks(skip=layout.data_start):
-            if layout.separator != layout.delimiter:
-                lines = pc.replace_substring(block.lines, layout.separator, layout.delimiter)
-                block = Block(lines, block.first_line, block.share_read)
+            block = Block(layout.with_delimiters(block.lines), block.first_line, block.share_read)
             if len(rest.lines):
                 block = Block(pa.concat_arrays([rest.lines, block.lines]), rest.first_line, block.share_read)
             batch, finished = self._read_block(block, names, last=False)
@@ -91,7 +89,9 @@ class DelimitedTable(TextTable):
         if widths:
             uneven = np.array(list(widths))
             reasons = [f"{width} fields where {layout.width} are expected" for width in widths.values()]
-            shown = pc.replace_substring(texts.take(uneven), layout.delimiter, layout.separator)
+            shown = pc.replace_substring(
+                texts.take(uneven), layout.delimiter, " " if layout.rewrites else layout.separator
+            )
             rejects.append(self.reject(numbers[uneven], reasons, shown))
             numbers = np.delete(numbers, uneven)
         return Batch(columns, numbers, block.share_read, pa.concat_tables(rejects)), finished
@@ -101,7 +101,7 @@ class DelimitedTable(TextTable):
         layout = self._layout
         if layout.header is None:
             return np.zeros(len(lines), bool)
-        header = self._text.head[layout.skip_rows].replace(layout.separator, layout.delimiter)
+        header = layout.with_delimiters(pa.array([self._text.head[layout.skip_rows]]))[0]
         repeated = flags(pc.equal(lines, header))
         if repeated.any():
             self.warn("the header is repeated among the rows, and was passed over there.")

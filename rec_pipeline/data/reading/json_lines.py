@@ -2,8 +2,9 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import duckdb
 import numpy as np
@@ -17,6 +18,7 @@ from rec_pipeline.data.reading.text_table import TextTable
 from rec_pipeline.errors import InputError
 
 _SAMPLE_RECORDS = 500
+_FURTHER_RECORDS = 20
 _AROUND_OBJECTS = "[], \t\n\0"
 """With these taken off, an array that has one object on each line is JSON Lines."""
 _STRINGS_AND_ALL_BUT_BRACKETS = r'"(?:[^"\\]|\\.)*"|[^][{}"]+'
@@ -56,15 +58,14 @@ class JsonTable(TextTable):
         self._learn(lines)
         if not self._paths and any(line.strip(_AROUND_OBJECTS) for line in lines):
             raise InputError(
-                f"{uri} is not JSON Lines: its first lines hold no whole JSON object. "
-                "If it is one JSON array, `jq -c '.[]'` writes each element on a line of its own."
+                f"{uri} is not JSON Lines or an array of objects: it begins with no JSON object."
             )
 
     def _learn(self, lines: list[str]) -> None:
         for line in lines:
             try:
                 record = json.loads(line.strip(_AROUND_OBJECTS), parse_int=str)
-            except ValueError:
+            except (ValueError, RecursionError):
                 continue
             if isinstance(record, dict):
                 for path in _leaves(record, _Path(())):
@@ -72,10 +73,18 @@ class JsonTable(TextTable):
                     if path.in_list is not None or path.name not in self._paths:
                         self._paths[path.name] = path
                         self.limit_columns(len(self._paths))
+                    if path.in_list is not None and path.name not in self._lists:
+                        self._lists[path.name] = ".".join(path.keys)
+                        self._head.pop(path.name, None)
         self.own_names = list(self._paths)
 
-    def holds_lists(self, name: str) -> bool:
-        return name in self._paths and self._paths[name].in_list is not None
+    def look_for(self, patterns: Sequence[str], blocks: int) -> None:
+        for block in islice(self._blocks(self._skip), blocks):
+            for pattern in patterns:
+                found = block.lines.filter(matches(block.lines, pattern))
+                self._learn(
+                    found.take(np.arange(0, len(found), len(found) // _FURTHER_RECORDS + 1)).to_pylist()
+                )
 
     def discover(self, name: str) -> bool:
         key = json.dumps(name.rpartition(".")[2], ensure_ascii=False)
@@ -123,7 +132,7 @@ def looks_like_json(head: list[str]) -> bool:
 
 def _leaves(value: object, path: _Path) -> Iterator[_Path]:
     """The paths to plain values. A list inside a list is not followed."""
-    if isinstance(value, dict):
+    if isinstance(value, dict) and len(path.keys) + len(path.in_list or ()) <= MAX_NESTING:
         for key, inner in value.items():
             deeper = (
                 _Path((*path.keys, key)) if path.in_list is None else _Path(path.keys, (*path.in_list, key))

@@ -5,16 +5,28 @@ import re
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from rec_pipeline.config.source import TableSettings
 from rec_pipeline.data.reading.table import MAX_COLUMNS
 
 UNIT_SEPARATOR = "\x1f"
 _SEPARATORS = ("::", "\t", "\x01", ";", "|", ",", UNIT_SEPARATOR)
-_RARE_IN_TEXT = ("::", "\t", "\x01")
+RARE_IN_TEXT = ("::", "\t", "\x01")
 _SAMPLE_ROWS = 200
+_TRIM = (r"^[ \t]+|[ \t]+(\n)", r"\1")
+_DATE_AND_TIME = (r"(\d{4}-\d\d-\d\d) (\d\d:\d\d)", r"\1T\2")
+_PADDED = (
+    ("aligned", "\t", (_TRIM, (r"[ \t]{2,}", "\t"))),
+    ("spaces", " ", (_TRIM, (r"[ \t]+", " "))),
+    ("spaces", " ", (_TRIM, _DATE_AND_TIME, (r"[ \t]+", " "))),
+)
+"""Columns that are padded with spaces: the separator's name, its delimiter, and the rewrites that give it."""
+SPACED = (" ", "aligned", "spaces")
 _NUMBER_OR_DATE = re.compile(r"[-+]?\d[\d\s.,:/+TZeE-]*(UTC|[AP]M)?")
 
 
@@ -28,10 +40,14 @@ class Layout:
     data_start: int
     """Lines above the data."""
     width: int
+    delimiter: str
+    """The one byte that takes the separator's place, since CSV parsers accept no more."""
+    rewrites: tuple[tuple[str, str], ...] = ()
 
-    @property
-    def delimiter(self) -> str:
-        return _delimiter(self.separator)
+    def with_delimiters(self, lines: pa.StringArray) -> pa.StringArray:
+        if self.rewrites or self.separator == self.delimiter:
+            return _rewritten(lines, self.rewrites)
+        return pc.replace_substring(lines, self.separator, self.delimiter)
 
 
 @dataclass(frozen=True)
@@ -58,24 +74,50 @@ class _Score(NamedTuple):
 
 def detect_layout(head: list[str], settings: TableSettings, known: Callable[[str], bool]) -> Layout | None:
     """`known` says whether a word is a column name that the caller looks for. `None` if there are no rows."""
+    if settings.separator in SPACED[1:]:
+        padded = _try_padded(head, settings, known)
+        return padded and padded[1]
     separators = [settings.separator] if settings.separator else _SEPARATORS
     text = "".join(head[: _SAMPLE_ROWS + (settings.skip_rows or 0)])
     present = [separator for separator in separators if separator in text]
     tried = [attempt for separator in present if (attempt := _try(separator, head, settings, known))]
     tables = [(score, layout) for score, layout in tried if layout.width > 1]
-    if not tables and not settings.separator:
+    if not settings.separator and not any(score.known_names and score.even for score, _ in tables):
         # A space is in most tables and in some ids, so it is the last resort and has to show more.
-        spaced = _try(" ", head, settings, known)
-        if spaced and spaced[0].evenness > 0.5 and (spaced[0].known_names > 1 or spaced[1].width > 2):
-            return spaced[1]
+        padded = _try_padded(head, settings, known) if re.search(r"[ \t]{2}", text) else None
+        spaced = filter(None, [padded, None if tables else _try(" ", head, settings, known)])
+        for score, layout in sorted(spaced, key=lambda table: table[0][:4], reverse=True):
+            shows_more = score.known_names > 1 or (score.width > 2 and not tables)
+            if shows_more and score.evenness > 0.5 and all(score[:2] > other[:2] for other, _ in tables):
+                return layout
     single = _try(settings.separator or ",", head, settings, known)
     if single and single[1].width == 1 and (single[0].known_names or not tables):
         tables.append(single)
     return max(tables, key=lambda table: table[0])[1] if tables else None
 
 
+def _try_padded(
+    head: list[str], settings: TableSettings, known: Callable[[str], bool]
+) -> tuple[_Score, Layout] | None:
+    lines, tried = pa.array(head[: _SAMPLE_ROWS + (settings.skip_rows or 0)], pa.string()), []
+    for name, delimiter, rewrites in _PADDED:
+        if settings.separator in (None, name) and (
+            found := _try(delimiter, _rewritten(lines, rewrites).to_pylist(), settings, known)
+        ):
+            score, layout = found
+            tried.append(
+                (score._replace(rare_in_text=False), replace(layout, separator=name, rewrites=rewrites))
+            )
+    return max(tried, key=lambda table: (table[0].width > 1, *table[0][:4]), default=None)
+
+
+def _rewritten(lines: pa.StringArray, rewrites: tuple[tuple[str, str], ...]) -> pa.StringArray:
+    for pattern, replacement in rewrites:
+        lines = pc.replace_substring_regex(lines, pattern, replacement)
+    return lines
+
+
 def _delimiter(separator: str) -> str:
-    """The one byte that takes the separator's place, since CSV parsers accept no more."""
     return separator if len(separator.encode()) == 1 else UNIT_SEPARATOR
 
 
@@ -93,14 +135,13 @@ def _try(
     if header is None:
         # Without a header, a title cannot be told from a bad row, so it is left to be rejected.
         start = settings.skip_rows or 0
-        layout = Layout(separator, quoted, start, None, start, width)
+        layout = Layout(separator, quoted, start, None, start, width, _delimiter(separator))
     else:
-        layout = Layout(
-            separator, quoted, header.start, (header.cells + [""] * width)[:width], header.end, width
-        )
+        cells = (header.cells + [""] * width)[:width]
+        layout = Layout(separator, quoted, header.start, cells, header.end, width, _delimiter(separator))
     names = sum(map(known, layout.header or []))
     even = evenness > 0.9
-    return _Score(names, even, even and separator in _RARE_IN_TEXT, evenness, width), layout
+    return _Score(names, even, even and separator in RARE_IN_TEXT, evenness, width), layout
 
 
 def _split(head: list[str], skip: int, separator: str, quoted: bool) -> list[_Row]:

@@ -14,6 +14,7 @@ from rec_pipeline.data.reading.typed import lengths_of
 from rec_pipeline.errors import InputError
 
 BATCH_ROWS = 2**17
+_START_ROWS = 2**12
 
 
 class ParquetTable(Table):
@@ -23,25 +24,23 @@ class ParquetTable(Table):
         self.detected = {"format": "parquet"}
         with self._open() as file:
             leaves = [
-                leaf for field in file.schema_arrow for leaf in self._leaves(field.type, (field.name,), False)
+                leaf for field in file.schema_arrow for leaf in self._leaves(field.type, (field.name,), 0)
             ]
         self.own_names = [".".join(keys) for keys, _ in leaves]
         self._paths = dict(zip(self.own_names, leaves, strict=True))
-
-    def holds_lists(self, name: str) -> bool:
-        return name in self._paths and self._paths[name][1]
+        self._lists = {name: ".".join(keys[:depth]) for name, (keys, depth) in self._paths.items() if depth}
 
     def _leaves(
-        self, kind: pa.DataType, keys: tuple[str, ...], in_list: bool
-    ) -> Iterator[tuple[tuple[str, ...], bool]]:
-        """The keys of each plain value, and whether they lead through a list. None leads through two."""
+        self, kind: pa.DataType, keys: tuple[str, ...], in_list: int
+    ) -> Iterator[tuple[tuple[str, ...], int]]:
+        """The keys of each plain value, and how many of them lead to a list. None leads through two."""
         if len(keys) > MAX_NESTING:
             raise InputError(f"{self.uri}: {TOO_DEEP}")
         if pa.types.is_struct(kind):
             for field in kind:
                 yield from self._leaves(field.type, (*keys, field.name), in_list)
         elif is_list(kind) and not in_list:
-            yield from self._leaves(kind.value_type, keys, True)
+            yield from self._leaves(kind.value_type, keys, len(keys))
         elif not pa.types.is_nested(kind):
             yield keys, in_list
 
@@ -59,12 +58,18 @@ class ParquetTable(Table):
             ) from None
 
     def _read(self, names: list[str]) -> Iterator[Batch]:
+        return self._read_in(BATCH_ROWS, names)
+
+    def _read_start(self, names: list[str]) -> Iterator[Batch]:
+        return self._read_in(_START_ROWS, names)
+
+    def _read_in(self, batch_rows: int, names: list[str]) -> Iterator[Batch]:
         paths = {name: self._paths[name] for name in names}
         # Writers differ in what they call the levels of a list, so a list is asked for by its first key.
         stored = [keys[0] if in_list else name for name, (keys, in_list) in paths.items()]
         done = 0
         with self._open() as file:
-            for rows in file.iter_batches(BATCH_ROWS, columns=list(dict.fromkeys(stored))):
+            for rows in file.iter_batches(batch_rows, columns=list(dict.fromkeys(stored))):
                 rows.validate(full=True)
                 columns = {name: _follow(rows[keys[0]], keys[1:]) for name, (keys, _) in paths.items()}
                 lines = np.arange(done, done + len(rows)) + 1

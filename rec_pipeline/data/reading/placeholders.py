@@ -12,7 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rec_pipeline.data.reading.table import Table, flags, is_list, matches
+from rec_pipeline.data.reading.lists import elements
+from rec_pipeline.data.reading.table import Table, flags, matches
 from rec_pipeline.data.reading.values import as_text, is_blank
 
 NO_VALUE = r"-+|\?|\\n|[#<(]?(n/?a|nan|nil|null|none|undefined|unknown|not.set)[>)]?"
@@ -54,8 +55,7 @@ class Placeholders:
     def _of_first_rows(self) -> set[str]:
         columns: list[pa.Array] = []
         for batch in self._table.batches([self._name]):
-            values = batch.columns[self._name]
-            columns.append(as_text(values.flatten() if is_list(values.type) else values))
+            columns.append(as_text(elements(batch.columns[self._name])))
             if sum(map(len, columns)) >= _FIRST_ROWS:
                 break
         return self._dominant(pa.concat_arrays(columns))

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rec_pipeline.data.reading.layout import RARE_IN_TEXT
 from rec_pipeline.data.reading.table import matches
 from rec_pipeline.data.reading.text import MAX_LINE
 
@@ -68,7 +69,10 @@ class _Parser:
 
     def row_at(self, start: int) -> tuple[list[str] | None, int]:
         """The cells of the row that begins on that line, and its number of lines."""
-        alone = start < self.searched
+        # Tabs are not in texts, so their writers seldom quote, and two whole rows are no quoted field.
+        unquoted = self.delimiter in RARE_IN_TEXT
+        whole = [line.count(self.delimiter) == self.width - 1 for line in self.lines[start : start + 2]]
+        alone = start < self.searched or (unquoted and whole == [True, True])
         # Spark and MySQL write a quote inside quotes as \" and not as "".
         has_backslash = '\\"' in self.lines[start]
         for escape in (None, "\\") if has_backslash else (None,):
@@ -88,7 +92,7 @@ class _Parser:
             self.searched = max(self.searched, start + reader.line_num - 1)
         # Some writers never quote, and a title may still begin with one: "Heroes" and other songs.
         cells = self.lines[start].removesuffix("\n").split(self.delimiter)
-        if len(cells) != self.width or any(cell.count('"') % 2 for cell in cells):
+        if not whole[0] or (not unquoted and any(cell.count('"') % 2 for cell in cells)):
             return None, 1
         return [_unquoted(cell) for cell in cells], 1
 

@@ -1,8 +1,9 @@
 """What every format's reader gives: batches of named columns, and the rows that it could not read."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -30,10 +31,19 @@ class Batch:
     share_read: float
     """How much of the file has been read, from 0 to 1."""
     rejects: pa.Table = field(default_factory=REJECTS.empty_table)
+    failures: dict[str, pa.Array] = field(default_factory=dict)
+    """For each reason why a column could not be derived, the text at fault; null in the other rows."""
 
     def take(self, rows: np.ndarray) -> "Batch":
         columns = {name: column.take(rows) for name, column in self.columns.items()}
-        return Batch(columns, self.lines[rows], self.share_read, self.rejects)
+        failures = {reason: texts.take(rows) for reason, texts in self.failures.items()}
+        return Batch(columns, self.lines[rows], self.share_read, self.rejects, failures)
+
+
+class _Derived(NamedTuple):
+    name: str
+    inputs: Sequence[str]
+    compute: Callable[[Batch], pa.Array]
 
 
 class Table(ABC):
@@ -50,6 +60,10 @@ class Table(ABC):
         """The values of `TableSettings` that the file is read with."""
         self.warnings: list[str] = []
         self._from_folders = hive_columns(uri)
+        self._lists: dict[str, str] = {}
+        """For each column that holds lists, the path of its list: `items` for `items.price`."""
+        self._derived: list[_Derived] = []
+        self._head: dict[str, pa.Array] = {}
 
     @property
     def names(self) -> list[str]:
@@ -57,21 +71,62 @@ class Table(ABC):
         return self.own_names and self.own_names + [n for n in self._from_folders if n not in self.own_names]
 
     def batches(self, names: Sequence[str]) -> Iterator[Batch]:
-        own = [name for name in dict.fromkeys(names) if name in self.own_names]
-        for batch in self._read(own or self.own_names[:1]):
-            for name in set(names) - set(own):
-                batch.columns[name] = pa.repeat(
-                    pa.scalar(self._from_folders[name], pa.string()), len(batch.lines)
-                )
-            yield batch
+        return self._completed(self._read, names)
+
+    def head(self, names: Sequence[str]) -> dict[str, pa.Array]:
+        """The columns' first rows, equally many of each. Any that are new take one read together."""
+        if new := [name for name in names if name not in self._head]:
+            first = next(
+                (batch for batch in self._completed(self._read_start, new) if len(batch.lines)), None
+            )
+            for name in new:
+                empty = pa.array([], pa.list_(pa.string()) if self.holds_lists(name) else pa.string())
+                self._head[name] = first.columns[name] if first else empty
+        return {name: self._head[name] for name in names}
 
     def sample(self, name: str) -> pa.Array:
         """The first values of a column."""
-        columns = (batch.columns[name] for batch in self.batches([name]) if len(batch.lines))
-        return next(columns, pa.array([], pa.string()))[:1000]
+        return self.head([name])[name][:1000]
+
+    def derive(
+        self, name: str, inputs: Sequence[str], compute: Callable[[Batch], pa.Array], lists: bool
+    ) -> None:
+        """Adds a column that is computed from others, or replaces one. `names` stays as it is."""
+        self._derived.append(_Derived(name, inputs, compute))
+        self._head.pop(name, None)
+        if lists:
+            self._lists[name] = name
+
+    def inputs(self, *names: str) -> list[str]:
+        """These columns, and all that they are derived from."""
+        needed = list(names)
+        for derived in reversed(self._derived):
+            needed += derived.inputs if derived.name in needed else ()
+        return list(dict.fromkeys(needed))
+
+    def _completed(
+        self, read: Callable[[list[str]], Iterator[Batch]], names: Sequence[str]
+    ) -> Iterator[Batch]:
+        needed = self.inputs(*names)
+        own = [name for name in needed if name in self.own_names]
+        for batch in read(own or self.own_names[:1]):
+            for name in self._from_folders.keys() & set(needed) - set(own):
+                batch.columns[name] = pa.repeat(
+                    pa.scalar(self._from_folders[name], pa.string()), len(batch.lines)
+                )
+            for name, _, compute in self._derived:
+                if name in needed:
+                    batch.columns[name] = compute(batch)
+            yield batch
 
     def holds_lists(self, name: str) -> bool:
-        return False
+        return name in self._lists
+
+    def list_of(self, name: str) -> str | None:
+        return self._lists.get(name)
+
+    def look_for(self, patterns: Sequence[str], blocks: int) -> None:  # noqa: B027
+        """In formats whose rows may differ, adds the columns of rows that match in the first `blocks`."""
 
     def discover(self, name: str) -> bool:
         """Looks for a column that `names` lacks, in formats whose rows may differ, and adds it."""
@@ -96,7 +151,8 @@ class Table(ABC):
     ) -> tuple[np.ndarray, pa.Table]:
         """Which rows have no fault, and all the batch's rejects, each with its first fault, by line."""
         good, rejects = np.ones(len(batch.lines), bool), [batch.rejects]
-        for values, faults in checked:
+        failed = [(texts, {reason: flags(texts.is_valid())}) for reason, texts in batch.failures.items()]
+        for values, faults in (*failed, *checked):
             for reason, rows in faults.items():
                 if (bad := rows & good).any():
                     rejects.append(
@@ -109,6 +165,10 @@ class Table(ABC):
     def _read(self, names: list[str]) -> Iterator[Batch]:
         """The file from its start, with at least one of its own columns."""
 
+    def _read_start(self, names: list[str]) -> Iterator[Batch]:
+        """As `_read`, with a first batch that is small."""
+        return self._read(names)
+
 
 def flags(mask: pa.Array) -> np.ndarray:
     """A boolean array for numpy, with null as false."""
@@ -117,6 +177,10 @@ def flags(mask: pa.Array) -> np.ndarray:
 
 def matches(texts: pa.Array, pattern: str) -> np.ndarray:
     return flags(pc.match_substring_regex(texts, pattern))
+
+
+def mostly(mask: np.ndarray) -> bool:
+    return 2 * mask.sum() > len(mask)
 
 
 def is_list(kind: pa.DataType) -> bool:

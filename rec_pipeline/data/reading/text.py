@@ -3,7 +3,7 @@
 import codecs
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +14,7 @@ import pyarrow as pa
 from charset_normalizer import from_bytes
 
 from rec_pipeline.config.source import TableSettings
+from rec_pipeline.data.reading.json_values import JsonValues, needs_lines
 from rec_pipeline.data.reading.unpacking import compression_of, unpacked
 from rec_pipeline.errors import InputError
 
@@ -68,6 +69,8 @@ class TextFile:
                 size += len(piece)
                 self._limit_expansion(size, packed.tell())
         self.encoding = settings.encoding or self._detect_encoding(start)
+        may_be_json = settings.format != "csv" and not settings.skip_rows
+        self._as_json_lines = may_be_json and needs_lines(start.decode(self.encoding, "ignore"))
         self.first_stray_line: int | None = None
         """The first line so far with a byte that is not UTF-8, and was taken for Windows-1252."""
         self.head: list[str] = next((block.lines[:2000].to_pylist() for block in self.blocks()), [])
@@ -109,7 +112,9 @@ class TextFile:
         line, unpacked_bytes = 1, 0
         with self._open() as (file, stream):
             reader = io.TextIOWrapper(stream, self.encoding, "surrogateescape" if lenient else "strict")
-            while text := self._read_lines(reader, BLOCK if unpacked_bytes else FIRST_BLOCK, line):
+            values = JsonValues(reader, self._uri, MAX_LINE) if self._as_json_lines else None
+            read = values.read if values else lambda count: reader.read(count) + reader.readline(MAX_LINE + 1)
+            while text := self._read_lines(read, BLOCK if unpacked_bytes else FIRST_BLOCK, line):
                 # Files that were joined with `cat` have a byte-order mark at each seam.
                 text = text.removeprefix("\ufeff").replace("\n\ufeff", "\n")
                 data = self._as_utf8(text, line)
@@ -131,10 +136,9 @@ class TextFile:
                 f"If that is as it should be, raise {self._section}.max_expansion."
             )
 
-    def _read_lines(self, reader: io.TextIOWrapper, characters: int, line: int) -> str:
+    def _read_lines(self, read: Callable[[int], str], characters: int, line: int) -> str:
         try:
-            text = reader.read(characters)
-            text += reader.readline(MAX_LINE + 1)
+            text = read(characters)
         except UnicodeError as error:
             raise InputError(
                 f"{self._uri} is not {self.encoding} text, at or after line {line} ({error}). "

@@ -1,7 +1,7 @@
 """A column of times in any unit or spelling, as microseconds since 1970, UTC."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 import numpy as np
@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from rec_pipeline.config.source import EPOCH_UNITS
 from rec_pipeline.data.reading import dates
 from rec_pipeline.data.reading.dates import EARLIEST, LATEST, NO_TIME, SECOND
+from rec_pipeline.data.reading.lists import elements
 from rec_pipeline.data.reading.table import Batch, Faults, Table, matches
 from rec_pipeline.data.reading.values import as_numbers, as_text, is_blank
 from rec_pipeline.errors import InputError
@@ -31,7 +32,8 @@ class TimeColumn:
     def __init__(self, table: Table, name: str, clock: str | None, format: str | None, zone: str) -> None:
         self._table, self._name, self._clock, self._zone = table, name, clock, zone
         self._setting = f"{table.section}.timestamp_format"
-        first = next(self._filled_batches(), pa.array([], pa.string()))
+        first = self._filled(table.head([name, clock or name]))
+        first = first if len(first) else next(self._filled_batches(), first)
         sample = first.take(np.arange(0, len(first), len(first) // _SAMPLE + 1))
         self.format = None if _is_typed(sample) or not len(sample) else format or self._detect(sample)
         """`None` where the column's type says it all."""
@@ -49,10 +51,13 @@ class TimeColumn:
 
     def values(self, batch: Batch) -> pa.Array:
         """The column as it stands in the file, joined with the clock's."""
-        values = batch.columns[self._name]
+        return self._joined(batch.columns)
+
+    def _joined(self, columns: Mapping[str, pa.Array]) -> pa.Array:
+        values = elements(columns[self._name])
         if self._clock:
             days = pc.replace_substring_regex(as_text(values), r"[ T]00:00(:00(\.0+)?)?$", "")
-            values = pc.binary_join_element_wise(days, as_text(batch.columns[self._clock]), " ")
+            values = pc.binary_join_element_wise(days, as_text(elements(columns[self._clock])), " ")
         if _is_typed(values) or pa.types.is_integer(values.type) or pa.types.is_floating(values.type):
             return values
         return pc.utf8_trim_whitespace(as_text(values))
@@ -68,13 +73,13 @@ class TimeColumn:
             f"{self._name} is no plausible time{spelling}": bad,
         }
 
+    def _filled(self, columns: Mapping[str, pa.Array]) -> pa.Array:
+        values = self._joined(columns).drop_null()
+        return values.filter(~is_blank(values)) if pa.types.is_string(values.type) else values
+
     def _filled_batches(self) -> Iterator[pa.Array]:
-        for batch in self._table.batches([self._name, self._clock or self._name]):
-            values = self.values(batch).drop_null()
-            if pa.types.is_string(values.type):
-                values = values.filter(~is_blank(values))
-            if len(values):
-                yield values
+        batches = self._table.batches([self._name, self._clock or self._name])
+        return filter(len, (self._filled(batch.columns) for batch in batches))
 
     def _convert(self, values: pa.Array) -> np.ndarray:
         if _is_typed(values):
@@ -151,6 +156,17 @@ class TimeColumn:
             "shows whether the day or the month comes first. "
             f"Set {self._setting} to day_first or month_first."
         )
+
+
+def holds_dates(values: pa.Array) -> bool:
+    """Whether nearly all of a sample's values, blanks aside, are of a type for times or spell out a date."""
+    if _is_typed(values):
+        return len(values) > values.null_count
+    texts = as_text(values)
+    texts = texts.filter(~is_blank(texts))[:200]
+    if not len(texts) or matches(texts, r"\d.*[-/. 年].*[-/. 月].*\d|\pL.* \d{4}|^\d{8}T\d").mean() < 0.9:
+        return False
+    return (_is_date(texts, "day_first") | _is_date(texts, "month_first")).mean() >= 0.9
 
 
 def _is_typed(values: pa.Array) -> bool:

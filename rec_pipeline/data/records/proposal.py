@@ -7,13 +7,14 @@ from contextlib import contextmanager
 from rec_pipeline.config.data import DataSettings
 from rec_pipeline.config.project import Project
 from rec_pipeline.config.split import GivenSplit
-from rec_pipeline.data.event_columns import ends_with_time, event_names
+from rec_pipeline.data.event_columns import event_names
 from rec_pipeline.data.event_file import SECTION
 from rec_pipeline.data.reading.columns import plain
 from rec_pipeline.data.reading.opening import open_table
 from rec_pipeline.data.reading.table import Table
 from rec_pipeline.data.records.reader import RecordReader
 from rec_pipeline.data.roles import TIMESTAMP
+from rec_pipeline.data.time_columns import ends_with_time
 
 LABEL = re.compile(
     r"(is|has|did|was)?(label|target|y|click|like|purchase|buy|bought|conver(t|sion)|order|cart|addtocart|share"

@@ -11,11 +11,11 @@ import pyarrow as pa
 from rec_pipeline.config.data import DataSettings
 from rec_pipeline.config.source import OPTIONAL_COLUMNS
 from rec_pipeline.config.split import GivenSplit, Split
-from rec_pipeline.data.event_columns import find_time
 from rec_pipeline.data.reader import Reader
 from rec_pipeline.data.reading.listing import Listing
 from rec_pipeline.data.reading.table import Batch, Faults, Table
 from rec_pipeline.data.reading.times import TimeColumn
+from rec_pipeline.data.time_columns import find_time
 from rec_pipeline.errors import InputError
 from rec_pipeline.storage import files
 

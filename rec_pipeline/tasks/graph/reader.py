@@ -10,15 +10,17 @@ import pyarrow.compute as pc
 from rec_pipeline.config.data import DataSettings
 from rec_pipeline.config.graph import EdgeSettings
 from rec_pipeline.config.split import Split
-from rec_pipeline.data.event_columns import ends_with_time, event_names
+from rec_pipeline.data.event_columns import event_names
 from rec_pipeline.data.event_file import SECTION, EventBatch, EventFile
 from rec_pipeline.data.reading.columns import Role, SchemaError, named_column, recognizer
 from rec_pipeline.data.reading.ids import IdColumn
 from rec_pipeline.data.reading.opening import open_table
+from rec_pipeline.data.reading.sql import Where
 from rec_pipeline.data.reading.table import Batch, Table
 from rec_pipeline.data.reading.values import as_text
 from rec_pipeline.data.records.reader import RecordReader, Stamps
 from rec_pipeline.data.summary import Summary, guest_rows
+from rec_pipeline.data.time_columns import ends_with_time
 from rec_pipeline.data.users import UserColumns
 from rec_pipeline.errors import InputError
 
@@ -66,6 +68,7 @@ class _EdgeFile:
 
     def read(self) -> Iterator[EventBatch]:
         with open_table(self._uri, self._data.source, SECTION, recognizer(self._chosen)) as table:
+            self._reader.headers.name_columns(table)
             if names := self._find_columns(table):
                 yield from self._of_table(table, names)
                 self.summary.describe(table)
@@ -106,8 +109,9 @@ class _EdgeFile:
             raise InputError(f"{table.uri} is a table of edges, to which data.min_rating does not apply.")
         stamps = Stamps(table, self._data, self._reader.part_of(self._uri))
         ids = {role: IdColumn(table, name, self._data.source.missing_ids) for role, name in names.items()}
-        for batch in table.batches([*names.values(), *stamps.names]):
-            batch = self._of_wanted_relations(batch, names.get("relation"))
+        where = Where(table, self._data)
+        for batch in table.batches([*names.values(), *stamps.names, *where.inputs]):
+            batch = self._wanted(batch, names.get("relation"), where)
             read = {role: column.read(batch.columns[names[role]]) for role, column in ids.items()}
             stamped, checked = stamps.read(batch)
             good, rejects = table.sort_out(batch, [*read.values(), *checked])
@@ -120,9 +124,9 @@ class _EdgeFile:
         for column in ids.values():
             column.warn()
 
-    def _of_wanted_relations(self, batch: Batch, name: str | None) -> Batch:
+    def _wanted(self, batch: Batch, name: str | None, where: Where) -> Batch:
         relations = as_text(batch.columns[name]) if name else pa.repeat("edge", len(batch.lines))
-        wanted = self.summary.count_types(relations, self._data.event_types)
+        wanted = self.summary.count_types(relations, self._data.event_types) & where.marks(batch)
         self.summary.filtered += int((~wanted).sum())
         return batch if wanted.all() else batch.take(np.flatnonzero(wanted))
 
@@ -131,7 +135,7 @@ class _EventsAsEdges(EventFile):
     """An event's type, if it has one, is its edge's relation. A guest's event has no node to start from."""
 
     def __init__(self, uri: str, reader: EdgeReader) -> None:
-        super().__init__(uri, reader.data)
+        super().__init__(uri, reader.data, reader.headers)
         self._edges, self._part = reader.edges, reader.part_of(uri)
 
     def arrange(self, events: pa.RecordBatch) -> pa.RecordBatch:

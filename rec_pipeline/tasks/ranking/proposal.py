@@ -8,13 +8,13 @@ import pyarrow.compute as pc
 
 from rec_pipeline.config.impressions import ImpressionSettings
 from rec_pipeline.config.project import Project
-from rec_pipeline.data.event_columns import find_time
 from rec_pipeline.data.reading.columns import SchemaError, describe_columns, named_column, plain
 from rec_pipeline.data.reading.table import Table, is_list, matches
 from rec_pipeline.data.reading.typed import as_number, as_vector, lengths_of
 from rec_pipeline.data.reading.values import as_text
 from rec_pipeline.data.records.proposal import LABEL, first_table, propose_split
 from rec_pipeline.data.roles import ITEM, USER
+from rec_pipeline.data.time_columns import find_time
 
 CRITEO = ("label", *(f"I{number}" for number in range(1, 14)), *(f"C{number}" for number in range(1, 27)))
 _WEIGHT = re.compile("(sample|example|instance)weight")

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from rec_pipeline.config.data import DataSettings
@@ -13,6 +14,7 @@ from rec_pipeline.data.event_columns import event_names
 from rec_pipeline.data.event_file import SECTION, EventBatch
 from rec_pipeline.data.reading.columns import named_column, plain
 from rec_pipeline.data.reading.opening import open_table
+from rec_pipeline.data.reading.sql import Where
 from rec_pipeline.data.reading.table import Table
 from rec_pipeline.data.records.reader import RecordReader, Stamps
 from rec_pipeline.data.summary import Summary
@@ -62,6 +64,7 @@ class _ImpressionFile:
     def read(self) -> Iterator[EventBatch]:
         data, declared = self._reader.data, self._reader.declared
         with open_table(self._uri, data.source, SECTION, _header_names(data, declared)) as table:
+            self._reader.headers.name_columns(table)
             if table.names:
                 yield from self._batches(table, declared)
             self.summary.describe(table)
@@ -71,7 +74,11 @@ class _ImpressionFile:
         wanted |= {declared.weight_column: "impressions.weight_column"} if declared.weight_column else {}
         names = _find(table, wanted) | _find_fields(table, declared)
         stamps = Stamps(table, self._reader.data, self._reader.part_of(self._uri))
-        for batch in table.batches([*names.values(), *stamps.names]):
+        where = Where(table, self._reader.data)
+        for batch in table.batches([*names.values(), *stamps.names, *where.inputs]):
+            if not (wanted := where.marks(batch)).all():
+                self.summary.filtered += int((~wanted).sum())
+                batch = batch.take(np.flatnonzero(wanted))
             columns = {column: batch.columns[name] for column, name in names.items()}
             read = (stamps.read(batch), read_outcomes(declared, columns), read_fields(declared, columns))
             good, rejects = table.sort_out(batch, [check for _, checked in read for check in checked])

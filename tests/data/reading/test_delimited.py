@@ -41,6 +41,59 @@ def test_layouts(tmp_path, content):
     assert (result.events, result.rejects) == (EVENTS, [])
 
 
+@pytest.mark.parametrize(
+    ("content", "first_item"),
+    [
+        (f"user_id   item_id timestamp\nu1        tea     {T}\nu2        mug     {T}  \n", "tea"),
+        (f"  u1  tea  {T}\n  u2  mug  {T}\n", "tea"),
+        (f"user_id\titem_id\ttimestamp\nu1\t\ttea\t{T}\nu2\t\tmug\t\t{T}\n", "tea"),
+        (
+            "user  item    time\nu1    a, tea  2024-03-13 09:00\nu2    mug     2024-03-13 09:00\n",
+            "a, tea",
+        ),
+        ("user item             time\n  u1  tea 2024-03-13 09:00\n  u2  mug 2024-03-13 09:00\n", "tea"),
+        ("user item       date  time\n  u1  tea 2024-03-13 09:00\n  u2  mug 2024-03-13 09:00\n", "tea"),
+    ],
+)
+def test_aligned_columns(tmp_path, content, first_item):
+    result = read(tmp_path, content)
+    assert (result.events, result.rejects) == ([("u1", first_item, NINE), EVENTS[1]], [])
+    assert read(tmp_path, content, separator=result.summary.detected["separator"][0]).events == result.events
+
+
+def test_between_tabs_a_bare_quote_is_text(tmp_path):
+    items = ['"Never', "tea", 'A putt of 6"', '"Open']
+    rows = "".join(f"u\t{item}\t{T}\t\n" for item in items)
+    result = read(tmp_path, f'user\titem\ttime\tnote\nu\tmug\t{T}\t"two\nlines"\n{rows}')
+    assert (result.items, result.rejects) == (["mug", *items], [])
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "items"),
+    [
+        ("item_id", ["N1 N22 N3", "N4 N5 N6"], "N1/N22/N3/N4/N5/N6"),
+        ("item_id", ["101|102", "103"], "101/102/103"),
+        ("item_id", ["tea; mug", "tea", "mug"], "tea/mug/tea/mug"),
+        ("products", ["green tea,mug", "pot,cup"], "green tea/mug/pot/cup"),
+        ("item_id", ["['007', 'b']", "[3]"], "007/b/3"),
+        ("item_id", ["green tea", "tea", "green"], "green tea/tea/green"),
+        ("item_id", ["12|34", "12|35"], "12|34/12|35"),
+        ("item_id", ["1,234", "234", "1"], "1,234/234/1"),
+        ("item_id", ["auth|123", "auth|45"], "auth|123/auth|45"),
+    ],
+)
+def test_several_ids_in_a_cell(tmp_path, name, cells, items):
+    content = f"user_id\t{name}\tts\n" + "".join(f"u\t{cell}\t{T}\n" for cell in cells)
+    assert read(tmp_path, content).items == items.split("/")
+    assert read(tmp_path, content, item_separator=False).items == cells
+
+
+def test_cells_beside_the_items_are_split_with_them(tmp_path):
+    result = read(tmp_path, f"user,item,ts,price\nu,a+b,{T}+{T + 1},1+2\nu,c,{T},3\n", item_separator="+")
+    assert (result.items, result.values) == (["a", "b", "c"], [1, 2, 3])
+    assert [(time - NINE).seconds for time in result.times] == [0, 1, 0]
+
+
 def test_title_rows_are_not_passed_over_silently(tmp_path):
     assert "header in line 3" in read(tmp_path, f"Orders\n\n{HEADER}{ROWS}").warnings
     assert read(tmp_path, f"Orders\n\n{HEADER}{ROWS}", skip_rows=2).warnings == ""

@@ -7,6 +7,7 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
+from rec_pipeline.data.reading import text
 from rec_pipeline.data.reading.columns import SchemaError
 from rec_pipeline.errors import InputError
 from tests.data.logs import NINE, SECONDS, read
@@ -74,10 +75,75 @@ def test_a_named_json_field_may_first_appear_late(tmp_path):
         read(tmp_path, content, item_column="skew")
 
 
-@pytest.mark.parametrize("indent", [None, 2])
-def test_a_json_array_is_refused_with_the_remedy(tmp_path, indent):
-    with pytest.raises(InputError, match="not JSON Lines"):
-        read(tmp_path, json.dumps([{"user_id": "u", "item_id": "i", "ts": SECONDS}] * 2, indent=indent))
+RECORDS = [
+    {"user_id": f"u{n}", "items": [{"item_id": 'a "],\n{'}, {"item_id": n}], "ts": SECONDS} for n in range(9)
+]
+PAIRS = [(f"u{n}", str(n)) for n in range(9)]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        json.dumps(RECORDS),
+        json.dumps(RECORDS, indent=2).replace("\n", "\r\n").encode("utf-16"),
+        "[\n" + ",\n".join(map(json.dumps, RECORDS)) + "\n]\n",
+        "\n".join(json.dumps(record, indent=1) for record in RECORDS),
+    ],
+    ids=["one line", "indented", "a line each", "as jq prints"],
+)
+def test_a_json_array_is_read_in_pieces(tmp_path, monkeypatch, content):
+    monkeypatch.setattr(text, "FIRST_BLOCK", 200)
+    monkeypatch.setattr(text, "BLOCK", 30)
+    monkeypatch.setattr(text, "MAX_LINE", 400)
+    result = read(tmp_path, content)
+    assert result.pairs == PAIRS
+    assert result.rejects == [
+        (n + (2 if content[:3] == "[\n{" else 1), "the id in items.item_id holds a line break")
+        for n in range(9)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (json.dumps(RECORDS)[:-1], "number 10 is not valid, or the file is cut short"),
+        (json.dumps(RECORDS, indent=1).replace('"u4"', "u4"), "number 5 is not valid"),
+        ('[{"a": 1}, {"a": ' + "[" * 100_000, "nesting deeper"),
+    ],
+    ids=["cut short", "broken", "deep"],
+)
+def test_a_bad_json_array_is_refused(tmp_path, content, cause):
+    with pytest.raises(InputError, match=cause):
+        read(tmp_path, content)
+
+
+@both_formats
+def test_each_event_of_a_list_has_its_own_time_and_type(tmp_path, written):
+    events = [{"aid": aid, "ts": SECONDS + n, "type": "buy" if n else "view"} for n, aid in enumerate("aba")]
+    content = written([{"session": 1, "timestamp": SECONDS + 99, "events": events}])
+    assert [(time - NINE).seconds for time in read(tmp_path, content).times] == [0, 1, 2]
+    assert read(tmp_path, content, event_types="buy").pairs == [("1", "b"), ("1", "a")]
+    assert read(tmp_path, content, where="events.aid <> 'b'").items == ["a", "a"]
+
+
+def test_an_object_around_the_rows(tmp_path):
+    rows = [{"user_id": user, "item_id": "tea", "ts": SECONDS} for user in "ab"]
+    assert read(tmp_path, json.dumps({"data": rows}, indent=1)).pairs == [("a", "tea"), ("b", "tea")]
+
+
+@both_formats
+@pytest.mark.parametrize("views", [1, 5000])
+def test_an_item_in_a_field_for_views_and_in_a_list_for_orders(tmp_path, written, views):
+    view = {"user_id": "u", "ts": SECONDS, "type": "view", "properties": {"product_id": "tea", "price": 1}}
+    lines = [{"product_id": "mug", "sku": "M", "price": 2}, {"product_id": "pot", "sku": "P", "price": 3}]
+    page, order = view | {"properties": {}}, view | {"properties": {"products": lines}}
+    content = written([page, *[view] * views, order])
+    result = read(tmp_path, content)
+    assert (result.items, result.summary.left_out) == (["tea"] * views + ["mug", "pot"], {"no_item": 1})
+    assert result.values[-3:] == [1, 2, 3]
+    (pinned,) = result.summary.detected["item_column"]
+    assert read(tmp_path, content, item_column=pinned).events == result.events
+    assert read(tmp_path, written([view]), item_column=pinned).items == ["tea"]
 
 
 def test_nesting_has_a_limit_that_width_and_text_do_not_reach(tmp_path):
