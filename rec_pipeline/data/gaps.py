@@ -25,7 +25,7 @@ class Gaps:
             return no_user, no_item
         if gaps > _COMMON_SHARE * len(no_user):
             self._users_common = True
-            self._items_common |= np.count_nonzero(no_item) >= _FEWEST_WITHOUT_ITEM
+            self._items_common |= int(no_item.sum()) >= _FEWEST_WITHOUT_ITEM
         described = np.zeros(len(no_user), bool)
         for name in extras.keys() & {"types", "orders"}:
             described |= flags(extras[name].is_valid())

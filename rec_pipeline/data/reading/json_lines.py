@@ -87,12 +87,11 @@ class JsonTable(TextTable):
                 )
 
     def discover(self, name: str) -> bool:
-        key = json.dumps(name.rpartition(".")[2], ensure_ascii=False)
         for block in self._blocks(self._skip):
-            self._refuse_deep(block.lines, block.first_line)
-            self._learn(
-                block.lines.filter(pc.match_substring(block.lines, key))[:_SAMPLE_RECORDS].to_pylist()
-            )
+            self._refuse_deep(lines := block.lines, block.first_line)
+            for key in name.split("."):
+                lines = lines.filter(pc.match_substring(lines, json.dumps(key, ensure_ascii=False)))
+            self._learn(lines[:_SAMPLE_RECORDS].to_pylist())
             if name in self._paths:
                 return True
         return False

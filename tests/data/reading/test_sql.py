@@ -97,6 +97,6 @@ def test_bad_sql_is_refused_with_the_cause(tmp_path, where, cause):
 )
 def test_sql_reaches_no_file(tmp_path, setting, sql):
     other = write(tmp_path / "other.csv", "id\n007\n")
-    with pytest.raises(InputError, match="cannot query tables or files|not an SQL expression"):
+    with pytest.raises(InputError, match=r"cannot query tables or files|not an SQL expression"):
         read(tmp_path, LOG, **{setting: sql.format(other)})
     assert (tmp_path / "other.csv").read_text() == "id\n007\n"
