@@ -25,7 +25,7 @@ from rec_pipeline.tasks.recommend.facts import RecommenderBundleFacts
 from rec_pipeline.tasks.registry import load_champion, open_pipeline
 from rec_pipeline_resources.instance import open_instance
 from tests import records
-from tests.command import command_json, sets
+from tests.command import command_json, invoke_json, sets
 from tests.lab import TINY
 from tests.nights import DATES, NIGHTLY, REJECTED, night, trained
 from tests.stores import write
@@ -165,7 +165,7 @@ def test_a_later_night_starts_from_the_champion_and_both_can_be_undone(lab, rele
 
 def test_several_models_serve_re_ranked_lists_under_their_rules(released):
     root = released("models")
-    assert len(command_json("status", "--store", root.uri)["models"]) == 3
+    assert len(invoke_json("status", "--store", root.uri)["models"]) == 3
     store = Store(f"{root.uri}/models/retriever")
     service, stored = load_champion(alone(store)).service, current_lists(store)
     served = service.for_user("shopper-0002", 3).items

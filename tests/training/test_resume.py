@@ -25,7 +25,9 @@ RUN = (
     "train.schedule.warmup_steps=9",
     "train.checkpoint_every=3",
 )
-ACROSS_RANKS = (*RUN, "model.dropout=0", ONLY_LAST_VALIDATED)
+BRIEF = (*RUN, "train.max_steps=12", "train.checkpoint_every=100")
+"""From a stop after step 7, it passes the end of the warm-up and of an epoch."""
+ACROSS_RANKS = (*BRIEF, "model.dropout=0", ONLY_LAST_VALIDATED)
 
 PLACEMENTS = {
     **STRATEGIES,
@@ -57,19 +59,29 @@ def record(trained):
     return history["validations"], [(epoch["targets"], epoch["loss_sum"]) for epoch in history["epochs"]]
 
 
-@pytest.mark.parametrize(
-    "placement",
-    [pytest.param(name, marks=pytest.mark.slow if name == "deepspeed-adam" else ()) for name in PLACEMENTS],
-)
-def test_a_stopped_run_ends_bit_for_bit_as_an_unbroken_one(lab, placement):
-    settings = (*RUN, *PLACEMENTS[placement])
-    store = stopped(lab, 7, *settings)
-    resumed, unbroken = lab.train(*settings, store=store), lab.reference(*settings)
+IN_A_BUCKET = ["single", "ddp", "torchrec", "zero1", "zero2", "zero3"]
+
+
+def assert_resumed_as_if_unbroken(resumed, unbroken):
     assert (resumed.facts["resumed_from_step"], unbroken.facts["resumed_from_step"]) == (7, None)
     assert resumed.facts["best"]["step"] > 7
     assert resumed.sha == unbroken.sha
     assert record(resumed) == record(unbroken)
-    assert not snapshots(store, "step")
+    assert not files.list_files(f"{resumed.store.uri}/work")
+
+
+@pytest.mark.parametrize(
+    "placement",
+    [
+        pytest.param(name, marks=pytest.mark.slow if name == "deepspeed-adam" else ())
+        for name in PLACEMENTS
+        if name not in IN_A_BUCKET
+    ],
+)
+def test_a_stopped_run_ends_bit_for_bit_as_an_unbroken_one(lab, placement):
+    settings = (*BRIEF, *PLACEMENTS[placement])
+    resumed = lab.train(*settings, store=stopped(lab, 7, *settings))
+    assert_resumed_as_if_unbroken(resumed, lab.reference(*settings))
 
 
 @pytest.mark.parametrize("step", [10, 20])
@@ -131,7 +143,7 @@ def test_snapshots_count_steps_across_epochs(lab):
 
 @pytest.mark.parametrize("victim", ["__1_0.distcp", ".metadata", "history.json", "rank-1.json"])
 def test_a_damaged_snapshot_gives_way_to_the_one_before(lab, victim):
-    settings = (*RUN, *STRATEGIES["torchrec"])
+    settings = (*RUN, *STRATEGIES["torchrec"], "train.max_steps=13", ONLY_LAST_VALIDATED)
     store = stopped(lab, 8, *settings)
     older, newest = snapshots(store, "step")[-2:]
     content = bytearray((newest / victim).read_bytes())
@@ -176,15 +188,14 @@ def test_training_goes_on_while_a_snapshot_is_on_its_way(lab):
     assert lab.train(*RUN, hook=["uploads_held_until", 8]).sha == lab.reference(*RUN).sha
 
 
-@pytest.mark.parametrize("strategy", ["single", "ddp", "torchrec", "zero1", "zero2", "zero3"])
-def test_every_strategy_resumes_from_a_bucket(lab, strategy, bucket, gcs_proxy):
-    settings, store = (*RUN, *STRATEGIES[strategy]), Store(f"{bucket}/store")
+@pytest.mark.parametrize("strategy", IN_A_BUCKET)
+def test_every_strategy_resumes_from_a_bucket_bit_for_bit(lab, strategy, bucket, gcs_proxy):
+    settings, store = (*BRIEF, *STRATEGIES[strategy]), Store(f"{bucket}/store")
     endpoint = [f"{name}={value}" for name, value in gcs_proxy.environment.items()]
     with pytest.raises(StoppedError):
         lab.train(*settings, store=store, hook=["stop_in_bucket", 7, *endpoint])
     resumed = lab.train(*settings, store=store, hook=["environment", *endpoint])
-    assert (resumed.facts["resumed_from_step"], resumed.sha) == (7, lab.reference(*settings).sha)
-    assert not files.list_files(f"{store.uri}/work")
+    assert_resumed_as_if_unbroken(resumed, lab.reference(*settings))
     assert not Path("gs:").exists()
 
 

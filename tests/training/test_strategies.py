@@ -9,11 +9,20 @@ from rec_pipeline.errors import InputError, StoppedError
 from rec_pipeline.launch.torchrun import run_ranks
 from rec_pipeline.lifecycle.checkpoint import train
 from rec_pipeline.tasks.registry import open_pipeline
-from tests.lab import ONLY_LAST_VALIDATED, PLAIN_SGD, STRATEGIES, Trained, assert_same_weights, zero
+from tests.lab import (
+    ONLY_LAST_VALIDATED,
+    PLAIN_SGD,
+    STEPS_PER_EPOCH,
+    STRATEGIES,
+    Trained,
+    assert_same_weights,
+    zero,
+)
 
-SGD = (*PLAIN_SGD, ONLY_LAST_VALIDATED)
+INTO_THE_SECOND_EPOCH = (f"train.max_steps={STEPS_PER_EPOCH + 1}", ONLY_LAST_VALIDATED)
+SGD = (*PLAIN_SGD, *INTO_THE_SECOND_EPOCH)
 # Adam turns the rounding of a gradient near zero into a whole step, so it gets a wider tolerance.
-ADAM = ("model.dropout=0", ONLY_LAST_VALIDATED)
+ADAM = ("model.dropout=0", *INTO_THE_SECOND_EPOCH)
 
 
 def sharded(ranks, kind):
@@ -36,7 +45,7 @@ PLACEMENTS = {
 @pytest.mark.parametrize("placement", PLACEMENTS)
 def test_weights_under_sgd_equal_a_single_process(lab, placement):
     """Pitfall: table gradients scaled by the number of ranks. The ranks' shares of targets are unequal."""
-    reference, trained = lab.reference(*SGD), lab.train(*SGD, *PLACEMENTS[placement])
+    reference, trained = lab.reference(*SGD), lab.reference(*SGD, *PLACEMENTS[placement])
     assert trained.checkpoint.version == reference.checkpoint.version
     assert_same_weights(trained, reference)
     assert trained.facts["best"]["metrics"] == pytest.approx(reference.facts["best"]["metrics"], abs=1e-3)
@@ -100,7 +109,7 @@ def test_bf16_is_close_to_fp32_and_has_a_version_of_its_own(lab, strategy):
     [("table_wise", 1, 1), ("row_wise", 2, 1), ("column_wise", 2, 1), ("data_parallel", 2, 2)],
 )
 def test_the_plan_is_recorded(lab, kind, ranks, copies):
-    trained = lab.train(*SGD, "train.max_steps=1", *sharded(2, kind))
+    trained = lab.reference(*SGD, *sharded(2, kind))
     [shard] = trained.facts["plan"]
     assert trained.facts["tables"] == "sharded"
     assert (shard["table"], shard["type"], len(shard["ranks"])) == ("item", kind, ranks)
@@ -109,7 +118,7 @@ def test_the_plan_is_recorded(lab, kind, ranks, copies):
 
 @pytest.mark.parametrize("kind", ["row_wise", "column_wise"])
 def test_a_table_is_published_in_blocks_whose_cut_changes_no_hash(lab, kind):
-    whole = lab.train(*SGD, *sharded(2, kind))
+    whole = lab.reference(*SGD, *sharded(2, kind))
     cut = lab.train(*SGD, *sharded(2, kind), hook=["small_blocks"])
     assert len(cut.checkpoint.names("tables/")) > len(whole.checkpoint.names("tables/")) == 2
     assert cut.sha == whole.sha

@@ -156,7 +156,7 @@ class Contract:
         torch.testing.assert_close(mixed, bench.run(bench.histories)[0], rtol=0.02, atol=0)
 
     def test_resume_is_exact(self, lab, own):
-        store, settings = lab.new_store(), (*own, *self.two_ranks, ONLY_LAST_VALIDATED)
+        store, settings = lab.new_store(), (*own, *self.two_ranks, "train.epochs=1")
         with pytest.raises(StoppedError):
             lab.train(*settings, store=store, hook=["stop_after", 3])
         resumed = lab.train(*settings, store=store)
