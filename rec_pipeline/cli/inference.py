@@ -4,12 +4,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import date
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow.parquet as pq
 
 from rec_pipeline.cli.summary import evaluation_summary
 from rec_pipeline.cli.terminal import showing_progress
+from rec_pipeline.cli.wanted_list import WantedList
 from rec_pipeline.config.project import Project
 from rec_pipeline.config.tasks import RANKING, RETRIEVAL
 from rec_pipeline.data.checks import check_events
@@ -34,16 +35,65 @@ from rec_pipeline.tasks.ranking.candidates import Candidates
 from rec_pipeline.tasks.registry import open_pipeline
 from rec_pipeline.training.facts import CheckpointFacts
 
+if TYPE_CHECKING:
+    from rec_pipeline.tasks.recommend.answers import Found
+    from rec_pipeline.tasks.recommend.service import Inquiry
+
+
+_RECENT_SHOWN = 3
+
 
 def recommend_for(project: Project, users: Sequence[str], k: int) -> list[dict[str, Any]]:
     """The champion's list for each user, from the history behind the current lists."""
+    inquiry = _inquiry(project)
+    return [_described(inquiry, user, inquiry.for_user(user, k)) for user in users]
+
+
+def one_list(project: Project, k: int, wanted: WantedList) -> dict[str, Any]:
+    """What `recommend --json` prints."""
+    from rec_pipeline.tasks.recommend.answers import Events
+    from rec_pipeline.tasks.recommend.bundle import Limits
+
+    inquiry, limits, user = (
+        _inquiry(project),
+        Limits(tuple(wanted.filters), wanted.exclude),
+        wanted.user or "",
+    )
+    match kind := wanted.kind:
+        case "trending":
+            found = inquiry.trending(k, limits)
+        case "rerank":
+            found = inquiry.rerank(user, wanted.items, Events(wanted.recent), limits)
+        case "together" | "similar":
+            if not (related := inquiry.related(kind, wanted.items[0], k, limits)):
+                raise InputError(f"The model does not know the item {wanted.items[0]!r}.")
+            found = related
+        case _:
+            found = inquiry.for_user(user, k, None, kind, limits, Events(wanted.recent))
+    return _described(inquiry, wanted.user, found) | {"list": kind}
+
+
+def _inquiry(project: Project) -> "Inquiry":
     import torch
 
-    from rec_pipeline.tasks.recommend.service import stored_lists
+    from rec_pipeline.tasks.recommend.service import Inquiry
 
     store = Store(project.store)
     torch.set_num_threads(project.compute.threads or torch.get_num_threads())
-    return stored_lists(store, open_bundle(champion_bundle(store).uri, RETRIEVAL), project, users, k)
+    return Inquiry(store, open_bundle(champion_bundle(store).uri, RETRIEVAL), project)
+
+
+def _described(inquiry: "Inquiry", user: str | None, found: "Found") -> dict[str, Any]:
+    items = inquiry.history_of(user).items
+    return {
+        "user_id": user,
+        "bundle": inquiry.bundle.artifact.uri,
+        "events": len(items),
+        "recent": list(map(inquiry.name_of, items[items >= 0][-_RECENT_SHOWN:])),
+        "personalized": found.personalized,
+        "holdout": found.holdout,
+        "recommendations": found.items,
+    }
 
 
 def evaluate_checkpoint(project: Project, version: str, wanted: date | None) -> dict[str, Any]:

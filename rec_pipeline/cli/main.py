@@ -28,6 +28,7 @@ from rec_pipeline.cli.options import (
 )
 from rec_pipeline.cli.outcomes_view import show_outcomes
 from rec_pipeline.cli.terminal import complain, out, print_json, showing_progress
+from rec_pipeline.cli.wanted_list import Exclude, Filters, GivenItems, KindOption, Recent, User, WantedList
 from rec_pipeline.config.tasks import RANKING
 from rec_pipeline.errors import PipelineError
 
@@ -214,18 +215,24 @@ def rollback(source: Source, as_json: Json = False) -> None:
 @with_source
 def recommend(
     source: Source,
-    user: Annotated[str, typer.Option(metavar="ID", help="The user's id, as in the event log.")],
+    user: User = None,
     k: Annotated[
         int | None, typer.Option("-k", min=1, help="How many items; by default recommend.k.")
     ] = None,
+    kind: KindOption = "for_you",
+    given: GivenItems = None,
+    recent: Recent = None,
+    filters: Filters = None,
+    exclude: Exclude = None,
     as_json: Json = False,
 ) -> None:
-    """Show the champion's recommendations for one user."""
-    from rec_pipeline.cli.inference import recommend_for
+    """Show one of the champion's lists: for a user, for an item, or the trending one."""
+    from rec_pipeline.cli.inference import one_list
     from rec_pipeline.cli.overrides import load_for
 
+    wanted = WantedList(kind, user, given or (), recent or (), filters or (), exclude or ())
     project = load_for("recommend", source)
-    _answer(recommend_for(project, [user], k or project.recommend.k)[0], as_json, views.show_list)
+    _answer(one_list(project, k or project.recommend.k, wanted), as_json, views.show_list)
 
 
 @app.command()

@@ -23,7 +23,14 @@ _PROJECT = ("store", "data.events", "data.items", "data.source", "data.catalogue
 _RULES = ("recommend.allow_items", "recommend.block_items", "recommend.rerank", "data.exclude_users")
 _SHAPE = tuple(f"recommend.{name}" for name in LIST_SETTINGS if name not in ("lists", "reasons"))
 _LISTS = (
-    *(*_RULES, *_SHAPE, "recommend.lists", "recommend.candidates", "recommend.node_types"),
+    *(
+        *_RULES,
+        *_SHAPE,
+        "recommend.lists",
+        "recommend.reasons",
+        "recommend.candidates",
+        "recommend.node_types",
+    ),
     *("compute", "data.checks.max_reject_share", "automation.stale_days"),
 )
 _READ = {

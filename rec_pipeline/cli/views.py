@@ -104,20 +104,23 @@ def _sources(result: Mapping[str, Any]) -> Table:
 
 
 def show_list(result: Mapping[str, Any]) -> None:
-    user, rows = printable(result["user_id"]), result["recommendations"]
-    if result["events"]:
+    user, rows = printable(result["user_id"] or ""), result["recommendations"]
+    if result["holdout"]:
+        _line(f"\n{user} is in the holdout, so these are the trending items.")
+    elif result["events"]:
         recent = printable("; ".join(result["recent"]))
         _line(f"\nFor {user}, whose latest of {result['events']:,} events are: {recent}")
-    else:
-        _line(f"\nNo events of {user} are known, so these are the trending items.")
+    elif user and not result["personalized"]:
+        _line(f"\nNo events of {user} are known{', so these are the trending items' if rows else ''}.")
     titled = any(row["title"] for row in rows)
-    table = Table(
-        "rank", "item", "score", *(["title"] if titled else []), box=box.SIMPLE_HEAD, show_edge=False
-    )
+    names = ("rank", "item", "score", *(["title"] if titled else []), "reason")
+    table = Table(*names, box=box.SIMPLE_HEAD, show_edge=False)
     table.columns[1].overflow = "fold"
     for row in rows:
-        title = [printable(row["title"] or "")] if titled else []
-        table.add_row(str(row["rank"]), printable(row["item_id"]), f"{row['score']:.2f}", *title)
+        title, reason = [printable(row["title"] or "")] if titled else [], row["reason"]
+        cause = None if reason["item_id"] == row["item_id"] else reason["title"] or reason["item_id"]
+        why = printable(": ".join(filter(None, [reason["source"], cause])))
+        table.add_row(str(row["rank"]), printable(row["item_id"]), f"{row['score']:.2f}", *title, why)
     out.print(table)
 
 

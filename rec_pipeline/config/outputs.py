@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, get_args
 
-from pydantic import BeforeValidator, Field, PositiveInt, field_validator
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, field_validator
 
 from rec_pipeline.config.base import Settings
 from rec_pipeline.config.source import Words, listed
@@ -11,7 +11,7 @@ SourceName = Literal["model", "buy_again", "trending", "co_occurrence", "ease", 
 SOURCE_NAMES: tuple[SourceName, ...] = get_args(SourceName)
 ListKind = Literal["for_you", "buy_again", "new_to_you"]
 LIST_KINDS: tuple[ListKind, ...] = get_args(ListKind)
-LIST_SETTINGS = ("k", "lists", "holdout")
+LIST_SETTINGS = ("k", "lists", "reasons", "holdout", "filters", "diversity", "new_items")
 """The settings of `recommend` that lists are stored with, and that commands on a finished model inherit."""
 _SHORTEST_TESTED_LIST = 100
 
@@ -42,6 +42,20 @@ class Rerank(Settings):
     """How many of the retriever's best items it is given."""
 
 
+class Diversity(Settings):
+    column: str
+    """The catalogue's column of categories. Of several values in a cell, the first counts."""
+    max_items: PositiveInt = 2
+    """A list has at most so many items of one category."""
+
+
+class NewItems(Settings):
+    share: float = Field(gt=0, le=1)
+    """The share of a list's places that go to new items: with 0.2, every fifth."""
+    max_users: NonNegativeInt = 5
+    """An item is new until more users than this have had it."""
+
+
 class RecommendSettings(Settings):
     k: PositiveInt = 10
     """Length of each user's or node's list in `recommendations`."""
@@ -55,12 +69,18 @@ class RecommendSettings(Settings):
     """The event types to predict, such as `[purchase]`; by default all. The others still inform."""
     lists: Annotated[tuple[ListKind, ...], BeforeValidator(listed), Field(min_length=1)] = ("for_you",)
     """The kinds of list to write each night. The server gives all kinds."""
+    reasons: bool = False
+    """Add the columns `source` and `because_of` to the nightly lists. The server always gives reasons."""
     holdout: float = Field(default=0, ge=0, lt=1)
     """The share of users who get the trending list instead of their own, to measure the lift."""
     allow_items: str | None = None
     """A file of item ids. Only these are recommended, in the lists and by `serve`."""
     block_items: str | None = None
     """A file of item ids that are never recommended."""
+    filters: tuple[str, ...] = ()
+    """What every listed item must match in the catalogue, such as `["in_stock:true", "price:..50"]`."""
+    diversity: Diversity | None = None
+    new_items: NewItems | None = None
     rerank: Rerank | None = None
     candidates: str | None = None
     """The rows that a ranker scores in `recommendations`; by default the test impressions."""

@@ -10,7 +10,8 @@ _OF_HISTORIES = (
     *("features", "train.window", "evaluation.request_time"),
     *("recommend.filter_seen", "recommend.allow_items", "recommend.block_items", "recommend.rerank"),
     *("recommend.horizon_days", "recommend.sources", "recommend.target_events"),
-    *("recommend.lists", "recommend.holdout"),
+    *("recommend.lists", "recommend.reasons", "recommend.holdout", "recommend.filters"),
+    *("recommend.diversity", "recommend.new_items"),
     *("gate.baseline_tolerance", "gate.must_beat", "gate.min_coverage", "gate.min_on_slices"),
 )
 

@@ -1,6 +1,6 @@
 """Finding the items whose vectors score highest with one query: exactly, or through FAISS."""
 
-from collections.abc import Callable
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -8,10 +8,14 @@ import torch
 from rec_pipeline.config.operations import ExactSearch, FaissSearch
 from rec_pipeline.errors import InputError
 
-Search = Callable[[np.ndarray, int], tuple[np.ndarray, np.ndarray]]
-"""Takes a query `[width]` and a count. Returns at most that many rows, best first, and their scores."""
-
 _TRAINING_ROWS_PER_CLUSTER = 40
+
+Found = tuple[np.ndarray, np.ndarray]
+
+
+class Search(Protocol):
+    def __call__(self, query: np.ndarray, count: int, allowed: np.ndarray | None = None) -> Found:
+        """At most `count` of the rows that `allowed` marks, best first, and their scores."""
 
 
 def build_search(vectors: np.ndarray, settings: ExactSearch | FaissSearch) -> Search:
@@ -30,10 +34,15 @@ def recall(search: Search, vectors: np.ndarray, queries: np.ndarray, k: int = 10
 def _exact(vectors: np.ndarray) -> Search:
     matrix = torch.from_numpy(vectors)
 
-    def search(query: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    def search(query: np.ndarray, count: int, allowed: np.ndarray | None = None) -> Found:
         # numpy's own product starts threads that spin, and take the cores from other requests.
-        best = torch.mv(matrix, torch.from_numpy(query)).topk(min(count, len(vectors)))
-        return best.indices.numpy(), best.values.numpy()
+        scores = torch.mv(matrix, torch.from_numpy(query)).numpy()
+        rows = np.arange(len(scores)) if allowed is None else allowed.nonzero()[0]
+        if len(rows) > count > 0:
+            own = scores if allowed is None else scores[rows]
+            rows = rows[own >= np.partition(own, -count)[-count]]
+        rows = rows[np.argsort(-scores[rows], kind="stable")[:count]]
+        return rows, scores[rows]
 
     return search
 
@@ -49,10 +58,15 @@ def _faiss(vectors: np.ndarray, settings: FaissSearch) -> Search:
     index.train(vectors)
     index.add(vectors)
 
-    def search(query: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    def search(query: np.ndarray, count: int, allowed: np.ndarray | None = None) -> Found:
+        among = (
+            {}
+            if allowed is None
+            else {"sel": faiss.IDSelectorBitmap(np.packbits(allowed, bitorder="little"))}
+        )
         count, probes = min(count, len(vectors)), max(round(settings.probe_share * clusters), 1)
         while True:  # The clusters that were searched can hold too few items.
-            options = faiss.SearchParametersIVF(nprobe=min(probes, clusters))
+            options = faiss.SearchParametersIVF(nprobe=min(probes, clusters), **among)
             [scores], [rows] = index.search(query[None], count, params=options)
             if rows[-1] >= 0 or probes >= clusters:
                 return rows[rows >= 0], scores[rows >= 0]

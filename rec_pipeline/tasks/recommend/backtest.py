@@ -25,7 +25,7 @@ class AtCut:
     """Each item of the dataset's place in `item_ids`, or -1."""
     sources: dict[str, Source]
     """By name, the popularity baselines among them."""
-    fill: Source | None
+    fill: PopularSource | None
     choices: np.ndarray
     """Marks the items that a list made by chance would be drawn from."""
 

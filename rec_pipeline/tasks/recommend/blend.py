@@ -9,7 +9,7 @@ import numpy as np
 
 from rec_pipeline.evaluation.lists import Ranking
 from rec_pipeline.storage.artifact import Artifact
-from rec_pipeline.tasks.recommend.sources.base import Features, Query, Source
+from rec_pipeline.tasks.recommend.sources.base import REASONS, Features, Query, Reasons, Source
 from rec_pipeline.tasks.recommend.sources.pairs import Pairs, Scores, keys_of
 from rec_pipeline.tasks.recommend.trees import Trees
 
@@ -22,27 +22,36 @@ class Candidates:
     origins: np.ndarray
     """uint32: bit `n` is set if the `n`th source proposed the pair."""
     features: Features
+    ranks: np.ndarray
+    """float32 `[lists, pairs]`: the pair's place in each list of proposals, or NaN."""
+    proposers: np.ndarray
+    """The number of each list's source."""
 
     @classmethod
     def of(cls, sources: Mapping[str, Source], query: Query) -> Self:
+        """What the sources propose, and the items that the query gives."""
         proposals = [source.proposals(query) for source in sources.values()]
         names = [name for own in proposals for name in own]
         lists = [items for own in proposals for items in own.values()]
-        bits = np.array([1 << number for number, own in enumerate(proposals) for _ in own], np.uint32)
+        proposers = np.array([number for number, own in enumerate(proposals) for _ in own], np.uint32)
         widths = [items.shape[1] for items in lists]
         list_of = np.arange(len(lists)).repeat(widths)
         rank_of = np.concatenate([np.arange(1, width + 1) for width in widths])
         rows, columns = np.nonzero((items := np.hstack(lists)) >= 0)
-        keys, places = np.unique(keys_of(rows, items[rows, columns]), return_inverse=True)
+        keys = keys_of(rows, items[rows, columns])
+        if query.given is not None:
+            keys = np.append(keys, keys_of(np.arange(len(query))[:, None], query.given.nonzero()[0]))
+        keys, places = np.unique(keys, return_inverse=True)
         ranks = np.full((len(lists), len(keys)), np.nan, np.float32)
-        ranks[list_of[columns], places] = rank_of[columns]
+        ranks[list_of[columns], places[: len(rows)]] = rank_of[columns]
         pairs, features = (
             Pairs(keys),
             {f"rank_in_{name}": own for name, own in zip(names, ranks, strict=True)},
         )
         for source in sources.values():
             features |= source.features(query, pairs)
-        return cls(pairs, np.bitwise_or.reduce(~np.isnan(ranks) * bits[:, None]), features)
+        origins = np.bitwise_or.reduce(~np.isnan(ranks) * (1 << proposers)[:, None])
+        return cls(pairs, origins, features, ranks, proposers)
 
     def best(self, trees: Trees, users: int, k: int) -> Ranking:
         return self.ranking(self.scores(trees), users, k)
@@ -61,9 +70,11 @@ class Candidates:
 class Blend(Source):
     """It scores a query's candidates once, and takes every kind of list from those."""
 
+    name = "blend"
+
     def __init__(self, sources: Mapping[str, Source], trees: Trees) -> None:
         self.sources, self.trees = sources, trees
-        self._scored = lru_cache(1)(self._score)
+        self._scored = lru_cache(2)(self._score)  # New items have a query of their own.
 
     def candidates(self, query: Query, k: int) -> Ranking:
         candidates, scores = self._scored(query)
@@ -76,6 +87,28 @@ class Blend(Source):
         if query.rules.filter_seen:  # The trees have never seen a repeat.
             return Source.repeats(self, query, k)
         return self._among(query, k, own=True)
+
+    def order(self, query: Query, k: int) -> Ranking:
+        """As they would stand in the user's whole list."""
+        assert query.given is not None
+        candidates, scores = self._scored(query)
+        return candidates.ranking(scores.where(query.given[scores.pairs.items]), len(query), k)
+
+    def reasons(self, query: Query, rows: np.ndarray, items: np.ndarray) -> Reasons:
+        """Those of `buy_again` for the user's own item, and else of the source that ranks it highest."""
+        candidates, keys = self._scored(query)[0], keys_of(rows, items)
+        ranks, names = candidates.ranks[:, candidates.pairs.find(keys)], list(self.sources)
+        leaders = np.where(
+            np.isnan(ranks).all(0), len(names), candidates.proposers[np.fmin(ranks, np.inf).argmin(0)]
+        )
+        if "buy_again" in names:
+            leaders[query.own.pairs.find(keys) >= 0] = names.index("buy_again")
+        found = Reasons.of(np.full(len(keys), REASONS.index(self.name)))
+        for number in set(leaders.tolist()) - {len(names)}:
+            own = leaders == number
+            theirs = self.sources[names[number]].reasons(query, rows[own], items[own])
+            found.sources[own], found.items[own] = theirs.sources, theirs.items
+        return found
 
     def _among(self, query: Query, k: int, own: bool) -> Ranking:
         candidates, scores = self._scored(query)

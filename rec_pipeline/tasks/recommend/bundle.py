@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 import pyarrow as pa
@@ -23,14 +23,30 @@ from rec_pipeline.storage.store import Store
 from rec_pipeline.tasks.ranking.reranking import Reranker
 from rec_pipeline.tasks.recommend.blend import Blending
 from rec_pipeline.tasks.recommend.facts import RecommenderBundleFacts, SequenceDatasetFacts
-from rec_pipeline.tasks.recommend.policy import Lists, Policy, Shape
+from rec_pipeline.tasks.recommend.filters import ItemFilters, offered_by
+from rec_pipeline.tasks.recommend.policy import Lists, Policy
+from rec_pipeline.tasks.recommend.shape import Shape, shape_of
 from rec_pipeline.tasks.recommend.sources.base import ItemRules, Query
 from rec_pipeline.tasks.recommend.sources.counts import Counts
 from rec_pipeline.tasks.recommend.sources.network.retriever import load_retriever
-from rec_pipeline.tasks.recommend.sources.network.source import IndexedNetworkSource, NetworkSource
+from rec_pipeline.tasks.recommend.sources.network.source import IndexedNetworkSource, NetworkSource, Similar
 from rec_pipeline.tasks.recommend.sources.popular import PopularSource
 
-LISTS = pa.schema({"user_id": pa.string(), "item_id": pa.string(), "rank": pa.int64(), "score": pa.float32()})
+Related = Literal["together", "similar"]
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What one request leaves out, on top of the rules in force."""
+
+    filters: tuple[str, ...] = ()
+    exclude: Sequence[str] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.filters or self.exclude)
+
+
+NO_LIMITS = Limits()
 
 
 @dataclass(frozen=True)
@@ -68,9 +84,11 @@ class Bundle:
         night: Night | None = None,
         search: ExactSearch | FaissSearch | None = None,
         settings: RecommendSettings | None = None,
+        columns: pa.Table | None = None,
     ) -> None:
-        """With `search`, the network's items are indexed for single requests."""
-        settings = settings or RecommendSettings()
+        """With `search`, the network's items are indexed for single requests. `columns` are for filters."""
+        self.settings = settings = settings or RecommendSettings()
+        self.columns, self._id_rules = columns, rules
         self.artifact, self.reranker, facts = artifact, reranker, RecommenderBundleFacts.of(artifact)
         self.as_of = as_of_time(SequenceDatasetFacts.of(night.dataset).last_day if night else facts.last_day)
         """The end of the last day with events; 0 for a log without times."""
@@ -85,7 +103,8 @@ class Bundle:
         for name, listed in (("allowed", rules.allowed_items), ("blocked", rules.blocked_items)):
             if listed:
                 self.known.refuse_misspelt(pa.array(listed), f"The list of {name} items", name == "blocked")
-        offered = rules.offered(ids)
+        self._filters = ItemFilters(columns, ids)
+        offered = rules.offered(ids) & offered_by(settings, self._filters)
         self.rules = ItemRules(artifact.settings["filter_seen"], None if offered.all() else offered)
         retriever, known = load_retriever(artifact, artifact, device)
         self.network = NetworkSource(retriever, numbers_in(ids, known))
@@ -95,57 +114,115 @@ class Bundle:
         source = blending.source({"model": self.network, **(counts.sources if counts else {})})
         fill = counts.trending.recent if counts else PopularSource(self.items["recent_events"].to_numpy())
         self.policy = Policy(ids, source, reranker, fill, settings.holdout)
-        self._schema = LISTS.append(pa.field("holdout", pa.bool_())) if settings.holdout else LISTS
         self._users_at_once = 8192 if source is self.network else 1024
+        self._shape = shape_of(
+            settings, self._filters, counts.trending.all_time.counts if counts else fill.counts
+        )
+        self._related = {
+            "similar": Policy(ids, Similar(self.network)),
+            "together": Policy(ids, Similar(self.network)),
+        }
 
     @cached_property
     def known(self) -> KnownIds:
         return KnownIds(Vocabulary(self.items["item_id"].combine_chunks()))
 
-    def query(self, histories: Sequences, at: np.ndarray | None = None) -> Query:
+    @cached_property
+    def numbers(self) -> dict[str, int]:
+        return {item: number for number, item in enumerate(self.items["item_id"].to_pylist())}
+
+    def numbers_of(self, item_ids: Sequence[str], name: str, strict: bool = False) -> np.ndarray:
+        """-1 for an unknown id. A misspelt one is refused, as part of the input with that `name`."""
+        items = np.array([self.numbers.get(item, -1) for item in item_ids], np.int32)
+        if (items < 0).any():
+            self.known.refuse_misspelt(pa.array(item_ids, pa.string()), name, strict)
+        return items
+
+    def given(self, item_ids: Sequence[str], limits: Limits) -> tuple[np.ndarray, list[str]]:
+        """Of a list to put in order: the known items, and the ids of the others that no rule leaves out."""
+        distinct = list(dict.fromkeys(item_ids))
+        items, excluded = self.numbers_of(distinct, "items"), set(limits.exclude)
+        unknown = [
+            one
+            for one, item in zip(distinct, items.tolist(), strict=True)
+            if item < 0 and one not in excluded
+        ]
+        if unknown:
+            ids = pa.array(unknown)
+            kept = (
+                self._id_rules.offered(ids)
+                & self._filters.among(ids, self.settings.filters)
+                & self._filters.among(ids, limits.filters)
+            )
+            unknown = ids.filter(kept).to_pylist()
+        return items[items >= 0], unknown
+
+    def query(self, histories: Sequences, at: np.ndarray | None = None, limits: Limits = NO_LIMITS) -> Query:
         """Each list is asked for `at` its time: by default `as_of`, or the last event's if that is later."""
         if not self.as_of:
             histories, at = replace(histories, times=np.zeros_like(histories.times)), None
         if at is None:
             at, active = np.full(len(histories), self.as_of), histories.lengths > 0
             at[active] = np.maximum(histories.times[histories.offsets[1:][active] - 1], self.as_of)
-        return Query(histories, at, self.rules)
+        return Query(histories, at, self._within(limits))
+
+    def queries(
+        self,
+        user_ids: pa.Array,
+        histories: Sequences,
+        at: np.ndarray | None = None,
+        limits: Limits = NO_LIMITS,
+    ) -> Iterator[tuple[pa.Array, Query]]:
+        """The same for any number of users, a batch at a time. There is always one."""
+        for start in range(0, max(len(histories), 1), self._users_at_once):
+            stop = start + self._users_at_once
+            times = None if at is None else at[start:stop]
+            yield user_ids[start:stop], self.query(histories.slice(start, stop), times, limits)
+
+    def shape(self, kind: ListKind, limits: Limits = NO_LIMITS, explained: bool = False) -> Shape:
+        """A request that picks categories by a filter is not held to the cap on them."""
+        cap, diversity = self._shape.cap, self.settings.diversity
+        if diversity and self._filters.column(diversity.column).name in self._filters.names(limits.filters):
+            cap = None
+        return Shape(kind, cap, self._shape.quota, explained)
 
     def recommend(
         self,
         user_ids: pa.Array,
         query: Query,
         k: int,
-        kind: ListKind = "for_you",
+        shape: Shape,
         context: Mapping[str, object] | None = None,
     ) -> Lists:
-        return self.policy.answer(query, min(k, len(self.items)), Shape(kind), user_ids, context)
+        return self.policy.answer(query, min(k, len(self.items)), shape, user_ids, context)
 
-    def lists(
-        self,
-        user_ids: pa.Array,
-        histories: Sequences,
-        k: int,
-        kinds: Sequence[ListKind],
-        at: np.ndarray | None = None,
-    ) -> list[pa.Table]:
-        """The same for any number of users: a table for each kind."""
-        tables = [[self._schema.empty_table()] for _ in kinds]
-        for start in range(0, len(histories), self._users_at_once):
-            stop = start + self._users_at_once
-            ids = user_ids[start:stop]
-            query = self.query(histories.slice(start, stop), None if at is None else at[start:stop])
-            for own, kind in zip(tables, kinds, strict=True):
-                own.append(self._table(ids, self.recommend(ids, query, k, kind)))
-        return list(map(pa.concat_tables, tables))
+    def trending(self, k: int, limits: Limits) -> Lists:
+        assert self.policy.fill
+        policy = Policy(self.policy.item_ids, self.policy.fill, fill=self.policy.fill)
+        shape = Shape(cap=self.shape("for_you", limits).cap, explained=True)
+        found = policy.answer(
+            self.query(_each_alone(np.full(1, -1, np.int32)), limits=limits), min(k, len(self.items)), shape
+        )
+        return replace(found, personalized=np.zeros(1, bool))
 
-    def _table(self, user_ids: pa.Array, found: Lists) -> pa.Table:
-        users, places = np.nonzero(found.items >= 0)
-        columns = {
-            "user_id": user_ids.take(users),
-            "item_id": self.policy.item_ids.take(found.items[users, places]),
-            "rank": places + 1,
-            "score": found.scores[users, places],
-            "holdout": found.held_out[users],
-        }
-        return pa.table(columns, self._schema)
+    def relates(self, kind: Related, items: np.ndarray) -> np.ndarray:
+        """Marks the items that it has such a list for."""
+        return self._related[kind].source.covers(_each_alone(items))
+
+    def related(self, kind: Related, items: np.ndarray, k: int, limits: Limits) -> Lists:
+        """A list for each of these items."""
+        query = self.query(_each_alone(items), limits=limits).with_seen(False)
+        return self._related[kind].answer(query, min(k, len(self.items)), Shape(explained=True))
+
+    def _within(self, limits: Limits) -> ItemRules:
+        if not limits:
+            return self.rules
+        offered = self._filters.matching(limits.filters).copy()
+        excluded = self.numbers_of(limits.exclude, "exclude", strict=True)
+        offered[excluded[excluded >= 0]] = False
+        return self.rules.within(offered)
+
+
+def _each_alone(items: np.ndarray) -> Sequences:
+    """Histories of one event."""
+    return Sequences(np.arange(len(items)), np.arange(len(items) + 1), items, np.zeros(len(items), np.int64))

@@ -15,6 +15,7 @@ from rec_pipeline.tables.stored import DENSE, EMBEDDINGS
 from rec_pipeline.tasks.recommend.blend import CAUGHT_UP_TREES, TREES
 from rec_pipeline.tasks.recommend.bundled_items import bundled_items
 from rec_pipeline.tasks.recommend.facts import BlendFacts, RecommenderBundleFacts
+from rec_pipeline.tasks.recommend.item_columns import CATALOGUE, read_item_columns
 from rec_pipeline.tasks.recommend.sources.counts import file_names
 from rec_pipeline.tasks.recommend.sources.network.spec import NetworkSpec
 
@@ -40,6 +41,8 @@ def write_bundle(
     write_parquet(
         draft, "items.parquet", items := bundled_items(dataset, known, read_titles(pipeline.project.data))
     )
+    if (columns := read_item_columns(pipeline.project)) is not None:
+        write_parquet(draft, CATALOGUE, columns)
     if "blend" in inputs:
         sources = BlendFacts.of(blend := store.open("blend", inputs["blend"])).sources
         if len(sources) > 1:

@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 from rec_pipeline.data.id_numbers import numbers_in
 from rec_pipeline.data.sequences import DAY, Sequences, as_of_time
 from rec_pipeline.data.shards import Shards
+from rec_pipeline.data.titles import titles_of
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.parquet import read_parquet
 from rec_pipeline.tasks.recommend.facts import SequenceDatasetFacts
@@ -31,5 +32,5 @@ def described(ids: pa.Array, dataset: Artifact, titles: pa.Table) -> pa.Table:
     for _, table in Shards(dataset, "histories").scan():
         rows = Sequences.from_arrow(table)
         np.add.at(counts, rows.where(rows.times >= since).distinct().items, 1)
-    title = titles["title"].take(pc.index_in(ids, titles["item_id"]))
+    title = titles_of(ids, titles, dataset)
     return pa.table({"item_id": ids, "title": title, "recent_events": counts[numbers_in(ids, logged)]})

@@ -1,18 +1,23 @@
 """A recommender's share of the `recommendations` step: which night's events its lists are made from."""
 
 import logging
+from dataclasses import replace
 from datetime import date
 from typing import Any
 
 from rec_pipeline.config.outputs import LIST_SETTINGS, RecommendSettings
+from rec_pipeline.launch.job import Answer, Job
 from rec_pipeline.lifecycle.recommendations import produce_lists
 from rec_pipeline.lifecycle.task import ListInputs, Pipeline
 from rec_pipeline.serving.rules import Rules, served_ranker
+from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import Artifact, fingerprint
 from rec_pipeline.storage.current import published
 from rec_pipeline.storage.draft import Draft
+from rec_pipeline.storage.parquet import to_bytes
 from rec_pipeline.storage.store import Store
 from rec_pipeline.tasks.recommend.facts import RecommenderBundleFacts, SequenceDatasetFacts
+from rec_pipeline.tasks.recommend.item_columns import CATALOGUE, digest_of, item_columns_in_force
 from rec_pipeline.tasks.recommend.sources_step import count_sources
 from rec_pipeline.tasks.recommend.terms_of_lists import terms_of
 
@@ -44,7 +49,8 @@ def list_inputs(pipeline: Pipeline, bundle: Artifact, tonight: Artifact | None) 
             night = {"dataset": tonight.version}
     chosen = _chosen(pipeline.project.recommend)
     others = {"ranker": ranker.version if ranker else None, "shape": fingerprint(chosen) if chosen else None}
-    return {"sources": None, **night, **others}
+    columns = digest_of(item_columns_in_force(pipeline.store, pipeline.project, bundle))
+    return {"sources": None, **night, **others, "columns": columns}
 
 
 def write_lists(pipeline: Pipeline, bundle: Artifact, rules: Rules, inputs: ListInputs) -> Artifact:
@@ -52,15 +58,23 @@ def write_lists(pipeline: Pipeline, bundle: Artifact, rules: Rules, inputs: List
     if recommend.rerank and not inputs["ranker"]:
         message = "The model %s has not passed the gate with this one, so the lists are not re-ranked."
         log.warning(message, recommend.rerank.model)
-    settings = recommend.model_dump(mode="json", include={"k", "rerank"}, exclude_none=True) | _chosen(
-        recommend
-    )
+    settings = recommend.model_dump(mode="json", include={"k", "rerank"}, exclude_none=True)
+    columns = item_columns_in_force(pipeline.store, pipeline.project, bundle)
+    content = None if columns is None else to_bytes(columns)
 
-    def facts(_: Draft) -> dict[str, Any]:
+    def launch_with_catalogue(job: Job) -> list[Answer]:
+        if content and (recommend.filters or recommend.diversity):
+            files.create(files.join(job.work, CATALOGUE), content)
+        return pipeline.launch(job)
+
+    def finish(draft: Draft) -> dict[str, Any]:
+        if content:
+            draft.write(CATALOGUE, content)
         terms = terms_of(pipeline.store, bundle, inputs["dataset"], recommend)
         return {"reranked_by": inputs["ranker"], "terms": terms}
 
-    return produce_lists(pipeline, bundle, rules, settings, inputs, facts)
+    own, inputs = replace(pipeline, launch=launch_with_catalogue), {**inputs, "columns": digest_of(columns)}
+    return produce_lists(own, bundle, rules, settings | _chosen(recommend), inputs, finish)
 
 
 def _chosen(recommend: RecommendSettings) -> dict[str, Any]:

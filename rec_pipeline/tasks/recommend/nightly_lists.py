@@ -1,43 +1,80 @@
 """The published lists as a server's memory of its own answers. A blend takes milliseconds for each."""
 
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
 import pyarrow as pa
 
-from rec_pipeline.data.id_numbers import numbers_in
-from rec_pipeline.evaluation.lists import Ranking
 from rec_pipeline.serving.rules import Rules
+from rec_pipeline.serving.shared_arrays import Arrays, shared_arrays
 from rec_pipeline.storage.artifact import Artifact
-from rec_pipeline.storage.current import list_parts, published
+from rec_pipeline.storage.current import published
 from rec_pipeline.storage.parquet import read_parquet
 from rec_pipeline.storage.store import Store
-from rec_pipeline.tasks.recommend.blend import Blend
 from rec_pipeline.tasks.recommend.bundle import Bundle, Night
+from rec_pipeline.tasks.recommend.item_columns import digest_of
+from rec_pipeline.tasks.recommend.known_users import KnownUsers
+from rec_pipeline.tasks.recommend.policy import Lists
+from rec_pipeline.tasks.recommend.sources.base import Reasons
+
+SERVED = "_served/"
+"""The folder with a blend's `for_you` lists and their reasons: a row for each user, with items by number."""
+_LISTS = {"items": np.int32, "scores": np.float32, "sources": np.uint8, "causes": np.int32}
+_FLAGS = ("personalized", "held_out")
 
 
-def nightly_lists(
-    store: Store, bundle: Bundle, night: Night, rules: Rules, user_ids: pa.Array
-) -> Ranking | None:
-    """These users' published lists, if the bundle is a blend and would give them exactly those."""
-    lists = store.find("recommendations", published(store).get("version", "none"))
-    if not (lists and isinstance(bundle.policy.source, Blend) and _agree(lists, bundle, night, rules)):
-        return None
-    found = Ranking.empty(len(user_ids), min(lists.settings["k"], len(bundle.items)))
-    for name in lists.names("part-"):
-        part = read_parquet(lists, name)
-        rows = numbers_in(part["user_id"], user_ids)
-        part, rows = part.filter(rows >= 0), rows[rows >= 0]
-        places = part["rank"].to_numpy() - 1
-        found.items[rows, places] = numbers_in(part["item_id"], bundle.policy.item_ids)
-        found.scores[rows, places] = part["score"].to_numpy()
+def as_served(user_ids: pa.Array, found: Lists) -> pa.Table:
+    assert found.reasons
+    arrays = (found.items, found.scores, found.reasons.sources, found.reasons.items)
+    columns = {
+        name: pa.FixedSizeListArray.from_arrays(values.ravel().astype(kind), values.shape[1])
+        for (name, kind), values in zip(_LISTS.items(), arrays, strict=True)
+    }
+    return pa.table({"user_id": user_ids, **columns, **{name: getattr(found, name) for name in _FLAGS}})
+
+
+@dataclass(frozen=True)
+class NightlyLists:
+    arrays: Arrays
+    """With the rows of the `KnownUsers`."""
+
+    @classmethod
+    def find(cls, store: Store, bundle: Bundle, night: Night, rules: Rules, users: KnownUsers) -> Self | None:
+        """The published lists, if the bundle would give exactly those."""
+        lists = store.find("recommendations", published(store).get("version", "none"))
+        if not (lists and lists.names(SERVED) and _agree(lists, bundle, night, rules)):
+            return None
+        k = min(lists.settings["k"], len(bundle.items))
+        return cls(shared_arrays("lists", [lists.folder, users.key], lambda: _read(lists, users, k)))
+
+    def of(self, row: int, k: int) -> Lists | None:
+        """None if they have no list that long for the user."""
+        if k > self.arrays["items"].shape[1] or self.arrays["items"][row, 0] < 0:
+            return None
+        items, scores, sources, causes = (self.arrays[name][row : row + 1, :k] for name in _LISTS)
+        flags = {name: self.arrays[name][row : row + 1] for name in _FLAGS}
+        return Lists(np.full(1, np.inf), items, scores, reasons=Reasons(sources, causes), **flags)
+
+
+def _read(lists: Artifact, users: KnownUsers, k: int) -> Arrays:
+    found: Arrays = {name: np.zeros((len(users.ids), k), kind) for name, kind in _LISTS.items()}
+    found |= {name: np.zeros(len(users.ids), bool) for name in _FLAGS}
+    found["items"][:] = -1
+    for name in lists.names(SERVED):
+        for part in read_parquet(lists, name).to_batches():
+            rows = users.ids.numbers(part["user_id"])
+            for column, values in found.items():
+                own = part[column].flatten() if column in _LISTS else part[column]
+                own = own.to_numpy(zero_copy_only=False).reshape(len(rows), *values.shape[1:])
+                values[rows[rows >= 0]] = own[rows >= 0]
     return found
 
 
 def _agree(lists: Artifact, bundle: Bundle, night: Night, rules: Rules) -> bool:
-    theirs, ranker = Rules.of_lists(lists), bundle.reranker
-    if ranker and not lists.settings["k"] <= ranker.candidates == lists.settings.get("rerank", {}).get(
-        "candidates"
-    ):
-        return False
-    if lists.settings.get("holdout", 0) != bundle.policy.holdout or "for_you" not in list_parts(lists):
+    theirs, ranker, settings = Rules.of_lists(lists), bundle.reranker, bundle.settings
+    candidates = lists.settings.get("rerank", {}).get("candidates")
+    if ranker and not lists.settings["k"] <= ranker.candidates == candidates:
         return False
     ours = {
         "bundle": bundle.artifact.version,
@@ -45,8 +82,12 @@ def _agree(lists: Artifact, bundle: Bundle, night: Night, rules: Rules) -> bool:
         "sources": night.sources and night.sources.version,
         "ranker": ranker and ranker.version,
     }
-    same_inputs = all(lists.inputs.get(role) == version for role, version in ours.items())
-    return same_inputs and (theirs.allowed_items, theirs.blocked_items) == (
-        rules.allowed_items,
-        rules.blocked_items,
+    if settings.filters or settings.diversity:
+        ours["columns"] = digest_of(bundle.columns)
+    shaping = {"holdout", "filters", "diversity", "new_items"}
+    stored = type(settings).model_validate(lists.settings)
+    return (
+        all(lists.inputs.get(role) == version for role, version in ours.items())
+        and stored.model_dump(include=shaping) == settings.model_dump(include=shaping)
+        and (theirs.allowed_items, theirs.blocked_items) == (rules.allowed_items, rules.blocked_items)
     )

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 
 import numpy as np
@@ -10,7 +10,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
+from pydantic import ValidationError
 
+from rec_pipeline.config.features import FeatureSettings
+from rec_pipeline.config.outputs import LIST_KINDS, ListKind, RecommendSettings
 from rec_pipeline.config.tasks import RANKING, RETRIEVAL
 from rec_pipeline.data.id_numbers import numbers_in
 from rec_pipeline.data.records.vocabulary import Vocabulary
@@ -21,8 +24,11 @@ from rec_pipeline.serving.opening import open_bundle
 from rec_pipeline.serving.rules import Rules
 from rec_pipeline.serving.spelling import KnownIds
 from rec_pipeline.tasks.ranking.reranking import Reranker
-from rec_pipeline.tasks.recommend.bundle import Bundle
+from rec_pipeline.tasks.recommend.bundle import Bundle, Limits, Related
 from rec_pipeline.tasks.recommend.dataset.encoding import basket_order
+from rec_pipeline.tasks.recommend.item_columns import as_cells, stored_item_columns
+from rec_pipeline.tasks.recommend.list_tables import as_table
+from rec_pipeline.tasks.recommend.policy import Lists
 
 Time = datetime | float | str
 """A number is Unix seconds."""
@@ -44,11 +50,18 @@ class Recommender:
         block: Iterable[str | int] = (),
         ranker: str | os.PathLike[str] | None = None,
         candidates: int = 50,
+        catalogue: pd.DataFrame | None = None,
+        holdout: float = 0,
+        diversity: Mapping[str, object] | None = None,
+        new_items: Mapping[str, object] | None = None,
     ) -> "Recommender":
         """Reads a bundle, from a folder or from `gs://`, and checks its files against their checksums.
 
         Only items in `allow`, if it is given, are recommended, and none in `block`. With the bundle of
         a `ranker`, that orders the best `candidates`, and the scores are its own.
+
+        Filters read the bundle's copy of the catalogue, or a fresher `catalogue` with the column `item_id`.
+        `holdout`, `diversity` and `new_items` are the settings of those names in `recommend`.
         """
         given = {"block": as_ids(block, "block")} | (
             {} if allow is None else {"allow": as_ids(allow, "allow")}
@@ -63,7 +76,12 @@ class Recommender:
             if ranker
             else None
         )
-        bundle = Bundle(open_bundle(uri, RETRIEVAL), place, rules, reranker)
+        artifact = open_bundle(uri, RETRIEVAL)
+        settings = _settings(holdout=holdout, diversity=diversity, new_items=new_items)
+        columns = stored_item_columns(artifact) if catalogue is None else _item_columns(catalogue)
+        bundle = Bundle(artifact, place, rules, reranker, settings=settings, columns=columns)
+        if catalogue is not None and columns is not None:
+            _check_items(bundle, columns["item_id"].combine_chunks(), "catalogue")
         for name, ids in given.items():
             _check_items(bundle, ids, name, strict=True)
         return cls(bundle)
@@ -84,6 +102,10 @@ class Recommender:
         users: Iterable[str | int] | None = None,
         *,
         at: Time | Mapping[str, Time] | pd.Series | None = None,
+        kind: ListKind = "for_you",
+        filters: Iterable[str] = (),
+        exclude: Iterable[str | int] = (),
+        reasons: bool = False,
     ) -> pd.DataFrame:
         """The best `k` items for each user, as `user_id`, `item_id`, `rank` (from 1) and `score`.
 
@@ -97,8 +119,71 @@ class Recommender:
 
         `at` is the time of the request, for all users or by user id. By default it is the
         end of the bundle's last day, or the time of the user's last event if that is later.
+
+        `kind` is `for_you`, `buy_again` or `new_to_you`. Each of `filters` is `COLUMN:VALUE` or
+        `COLUMN:LOW..HIGH`. `reasons` adds the columns `source` and `because_of`.
         """
-        k = as_count(k)
+        if kind not in LIST_KINDS:
+            raise RequestError(f"kind must be one of {', '.join(LIST_KINDS)}, not {kind!r}.")
+        k, limits, bundle = as_count(k), _limits(filters, exclude), self._bundle
+        (wanted, histories), shape = self._histories(events, users), bundle.shape(kind, limits, reasons)
+        queries = bundle.queries(wanted, histories, _request_times(at, wanted), limits)
+        return self._frame(((ids, bundle.recommend(ids, query, k, shape)) for ids, query in queries), reasons)
+
+    def rerank(
+        self,
+        events: pd.DataFrame,
+        items: Iterable[str | int],
+        users: Iterable[str | int] | None = None,
+        *,
+        filters: Iterable[str] = (),
+        exclude: Iterable[str | int] = (),
+        reasons: bool = False,
+    ) -> pd.DataFrame:
+        """These items in each user's order. Those that the model does not know come last."""
+        limits, bundle = _limits(filters, exclude), self._bundle
+        known, unknown = bundle.given(as_ids(items, "items").to_pylist(), limits)
+        wanted, histories = self._histories(events, users)
+        queries = bundle.queries(wanted, histories, limits=limits)
+        found = ((ids, bundle.policy.order(query, known, len(unknown), ids)) for ids, query in queries)
+        return self._frame(found, reasons, unknown)
+
+    def similar(
+        self,
+        items: Iterable[str | int],
+        k: int = 10,
+        *,
+        filters: Iterable[str] = (),
+        exclude: Iterable[str | int] = (),
+    ) -> pd.DataFrame:
+        """For each item that the network knows, as `given_item_id`, those nearest by its vectors."""
+        return self._related("similar", items, as_count(k), _limits(filters, exclude))
+
+    def trending(
+        self, k: int = 10, *, filters: Iterable[str] = (), exclude: Iterable[str | int] = ()
+    ) -> pd.DataFrame:
+        """The items that the most users have had of late, as `item_id`, `rank` and `score`."""
+        found = self._bundle.trending(as_count(k), _limits(filters, exclude))
+        return self._frame([(pa.array([""]), found)], False)[["item_id", "rank", "score"]]
+
+    def _related(self, kind: Related, items: Iterable[str | int], k: int, limits: Limits) -> pd.DataFrame:
+        ids, bundle = as_ids(items, "items").unique(), self._bundle
+        numbers = bundle.numbers_of(ids.to_pylist(), "items")
+        known = bundle.relates(kind, numbers)
+        frame = self._frame([(ids.filter(known), bundle.related(kind, numbers[known], k, limits))], False)
+        return frame[["user_id", "item_id", "rank", "score"]].rename(columns={"user_id": "given_item_id"})
+
+    def _frame(
+        self, batches: Iterable[tuple[pa.Array, Lists]], reasons: bool, unknown: Sequence[str] = ()
+    ) -> pd.DataFrame:
+        ids, holdout = self._bundle.policy.item_ids, bool(self._bundle.policy.holdout)
+        ids = pa.concat_arrays([ids, pa.array(unknown, ids.type)])
+        tables = (as_table(*batch, ids, holdout=holdout, reasons=reasons) for batch in batches)
+        return pa.concat_tables(tables).to_pandas()
+
+    def _histories(
+        self, events: pd.DataFrame, users: Iterable[str | int] | None
+    ) -> tuple[pa.Array, Sequences]:
         user_ids, item_ids, times = _columns(events, self._bundle.as_of)
         wanted = (user_ids if users is None else as_ids(users, "users")).unique()
         _check_items(self._bundle, item_ids, "item_id")
@@ -117,9 +202,46 @@ class Recommender:
                 name: values[order] for name, values in _extras(events, self._bundle.event_types).items()
             },
         )
-        return self._bundle.lists(wanted, histories, k, ["for_you"], _request_times(at, wanted))[
-            0
-        ].to_pandas()
+        return wanted, histories
+
+
+def _settings(**given: object) -> RecommendSettings:
+    try:
+        return RecommendSettings.model_validate(given)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise RequestError(f"{'.'.join(map(str, first['loc']))}: {first['msg']}.") from None
+
+
+def _limits(filters: Iterable[str], exclude: Iterable[str | int]) -> Limits:
+    given = (
+        (filters,)
+        if isinstance(filters, str | Mapping) or not isinstance(filters, Iterable)
+        else tuple(filters)
+    )
+    if not all(isinstance(one, str) for one in given):
+        raise RequestError('filters must be texts, such as ["category:tea", "price:..5"].')
+    return Limits(tuple(map(str, given)), as_ids(exclude, "exclude").to_pylist())
+
+
+def _item_columns(catalogue: pd.DataFrame) -> pa.Table:
+    """As `read_item_columns` gives them. Of an item's rows, the last counts."""
+    if (
+        not isinstance(catalogue, pd.DataFrame)
+        or "item_id" not in catalogue
+        or not catalogue.columns.is_unique
+    ):
+        raise RequestError("catalogue must be a pandas DataFrame with distinct columns, item_id among them.")
+    rows = catalogue.drop_duplicates("item_id", keep="last")
+    columns = {"item_id": as_ids(rows["item_id"], "item_id")}
+    for name, values in rows.drop(columns="item_id").items():
+        try:
+            cells = pa.array(values, from_pandas=True)
+        except pa.ArrowException:  # Numbers among texts.
+            cells = pa.array(values.astype("string"))
+        cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+        columns[str(name)] = as_cells(cells, FeatureSettings().category_separator)[0]
+    return pa.table(columns)
 
 
 def _check_items(bundle: Bundle, ids: pa.Array, name: str, strict: bool = False) -> None:

@@ -5,9 +5,9 @@ from importlib.resources import files
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from rec_pipeline.data.shards import Shards
+from rec_pipeline.data.titles import titles_of
 from rec_pipeline.evaluation.metrics import RANKS
 from rec_pipeline.reporting.charts import share_chart
 from rec_pipeline.reporting.page import render
@@ -71,7 +71,7 @@ def _samples(subject: Subject) -> list[dict[str, Any]]:
 
     def titled(ids: Sequence[str]) -> list[str]:
         wanted = pa.array(ids, pa.string())
-        titles = subject.titles["title"].take(pc.index_in(wanted, subject.titles["item_id"])).to_pylist()
+        titles = titles_of(wanted, subject.titles, subject.dataset).to_pylist()
         return [title or item for item, title in zip(ids, titles, strict=True)]
 
     def sample(number: int) -> dict[str, Any]:

@@ -13,11 +13,12 @@ from rec_pipeline.config.operations import GateSettings
 from rec_pipeline.config.project import Project
 from rec_pipeline.config.split import TimeSplit
 from rec_pipeline.config.tasks import RETRIEVAL
-from rec_pipeline.data.catalogue import catalogue_digest, read_catalogue
+from rec_pipeline.data.catalogue import catalogue_digest, read_catalogue, read_titles
 from rec_pipeline.data.changes import HashedEvents
 from rec_pipeline.data.events import Events
 from rec_pipeline.data.facts import DatasetFacts
 from rec_pipeline.data.id_list import excluded_users
+from rec_pipeline.data.id_matching import with_matching_item_column
 from rec_pipeline.data.reader import EVENT_USERS, Reader
 from rec_pipeline.data.users import UserColumns
 from rec_pipeline.evaluation.facts import EvaluationFacts
@@ -48,7 +49,9 @@ from rec_pipeline.tasks.recommend.facts import (
     SequenceDatasetFacts,
 )
 from rec_pipeline.tasks.recommend.features.step import catalogue_features
+from rec_pipeline.tasks.recommend.filters import ItemFilters, offered_by
 from rec_pipeline.tasks.recommend.gate import check_alone, compare, scores
+from rec_pipeline.tasks.recommend.item_columns import digest_of, read_item_columns
 from rec_pipeline.tasks.recommend.lists_step import list_inputs, write_lists
 from rec_pipeline.tasks.recommend.report import render_report
 from rec_pipeline.tasks.recommend.results import Ranks
@@ -72,12 +75,15 @@ class RecommendTask(Task):
         return routes
 
     def reader(self, project: Project) -> Reader:
-        return Reader(project.data)
+        return Reader(with_matching_item_column(project.data))
 
     def check_inputs(self, project: Project) -> None:
         Rules.read(project)
         for warning in read_catalogue(project.data).warnings:
             log.warning(warning)
+        if project.recommend.filters or project.recommend.diversity:
+            ids = read_titles(project.data)["item_id"].combine_chunks()
+            offered_by(project.recommend, ItemFilters(read_item_columns(project), ids))
         if project.data.items and isinstance(project.split, TimeSplit):
             read_terms(project.data, project.features)
 
@@ -164,6 +170,7 @@ class RecommendTask(Task):
             if role in evaluation.inputs
         }
         inputs = judged | {"catalogue": catalogue_digest(project.data)}
+        inputs |= {"columns": digest} if (digest := digest_of(read_item_columns(project))) else {}
         return recipe.with_more(inputs, {"filter_seen": evaluation.settings["filter_seen"]})
 
     def write_bundle(

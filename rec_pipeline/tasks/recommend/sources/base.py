@@ -1,18 +1,21 @@
 """The contract of a source of candidates, and the query that it answers."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Protocol
+from typing import ClassVar, Protocol, Self
 
 import numpy as np
 
+from rec_pipeline.config.outputs import SOURCE_NAMES
 from rec_pipeline.data.sequences import Sequences
 from rec_pipeline.evaluation.lists import Ranking
 from rec_pipeline.tasks.recommend.sources.own_items import OwnItems
-from rec_pipeline.tasks.recommend.sources.pairs import Pairs, Scores
+from rec_pipeline.tasks.recommend.sources.pairs import Pairs, Scores, keys_of, spans
 
 Features = dict[str, np.ndarray]
 """By name, a number for each pair of a user and a candidate."""
+REASONS = (*SOURCE_NAMES, "together", "similar", "new_item", "blend", "unknown")
 _REPEAT_HALF_LIFE = 70
 """In days."""
 
@@ -26,6 +29,23 @@ class ItemRules:
     offered: np.ndarray | None = None
     """bool `[items]`: those that anyone may get; by default all."""
 
+    def within(self, items: np.ndarray) -> "ItemRules":
+        return replace(self, offered=items if self.offered is None else items & self.offered)
+
+
+@dataclass(frozen=True)
+class Reasons:
+    """Why items are listed."""
+
+    sources: np.ndarray
+    """uint8: places in `REASONS`."""
+    items: np.ndarray
+    """int32: the user's item that did most for each, or -1."""
+
+    @classmethod
+    def of(cls, sources: np.ndarray) -> Self:
+        return cls(sources.astype(np.uint8), np.full(sources.shape, -1, np.int32))
+
 
 @dataclass(frozen=True, eq=False)
 class Query:
@@ -37,6 +57,8 @@ class Query:
     rules: ItemRules
     targets: np.ndarray | None = None
     """For `leave_one_out`: an item for each user, to be ranked among all items."""
+    given: np.ndarray | None = None
+    """For `Source.order`, bool `[items]`: those to put in order."""
 
     def __len__(self) -> int:
         return len(self.histories)
@@ -49,7 +71,19 @@ class Query:
         """The same, with the users' own items listed or left out."""
         if listed != self.rules.filter_seen:
             return self
-        return replace(self, rules=replace(self.rules, filter_seen=not listed))
+        return self._under(replace(self.rules, filter_seen=not listed))
+
+    def within(self, items: np.ndarray) -> "Query":
+        """The same, for only the items that are marked."""
+        return self._under(self.rules.within(items))
+
+    def among_given(self) -> "Query":
+        return self._under(ItemRules(filter_seen=False, offered=self.given))
+
+    def _under(self, rules: ItemRules) -> "Query":
+        query = replace(self, rules=rules)
+        vars(query)["own"] = self.own
+        return query
 
     def best(self, scores: Scores, k: int) -> Ranking:
         """Each user's `k` highest scores within the rules."""
@@ -62,6 +96,8 @@ class Query:
 
 
 class Source(Protocol):
+    name: ClassVar[str]
+
     def covers(self, histories: Sequences) -> np.ndarray:
         """bool `[users]`: those whose history it can go by."""
         return histories.count(histories.items >= 0) > 0
@@ -78,6 +114,20 @@ class Source(Protocol):
         counts = query.own.days(_REPEAT_HALF_LIFE).astype(np.float32).clip(np.finfo(np.float32).tiny)
         return query.with_seen(True).best(Scores(query.own.pairs, counts), k)
 
+    def order(self, query: Query, k: int) -> Ranking:
+        """The `k` given items, as far as it can tell their order."""
+        return self.candidates(query.among_given(), k)
+
+    def reasons(self, query: Query, rows: np.ndarray, items: np.ndarray) -> Reasons:
+        """Of items that it has listed for these rows of the query."""
+        return Reasons(
+            np.full(len(rows), REASONS.index(self.name), np.uint8), self.because(query, rows, items)
+        )
+
+    def because(self, query: Query, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """The user's item that did most for each of them, or -1."""
+        return np.full(len(rows), -1)
+
     def proposals(self, query: Query) -> dict[str, np.ndarray]:
         """Its candidates for the blend: named lists of `[users, any]`, best first, with -1 for none.
 
@@ -88,3 +138,16 @@ class Source(Protocol):
     def features(self, query: Query, pairs: Pairs) -> Features:
         """What else it knows of these candidates, whichever source proposed them."""
         return {}
+
+
+def strongest(
+    weights: Scores, rows: np.ndarray, items: np.ndarray, link: Callable[[np.ndarray, np.ndarray], np.ndarray]
+) -> np.ndarray:
+    """`Source.because` where a score sums, over the user's items, their weight times their `link` to it."""
+    starts = weights.pairs.rows.searchsorted(rows)
+    cells, places = spans(starts, weights.pairs.rows.searchsorted(rows, "right") - starts)
+    if not len(cells):
+        return np.full(len(rows), -1)
+    own = weights.pairs.items[places]
+    terms = weights.values[places] * link(own, items[cells]) * (own != items[cells])
+    return Scores(Pairs(keys_of(cells, own)), terms).where(terms > 0).best(len(rows), 1).items[:, 0]

@@ -22,7 +22,7 @@ class BuyAgain(CountedSource):
         found = past.by_item(f"""
             SELECT item, sum({past.decayed("last", past.cut.horizon_days)}) / {UNIT} AS recent_users,
                 count_if(days > 1)::DOUBLE / (count(*) + 2) AS repeat_rate
-            FROM had GROUP BY item
+            FROM had WHERE user >= 0 GROUP BY item
         """)
         recent = np.nan_to_num(found["recent_users"])
         return {"popularity": recent / recent.max(initial=1e-9), "repeat_rate": found["repeat_rate"]}
@@ -35,6 +35,9 @@ class BuyAgain(CountedSource):
 
     def repeats(self, query: Query, k: int) -> Ranking:
         return self.candidates(query.with_seen(True), k)
+
+    def because(self, query: Query, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
+        return items
 
     def proposals(self, query: Query) -> dict[str, np.ndarray]:
         return {self.name: self.candidates(query, _PROPOSED).items}

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from rec_pipeline.evaluation.lists import Ranking
-from rec_pipeline.tasks.recommend.sources.base import Features, Query
+from rec_pipeline.tasks.recommend.sources.base import Features, Query, strongest
 from rec_pipeline.tasks.recommend.sources.counted import UNIT, Arrays, CountedSource, Cut, Past, matrix_arrays
 from rec_pipeline.tasks.recommend.sources.pairs import Pairs, Scores
 
@@ -60,6 +60,16 @@ class CoOccurrence(CountedSource):
 
     def candidates(self, query: Query, k: int) -> Ranking:
         return query.best(self._scores(query)[self.name], k)
+
+    def because(self, query: Query, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """By the three tables together."""
+        weights = query.own.recency(16 * self.cut.horizon_days, _OWN_ITEMS)
+        return strongest(
+            weights,
+            rows,
+            items,
+            lambda own, listed: np.sum([one[own, listed] for one in self._tables.values()], 0),
+        )
 
     def proposals(self, query: Query) -> dict[str, np.ndarray]:
         return {name: query.best(scores, _PROPOSED).items for name, scores in self._scores(query).items()}

@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 
 from rec_pipeline.evaluation.lists import Ranking
-from rec_pipeline.tasks.recommend.sources.base import Features, Query
+from rec_pipeline.tasks.recommend.sources.base import Features, Query, strongest
 from rec_pipeline.tasks.recommend.sources.counted import UNIT, Arrays, CountedSource, Cut, Past, matrix_arrays
 from rec_pipeline.tasks.recommend.sources.pairs import Pairs, Scores, keys_of
 
@@ -57,6 +57,12 @@ class Content(CountedSource):
         if not matches:
             return Ranking.empty(len(query), k)
         return query.best(Scores.of_matrix(sum(matches[1:], matches[0])), k)
+
+    def because(self, query: Query, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
+        def likeness(own: np.ndarray, listed: np.ndarray) -> np.ndarray:
+            return np.sum([terms[own].multiply(terms[listed]).sum(1) for terms in self._terms.values()], 0)
+
+        return strongest(self._weights(query), rows, items, likeness)
 
     def proposals(self, query: Query) -> dict[str, np.ndarray]:
         return {self.name: self.candidates(query, _PROPOSED).items}

@@ -7,7 +7,7 @@ from scipy.linalg import inv
 from scipy.sparse import csr_array
 
 from rec_pipeline.evaluation.lists import Ranking
-from rec_pipeline.tasks.recommend.sources.base import Features, Query
+from rec_pipeline.tasks.recommend.sources.base import Features, Query, strongest
 from rec_pipeline.tasks.recommend.sources.counted import Arrays, CountedSource, Cut, Past
 from rec_pipeline.tasks.recommend.sources.pairs import Pairs, Scores, keys_of
 
@@ -64,6 +64,12 @@ class Ease(CountedSource):
         rows, columns = np.nonzero((scores >= least) & (scores > 0))
         return Scores(Pairs(keys_of(rows, self._items[columns])), scores[rows, columns]).best(len(query), k)
 
+    def because(self, query: Query, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
+        columns = self._columns
+        return strongest(
+            self._own(query), rows, items, lambda own, listed: self._weights[columns[own], columns[listed]]
+        )
+
     def proposals(self, query: Query) -> dict[str, np.ndarray]:
         return {self.name: self.candidates(query, _PROPOSED).items}
 
@@ -72,9 +78,13 @@ class Ease(CountedSource):
         scores[columns >= 0] = self._scores(query)[pairs.rows[columns >= 0], columns[columns >= 0]]
         return {self.name: scores}
 
+    def _own(self, query: Query) -> Scores:
+        """The weights of the users' active items."""
+        weights = query.own.recency(_HALF_LIFE * self.cut.horizon_days, _OWN_ITEMS)
+        return weights.where(self._columns[weights.pairs.items] >= 0)
+
     def _score(self, query: Query) -> np.ndarray:
         """`[users, active items]`."""
-        weights = query.own.recency(_HALF_LIFE * self.cut.horizon_days, _OWN_ITEMS)
-        weights = weights.where(self._columns[weights.pairs.items] >= 0)
+        weights = self._own(query)
         pairs = Pairs(keys_of(weights.pairs.rows, self._columns[weights.pairs.items]))
         return Scores(pairs, weights.values).as_matrix(len(query), len(self._items)) @ self._weights

@@ -15,6 +15,12 @@ def keys_of(rows: np.ndarray, items: np.ndarray) -> np.ndarray:
     return rows.astype(np.int64, copy=False) << 32 | items
 
 
+def spans(starts: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For every place in these ranges, in their order: the number of its range, and the place."""
+    numbers = np.arange(len(starts)).repeat(lengths)
+    return numbers, np.arange(len(numbers)) + (starts + lengths - lengths.cumsum()).repeat(lengths)
+
+
 @dataclass(frozen=True, eq=False)
 class Pairs:
     keys: np.ndarray

@@ -12,11 +12,14 @@ from rec_pipeline.tasks.recommend.sources.pairs import keys_of
 
 
 class PopularSource(Source):
+    name = "trending"
+
     def __init__(self, counts: np.ndarray, ties: np.ndarray | None = None) -> None:
         """Items of equal `counts` come in the order of `ties`, and then in their own."""
         self.counts = counts
         self._order = np.lexsort((-counts,) if ties is None else (-ties, -counts))
         self._offered = lru_cache(1)(self._within)
+        self._grouped: tuple[np.ndarray, np.ndarray] | None = None
 
     def covers(self, histories: Sequences) -> np.ndarray:
         return np.ones(len(histories), bool)
@@ -33,6 +36,17 @@ class PopularSource(Source):
             seen = histories.where((histories.items >= 0) & query.rules.filter_seen).distinct()
             found.ranks[:] = Popularity(self.counts * (offered is None or offered)).ranks(query.targets, seen)
         return found
+
+    def leaders(self, categories: np.ndarray, most: int, rules: ItemRules) -> np.ndarray:
+        """Marks the `most` first items of each category within the rules, and those of none."""
+        if not self._grouped or self._grouped[0] is not categories:
+            self._grouped = categories, self._order[np.argsort(categories[self._order], kind="stable")]
+        items = (
+            self._grouped[1] if rules.offered is None else self._grouped[1][rules.offered[self._grouped[1]]]
+        )
+        own, marks = categories[items], categories < 0
+        marks[items[:most]] = marks[items[most:][own[most:] != own[:-most]]] = True
+        return marks
 
     def _within(self, rules: ItemRules) -> np.ndarray:
         return self._order if rules.offered is None else self._order[rules.offered[self._order]]

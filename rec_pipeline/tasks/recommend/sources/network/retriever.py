@@ -68,6 +68,9 @@ class Retriever:
         )
         return ranking.spread(usable, users)
 
+    def vectors_of(self, items: np.ndarray) -> Tensor:
+        return self.vectors(self._tensor(items))
+
     @torch.inference_mode()
     def query(self, history: np.ndarray, ages: np.ndarray) -> Tensor:
         """`[width]`, after one history of known items. It needs no packing, which would double the time."""

@@ -5,11 +5,11 @@ from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
-import torch
 
 from rec_pipeline.config.operations import ExactSearch, FaissSearch
 from rec_pipeline.data.sequences import Sequences
 from rec_pipeline.evaluation.lists import Ranking
+from rec_pipeline.evaluation.ranking import rank_catalogue
 from rec_pipeline.serving.search import build_search, recall
 from rec_pipeline.tasks.recommend.sources.base import Features, Query, Source
 from rec_pipeline.tasks.recommend.sources.network.packing import ages_of
@@ -25,6 +25,8 @@ class NetworkSource(Source):
 
     It tells the blend only its ranks, which keep their meaning when the network catches up.
     """
+
+    name = "model"
 
     def __init__(self, retriever: Retriever, numbers: np.ndarray) -> None:
         """`numbers` has the retriever's number of each of the policy's items, or -1."""
@@ -49,6 +51,20 @@ class NetworkSource(Source):
         )
         return replace(found, items=self._from_network[found.items])
 
+    def similar(self, query: Query, k: int) -> Ranking:
+        """For histories of one item each: the others whose vectors score highest with its own."""
+        histories = query.histories.renumber(self.to_network)
+        known = np.flatnonzero(histories.items >= 0)
+        found = rank_catalogue(
+            self.retriever.vectors_of(histories.items[known]),
+            self.retriever.vectors,
+            self.retriever.size,
+            barred=histories.take(known),
+            withheld=~self._offered(query.rules.offered),
+            k=k,
+        )
+        return replace(found, items=self._from_network[found.items]).spread(known, len(query))
+
     def proposals(self, query: Query) -> dict[str, np.ndarray]:
         return {"model": self._ranked(query)[:, :_PROPOSED]}
 
@@ -72,22 +88,25 @@ class IndexedNetworkSource(NetworkSource):
     ) -> None:
         super().__init__(exact.retriever, exact.to_network[:-1])
         self._items = self._from_network[:-1][self._offered(offered)]
-        self._vectors = self.retriever.vectors(torch.from_numpy(self.to_network[self._items])).numpy()
+        self._vectors = self.retriever.vectors_of(self.to_network[self._items]).numpy()
+        self._indexed = offered
         self._search, self._approximate = build_search(self._vectors, search), isinstance(search, FaissSearch)
 
     def candidates(self, query: Query, k: int) -> Ranking:
         found, histories = Ranking.empty(len(query), k), query.histories
         for user, vector in self._queries(histories, query.at).items():
             seen = histories.slice(user, user + 1).items if query.rules.filter_seen else histories.items[:0]
-            items, scores = self._nearest(vector, set(seen.tolist()), k)
+            items, scores = self._nearest(vector, query.rules.offered, seen, k)
             found.items[user, : len(items)], found.scores[user, : len(items)] = items, scores
         return found
 
-    def similar(self, item: int, k: int) -> tuple[np.ndarray, np.ndarray] | None:
-        """The items whose vectors score highest with this one's, and the scores; none for an unknown one."""
-        if (number := self.to_network[item]) < 0:
-            return None
-        return self._nearest(self.retriever.vectors(torch.tensor([number]))[0].numpy(), {item}, k)
+    def similar(self, query: Query, k: int) -> Ranking:
+        found, anchors = Ranking.empty(len(query), k), query.histories.items
+        for row in np.flatnonzero(self.to_network[anchors] >= 0):
+            [vector] = self.retriever.vectors_of(self.to_network[anchors[[row]]]).numpy()
+            items, scores = self._nearest(vector, query.rules.offered, anchors[[row]], k)
+            found.items[row, : len(items)], found.scores[row, : len(items)] = items, scores
+        return found
 
     def recall(self, histories: Sequences, at: np.ndarray) -> float:
         """The share of exact search's top 10 that the index finds for these users."""
@@ -107,8 +126,29 @@ class IndexedNetworkSource(NetworkSource):
             if span.stop > span.start
         }
 
-    def _nearest(self, query: np.ndarray, barred: set[int], k: int) -> tuple[np.ndarray, np.ndarray]:
-        rows, scores = self._search(query, k + len(barred))
+    def _nearest(
+        self, query: np.ndarray, offered: np.ndarray | None, barred: np.ndarray, k: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        allowed = None if offered is None or offered is self._indexed else offered[self._items]
+        rows, scores = self._search(query, k + len(barred), allowed)
         items = self._items[rows]
-        kept = [place for place, item in enumerate(items.tolist()) if item not in barred][:k]
+        kept = np.flatnonzero(~np.isin(items, barred))[:k] if len(barred) else slice(k)
         return items[kept], scores[kept]
+
+
+class Similar(Source):
+    """The network's items that are nearest to a history of one item."""
+
+    name = "similar"
+
+    def __init__(self, network: NetworkSource) -> None:
+        self._network = network
+
+    def covers(self, histories: Sequences) -> np.ndarray:
+        return self._network.covers(histories)
+
+    def candidates(self, query: Query, k: int) -> Ranking:
+        return self._network.similar(query, k)
+
+    def because(self, query: Query, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
+        return query.histories.items[rows]

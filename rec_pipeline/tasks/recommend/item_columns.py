@@ -1,0 +1,71 @@
+"""All columns of the catalogue, as filters read them: each cell is a list of texts."""
+
+import hashlib
+from functools import lru_cache, partial
+
+import pyarrow as pa
+
+from rec_pipeline.config.data import DataSettings
+from rec_pipeline.config.project import Project
+from rec_pipeline.data.catalogue import Catalogue, Column, read_catalogue
+from rec_pipeline.data.hashing import hash_texts
+from rec_pipeline.data.reading.table import Faults, is_list
+from rec_pipeline.data.reading.typed import as_categories, lengths_of
+from rec_pipeline.storage.artifact import Artifact
+from rec_pipeline.storage.current import published
+from rec_pipeline.storage.parquet import read_parquet
+from rec_pipeline.storage.store import Store
+
+CATALOGUE = "_catalogue.parquet"
+"""The copy that a bundle and its lists keep."""
+_CELLS = pa.large_list(pa.string())
+
+
+def as_cells(values: pa.Array, separator: str) -> tuple[pa.Array, Faults]:
+    """Vectors and nested values count as empty."""
+    inner = values.type.value_type if is_list(values.type) else None
+    if pa.types.is_nested(inner or values.type) or (inner and pa.types.is_floating(inner)):
+        return pa.nulls(len(values), _CELLS), {}
+    return as_categories(values, separator)
+
+
+def read_item_columns(project: Project) -> pa.Table | None:
+    """The ids first, and then the other columns under their own names. None without `data.items`."""
+    data, separator = project.data, project.features.category_separator
+    return _read(read_catalogue(data), data, separator) if data.items else None
+
+
+@lru_cache(1)
+def _read(catalogue: Catalogue, data: DataSettings, separator: str) -> pa.Table:
+    """`catalogue` is the same object while the files are unchanged."""
+    names = filter(None, [catalogue.detected.get("title_column"), *catalogue.other_columns])
+    read = partial(as_cells, separator=separator)
+    columns = [Column(str(name), "data.items", read) for name in names]
+    rows = read_catalogue(data, columns).rows.sort_by("item_id")
+    named = {str(catalogue.detected["item_column"]): rows["item_id"]}
+    return pa.table(named | {column.name: rows[column.key] for column in columns}).combine_chunks()
+
+
+def stored_item_columns(artifact: Artifact | None) -> pa.Table | None:
+    return read_parquet(artifact, CATALOGUE) if artifact and artifact.names(CATALOGUE) else None
+
+
+def item_columns_in_force(store: Store, project: Project, bundle: Artifact) -> pa.Table | None:
+    """The project's catalogue as it is now. Without one, that of the current lists or of the bundle."""
+    if project.data.items:
+        return read_item_columns(project)
+    lists = store.find("recommendations", published(store).get("version", "none"))
+    return stored_item_columns(lists if lists and lists.names(CATALOGUE) else bundle)
+
+
+def digest_of(columns: pa.Table | None) -> str | None:
+    if columns is None:
+        return None
+    digest = hashlib.sha256(repr(columns.column_names).encode())
+    for column in columns.columns:
+        values = column.combine_chunks()
+        if is_list(values.type):
+            digest.update(lengths_of(values).tobytes())
+            values = values.flatten()
+        digest.update(hash_texts(values.fill_null("")).tobytes())
+    return digest.hexdigest()[:16]
