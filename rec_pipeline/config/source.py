@@ -97,8 +97,8 @@ class EventSource(TableSettings):
     """The zone of times that name none, such as `Europe/Berlin`."""
     order: Literal["time", "file"] = "time"
     """`file` ignores times and takes the rows in the order in which they stand."""
-    missing_ids: Words = ()
-    """Words that stand for no id, such as `null`; they count as empty."""
+    missing_ids: Words | None = None
+    """Words that count as an empty id, such as `null`; by default an item's placeholder with most rows."""
     guest_ids: Words | None = None
     """User ids that stand for a guest, such as `0`; by default the placeholders that have most rows."""
 

@@ -20,7 +20,8 @@ from rec_pipeline.data.reading.columns import (
     recognizer,
     require_single,
 )
-from rec_pipeline.data.reading.lists import merge, one_row_each
+from rec_pipeline.data.reading.json_fields import holds_objects, unfold_cells
+from rec_pipeline.data.reading.lists import is_filled, merge, one_row_each
 from rec_pipeline.data.reading.table import Batch, Table, mostly
 from rec_pipeline.data.reading.values import as_numbers, as_text
 from rec_pipeline.data.roles import (
@@ -75,7 +76,7 @@ def find_event_columns(table: Table, data: DataSettings) -> EventColumns:
 
 def find_with_items(table: Table, data: DataSettings) -> tuple[EventColumns, ItemColumn]:
     source = data.source if table.named else _by_position(table, data.source)
-    _sample_likely_columns(table, source)
+    _sample_likely_columns(table, data)
     if source.user_column:
         user = set_column(table, USER, source.user_column, source)
     else:
@@ -104,14 +105,22 @@ def find_with_items(table: Table, data: DataSettings) -> tuple[EventColumns, Ite
     return _with_optional_columns(table, source, columns, items), items
 
 
-def _sample_likely_columns(table: Table, source: EventSource) -> None:
-    """One read of the first rows then serves every look at them."""
-    chosen = (source.user_column, source.item_column, source.timestamp_column)
-    likely = (
-        [name] if name else role.candidates(table)
-        for role, name in zip((USER, ITEM, TIMESTAMP), chosen, strict=True)
+def _sample_likely_columns(table: Table, data: DataSettings) -> None:
+    """One read of their first rows then serves every look at them. Cells of JSON are unfolded if need be."""
+    source = data.source
+    users, items, times = (
+        [name for name in ([chosen] if chosen else role.candidates(table)) if name in table.names]
+        for role, chosen in zip(
+            (USER, ITEM, TIMESTAMP),
+            (source.user_column, source.item_column, source.timestamp_column),
+            strict=True,
+        )
     )
-    table.head([name for names in likely for name in names if name in table.names])
+    table.head(users + items + times)
+    settings = [data.where, *(name for setting, name in source if setting.endswith("_column"))]
+    has_items = items and is_filled(sample := table.sample(items[0])).all() and not holds_objects(sample)
+    if not has_items or any("." in str(text) and text not in table.names for text in settings):
+        unfold_cells(table)
 
 
 def _find_required(table: Table, role: Role, source: EventSource, items: ItemColumn) -> str:

@@ -75,7 +75,7 @@ class _Converter:
         self._spread = {*columns.names, *filter(items.is_beside, self._where.inputs)}
         source = data.source
         self._guest_ids = Placeholders(table, columns.user, NO_USER, source.guest_ids)
-        self._no_items = Placeholders(table, columns.item, NO_VALUE)
+        self._no_items = Placeholders(table, columns.item, NO_VALUE, source.missing_ids)
         self._users = IdColumn(table, columns.user, source.missing_ids, self._guest_ids)
         self._items = IdColumn(table, columns.item, source.missing_ids, self._no_items)
         self._gaps = Gaps()
@@ -103,10 +103,10 @@ class _Converter:
                 f"{guests[0]!r} in {columns.user} has far more rows than any user, and was read as a guest. "
                 f"Set {SECTION}.guest_ids to confirm that, or to [] if it is a user."
             )
-        if words := sorted(self._no_items.found - set(source.missing_ids)):
+        if source.missing_ids is None and (words := sorted(self._no_items.found)):
             table.warn(
                 f"{words[0]!r} in {columns.item} has far more rows than any item, and was read as no item. "
-                f"Set {SECTION}.missing_ids to confirm that."
+                f"Set {SECTION}.missing_ids to confirm that, or to [] if it is an item."
             )
 
     def _filter(self, batch: Batch) -> Batch:
@@ -125,7 +125,7 @@ class _Converter:
         return batch if wanted.all() else batch.take(np.flatnonzero(wanted))
 
     def _convert(self, batch: Batch) -> EventBatch:
-        extras = read_extras(batch, self._columns, self._data.source.missing_ids)
+        extras = read_extras(batch, self._columns, self._data.source.missing_ids or ())
         users, user_faults = self._users.read(batch.columns[self._columns.user])
         items, item_faults = self._items.read(batch.columns[self._columns.item])
         no_user, no_item = user_faults[self._users.absent], item_faults[self._items.absent]

@@ -17,6 +17,7 @@ from rec_pipeline.data.roles import (
     ITEM,
     ITEM_ENDING,
     ITEM_KEYS,
+    ITEM_TITLE,
     LAST_RESORT,
     ORDER,
     OTHER_PARTY,
@@ -69,6 +70,12 @@ def _standing(role: Role, name: str) -> tuple[int, ...] | None:
     return None
 
 
+def _begins_with_id(role: Role, name: str) -> bool:
+    """As `session_id_hash` does."""
+    start = " ".join(words(name)[:-1])
+    return start.endswith(("id", "sku")) and bool(_standing(role, start))
+
+
 class _Choice:
     def __init__(
         self, table: Table, role: Role, taken: Container[str | None], guest_ids: Sequence[str] | None = None
@@ -87,9 +94,8 @@ class _Choice:
             return named
         self._table.head(named)
         fitting = [name for name in named if not self._objection(name)]
-        # A day without any item is ordinary, but an id for signed-in users may be one that nobody has.
-        if not fitting or (self._role == USER and all(map(self._is_empty, fitting))):
-            fitting = self._by_content() or fitting
+        if all(map(self._is_empty, fitting)):
+            fitting = self._by_content(bool(fitting)) or fitting
         if named and self._clue(named[0]) == _Clue.NAME and self._gaps(fitting) == 1:
             fitting = named if self._role == ITEM else fitting or named
         if not fitting:
@@ -128,7 +134,8 @@ class _Choice:
         if len(ids) < _FEWEST_ROWS:
             return None
         surer = (other for other in self._named if self._clue(other) <= _Clue.ENDING)
-        if self._role == ITEM and _numbers_rows(ids) and any(map(self._recurs, surer)):
+        is_counter = _numbers_rows(ids) or (self._standing[name] > (_Clue.NAME, 2) and _numbers_lines(ids))
+        if self._role == ITEM and is_counter and any(self._recurs(other) for other in surer if other != name):
             return "numbers the rows"
         is_session = (self._role, clue) == (USER, _Clue.LAST_RESORT)
         distinct = len(ids.unique())
@@ -143,15 +150,18 @@ class _Choice:
             return "has hardly any different values" if max(map(len, others)) > distinct else None
         return None
 
-    def _by_content(self) -> list[str]:
-        """The columns of a user's email addresses, or else those of ids that recur and have no other use."""
-        found = []
+    def _by_content(self, named_is_empty: bool) -> list[str]:
+        """Columns whose values recur as ids do, of the first kind that the table has."""
+        free = [name for name in self._free[:_UNNAMED_COLUMNS] if not OTHER_PARTY.search(plain(name))]
+        self._table.head(free)
+        qualified = [name for name in free if _begins_with_id(self._role, name)]
         if self._role == USER:
-            free = [name for name in self._free[:_UNNAMED_COLUMNS] if not OTHER_PARTY.search(plain(name))]
-            self._table.head(free)
-            found = [name for name in free if mostly(matches(self._ids(name), r"^[^@\s]+@[^@\s]+\.\w+$"))]
-        varied = [name for name in found if len(self._ids(name).unique()) > 1]
-        found = varied or list(filter(self._recurs, self._other_ids()))
+            emails = [name for name in free if mostly(matches(self._ids(name), r"^[^@\s]+@[^@\s]+\.\w+$"))]
+            kinds = [qualified, emails, self._other_ids()]
+        else:  # A day may well have no item, but a shop without SKUs knows its items by their titles.
+            titles = list(filter(ITEM_TITLE.rank, free))
+            kinds = [titles] if named_is_empty else [qualified, self._other_ids(), titles]
+        found = next(filter(None, (list(filter(self._recurs, names)) for names in kinds)), [])
         self._standing |= dict.fromkeys(found, (_Clue.CONTENT,))
         return found
 
@@ -242,3 +252,9 @@ def _numbers_rows(ids: pa.StringArray) -> bool:
     """Whether they are whole numbers that only rise, or only fall, as a table's own key does."""
     steps = np.diff(as_numbers(ids))
     return bool(matches(ids, r"^\d+$").all() and ((steps > 0).all() or (steps < 0).all()))
+
+
+def _numbers_lines(ids: pa.StringArray) -> bool:
+    """Whether they count from 1 again and again, as the lines of orders do."""
+    numbers = as_numbers(ids)
+    return bool(((np.diff(numbers) == 1) | (numbers[1:] == 1)).all())

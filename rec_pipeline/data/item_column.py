@@ -3,13 +3,13 @@
 import re
 
 import numpy as np
-import pyarrow as pa
 
 from rec_pipeline.config.source import EventSource
 from rec_pipeline.data.id_columns import find_items
 from rec_pipeline.data.reading.columns import Role, SchemaError, plain, words
+from rec_pipeline.data.reading.json_fields import holds_objects
 from rec_pipeline.data.reading.lists import detect_separator, merge, split_cells, split_column
-from rec_pipeline.data.reading.table import Table, matches, mostly
+from rec_pipeline.data.reading.table import Table, matches
 from rec_pipeline.data.reading.typed import lengths_of
 from rec_pipeline.data.reading.values import as_text
 from rec_pipeline.data.roles import ITEM
@@ -64,10 +64,10 @@ class ItemColumn:
 
     def _split_if_listed(self, name: str, separator: str | None, user: str) -> None:
         table, sample = self._table, self._table.sample(name)
-        if pa.types.is_string(sample.type) and mostly(matches(sample, r"""^\[?\s*\{\s*["']""")):
+        if holds_objects(sample) and matches(sample, "{").any():
             raise SchemaError(
-                f"In {table.uri}, {name!r} holds JSON objects. Set {table.section}.item_column to "
-                f"""SQL that takes the ids out, such as json_extract_string("{name}", '$[*].id')."""
+                f"In {table.uri}, {name!r} holds JSON objects. Set {table.section}.item_column to the "
+                f"field with the id, such as {name}.id."
             )
         if not (separator := separator or detect_separator(sample, bool(_PLURAL.search(name)))):
             return

@@ -27,7 +27,8 @@ USER = Role(
         f"userid|{_PEOPLE}unique{_ID}",
         f"{_PEOPLE}{_ID}|id{_PEOPLE}|uid",
         f"{_PEOPLE}|userpseudoid|fullvisitorid|anonymousid|distinctid|domainuserid",
-        f"{_PEOPLE}(name|email)|session{_ID}?",
+        f"{_PEOPLE}email",
+        f"{_PEOPLE}name|session{_ID}?",
     ),
 )
 ITEM = Role(
@@ -90,7 +91,7 @@ ITEM_TITLE = Role("title", (f"({_THINGS}|lineitem)(title|name|description)",))
 USER_ENDING = Role(
     "user",
     (
-        f"{_PEOPLE}{_ID}",
+        f"{_PEOPLE}({_ID}|token)",
         f"e?mail(address)?(hash|md5|sha256)?|username|login|(anon|anonymous|pseudo|profile|household|loyalty){_ID}",
         f"(cookie|device|browser|guest|fingerprint){_ID}|cookie|fingerprint",
     ),
@@ -112,7 +113,7 @@ OTHER_PARTY = re.compile(
 ANY_ID = re.compile(rf"(^| ){_ID}$|(^| )(?!paid|valid|invalid|android|grid|bid|void)\w+ids?$")
 """On a name's words, joined by spaces."""
 OTHER_SUBJECT = re.compile(
-    "^(id|key|code|no)$|event|messag|insert|request|row|line|log|trace|session|visit(?!or)|store|shop|branch|tenant|site"
+    "^(id|key|code|no)$|event|messag|insert|request|query|row|line|log|trace|session|visit(?!or)|store|shop|branch|tenant|site"
     "|categor|class|group|type|status|brand|depart|aisle|channel|source|campaign|experiment|varia|coupon|discount"
     "|promo|payment|currency|countr|region|city|state|zip|post|lang|locale|phone|tax|review|rating|comment"
 )

@@ -25,7 +25,7 @@ def set_columns(table: Table, role: Role, chosen: str, source: EventSource) -> l
         return [require_column(table, role, chosen)]
     if _SQL.search(chosen):
         expression = Expression(table, chosen, setting, source)
-        table.derive(chosen, expression.inputs, expression, is_list(expression.type))
+        table.derive(chosen, expression.inputs, expression, chosen if is_list(expression.type) else None)
         return [chosen]
     names = []
     for name in chosen.split(",") if "," in chosen else ():

@@ -66,7 +66,8 @@ def _detect(table: Table, free: list[str], ids: Sequence[str], otherwise: str) -
     usable = [name for name in named if matches(as_text(elements(table.sample(name))), r"\d").any()]
     # Events in a list have their own times, which the row's only sums up.
     usable = [name for name in usable if table.holds_lists(name) and _is_full(table, name)] or usable
-    if not any(name in table.own_names for name in usable) and (found := _by_content(table, free, ids)):
+    own = [*table.own_names, *table.unfolded_names]
+    if not set(usable) & set(own) and (found := _by_content(table, free, ids)):
         if len(found) > 1:
             raise ambiguous(table, TIMESTAMP, found)
         return found[0]
@@ -78,7 +79,7 @@ def _detect(table: Table, free: list[str], ids: Sequence[str], otherwise: str) -
         if len(times) != 1:
             raise ambiguous(table, TIMESTAMP, [name, *tied])
         return times[0]
-    if name not in table.own_names:
+    if name not in own:
         table.warn(f"no column was recognized as the time, so the folder's {name} is used ({setting}).")
     # A column called "time" may as well be a duration.
     if holds(table, name, _SMALL_NUMBER):

@@ -77,6 +77,8 @@ def test_a_busy_user_0_at_the_top_of_a_sorted_file_is_a_user(tmp_path, monkeypat
 def test_a_placeholder_for_the_item(tmp_path):
     result = read(tmp_path, HEADER + f"ann,(not set),{T}\n" * 6 + f"ann,0,{T}\n" * 3)
     assert (result.events, result.summary.left_out) == ([("ann", "0", NINE)] * 3, {"no_item": 6})
+    assert read(tmp_path, HEADER + f"ann,NA,{T}\n" * 6, missing_ids=[]).items == ["NA"] * 6
+    assert len(read(tmp_path, HEADER + f"ann,0,{T}\n" * 9 + f"ann,1,{T}\n").events) == 10
 
 
 def test_guests_are_stored_and_hashed_up_to_their_day(run):

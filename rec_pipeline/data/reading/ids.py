@@ -34,7 +34,11 @@ class IdColumn:
     """Reads one column batch by batch. `missing` are words that stand for no id."""
 
     def __init__(
-        self, table: Table, name: str, missing: Sequence[str] = (), placeholders: Placeholders | None = None
+        self,
+        table: Table,
+        name: str,
+        missing: Sequence[str] | None = None,
+        placeholders: Placeholders | None = None,
     ) -> None:
         self._table, self._name, self._missing, self._placeholders = table, name, missing, placeholders
         self.absent = f"no id in {name}"

@@ -3,15 +3,14 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import islice
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from rec_pipeline.config.source import TableSettings
+from rec_pipeline.data.reading.json_fields import FieldPath, FieldReader, find_fields
 from rec_pipeline.data.reading.table import MAX_NESTING, TOO_DEEP, Batch, flags, matches
 from rec_pipeline.data.reading.text import TextFile
 from rec_pipeline.data.reading.text_table import TextTable
@@ -23,36 +22,15 @@ _AROUND_OBJECTS = "[], \t\n\0"
 """With these taken off, an array that has one object on each line is JSON Lines."""
 _STRINGS_AND_ALL_BUT_BRACKETS = r'"(?:[^"\\]|\\.)*"|[^][{}"]+'
 
-# A value as text: strings unescaped, 7.0 as 7, and integers of any size with all their digits.
-_AS_TEXT = r"""
-CREATE MACRO as_text(value) AS CASE
-    WHEN starts_with(value, '"') THEN json_extract_string(value, '$')
-    WHEN (value::VARCHAR)[1] IN ('{', '[', 'n', 'N') THEN NULL
-    WHEN ends_with(value, '.0') AND strlen(value) <= 17 THEN (value::VARCHAR)[:-3]
-    ELSE value::VARCHAR
-END
-"""
-
-
-@dataclass(frozen=True)
-class _Path:
-    keys: tuple[str, ...]
-    in_list: tuple[str, ...] | None = None
-    """If `keys` lead to a list: the keys that go on inside each of its elements."""
-
-    @property
-    def name(self) -> str:
-        return ".".join(self.keys + (self.in_list or ()))
-
 
 class JsonTable(TextTable):
     """The columns are the fields of the first records. Every value is text, or a list of texts."""
 
     def __init__(self, text: TextFile, uri: str, section: str, settings: TableSettings) -> None:
         super().__init__(text, uri, section, "jsonl")
-        self._database = duckdb.connect(config={"autoinstall_known_extensions": False}).execute(_AS_TEXT)
+        self._fields = FieldReader()
         self._skip = settings.skip_rows or 0
-        self._paths: dict[str, _Path] = {}
+        self._paths: dict[str, FieldPath] = {}
         lines = text.head[self._skip : self._skip + _SAMPLE_RECORDS]
         self._refuse_deep(pa.array(lines, pa.string()), self._skip + 1)
         self._learn(lines)
@@ -62,20 +40,14 @@ class JsonTable(TextTable):
             )
 
     def _learn(self, lines: list[str]) -> None:
-        for line in lines:
-            try:
-                record = json.loads(line.strip(_AROUND_OBJECTS), parse_int=str)
-            except (ValueError, RecursionError):
-                continue
-            if isinstance(record, dict):
-                for path in _leaves(record, _Path(())):
-                    # A field that is null in one record may be a list in the next.
-                    if path.in_list is not None or path.name not in self._paths:
-                        self._paths[path.name] = path
-                        self.limit_columns(len(self._paths))
-                    if path.in_list is not None and path.name not in self._lists:
-                        self._lists[path.name] = ".".join(path.keys)
-                        self._head.pop(path.name, None)
+        for path in find_fields(line.strip(_AROUND_OBJECTS) for line in lines):
+            # A field that is null in one record may be a list in the next.
+            if path.list_name or path.name not in self._paths:
+                self._paths[path.name] = path
+                self.limit_columns(len(self._paths))
+            if path.list_name and path.name not in self._lists:
+                self._lists[path.name] = path.list_name
+                self._head.pop(path.name, None)
         self.own_names = list(self._paths)
 
     def look_for(self, patterns: Sequence[str], blocks: int) -> None:
@@ -97,15 +69,12 @@ class JsonTable(TextTable):
         return False
 
     def _read(self, names: list[str]) -> Iterator[Batch]:
-        query = _query([self._paths[name] for name in names])
         for block in self._blocks(self._skip):
             self._refuse_deep(block.lines, block.first_line)
             lines = pc.utf8_trim(block.lines, _AROUND_OBJECTS)
             filled = flags(pc.not_equal(lines, ""))
             lines, numbers = lines.filter(filled), block.numbers[filled]
-            self._database.register("block", pa.table({"line": lines}))
-            found = self._database.sql(query).to_arrow_table()
-            valid, *values = (column.combine_chunks() for column in found.columns)
+            valid, *values = self._fields.read(lines, [self._paths[name] for name in names])
             good = flags(valid)
             columns = {name: column.filter(valid) for name, column in zip(names, values, strict=True)}
             rejects = self.reject(numbers[~good], "not a JSON object", lines.filter(~good))
@@ -127,45 +96,3 @@ def looks_like_json(head: list[str]) -> bool:
     return 2 * objects >= len(lines) > 0 or bool(
         re.match(r'\s*\[?\s*\{\s*"|\s*\[[\s\[]*(\]|$)', "".join(lines))
     )
-
-
-def _leaves(value: object, path: _Path) -> Iterator[_Path]:
-    """The paths to plain values. A list inside a list is not followed."""
-    if isinstance(value, dict) and len(path.keys) + len(path.in_list or ()) <= MAX_NESTING:
-        for key, inner in value.items():
-            deeper = (
-                _Path((*path.keys, key)) if path.in_list is None else _Path(path.keys, (*path.in_list, key))
-            )
-            yield from _leaves(inner, deeper)
-    elif not isinstance(value, list):
-        yield path
-    elif path.in_list is None:
-        for element in value:
-            yield from _leaves(element, _Path(path.keys, ()))
-
-
-def _pointer(keys: tuple[str, ...]) -> str:
-    """An SQL literal with the JSON pointer to a field."""
-    pointer = "".join("/" + key.replace("~", "~0").replace("/", "~1") for key in keys) or "$"
-    return "'" + pointer.replace("'", "''") + "'"
-
-
-def _query(paths: list[_Path]) -> str:
-    """Whether each line of the table `block` is an object, then its values."""
-    values = []
-    for number, path in enumerate(paths, 1):
-        if path.in_list is None:
-            values.append(f"as_text(found[{number}])")
-        else:
-            found = f"found[{number}]"  # Where other records have a list, a single value is a list of one.
-            single = f"json_type({found}) NOT IN ('ARRAY', 'NULL')"
-            elements = f"(CASE WHEN {single} THEN [{found}] ELSE json_extract({found}, '$[*]') END)"
-            values.append(f"[as_text(json_extract(one, {_pointer(path.in_list)})) FOR one IN {elements}]")
-    pointers = ", ".join(_pointer(path.keys) for path in paths)
-    return f"""
-        SELECT found IS NOT NULL, {", ".join(values)} FROM (
-            SELECT CASE WHEN starts_with(line, '{{') AND json_valid(line)
-                THEN json_extract(line, [{pointers}]) END AS found
-            FROM block
-        )
-    """

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from rec_pipeline.data.reading.table import Batch, Table, flags, is_list, matches
 from rec_pipeline.data.reading.typed import lengths_of
-from rec_pipeline.data.reading.values import as_text, is_blank
+from rec_pipeline.data.reading.values import as_text, is_blank, is_text
 
 _SEPARATORS = "|;, "
 _BRACKETED = r"^\[.*\]$|^\{[^:]*,[^:]*\}$"
@@ -67,7 +67,7 @@ def merge(table: Table, name: str, sources: Sequence[str]) -> str:
         alike = pa.concat_arrays(list(map(_as_lists if as_lists else as_text, columns)))
         return alike.take(first * count + np.arange(count))
 
-    table.derive(name, sources, first_filled, as_lists)
+    table.derive(name, sources, first_filled, name if as_lists else None)
     return name
 
 
@@ -82,7 +82,7 @@ def _lists_of(values: pa.Array, lengths: np.ndarray) -> pa.ListArray:
 
 def split_column(table: Table, name: str, separator: str) -> None:
     """From now on the column holds lists."""
-    table.derive(name, [name], lambda batch: split_cells(batch.columns[name], separator), True)
+    table.derive(name, [name], lambda batch: split_cells(batch.columns[name], separator), name)
 
 
 def split_cells(values: pa.Array, separator: str) -> pa.ListArray:
@@ -101,9 +101,7 @@ def detect_separator(values: pa.Array, plural: bool) -> str | None:
 
     An id can hold any separator, as `green tea` and `12|34` do, so the parts have to look like ids too.
     """
-    if not (pa.types.is_string(values.type) or pa.types.is_large_string(values.type)):
-        return None
-    if not matches(values, f"[{_SEPARATORS}[]").any():
+    if not is_text(values) or not matches(values, f"[{_SEPARATORS}[]").any():
         return None
     cells = as_text(values).filter(~is_blank(as_text(values)))
     lists = cells.filter(matches(cells, _BRACKETED))

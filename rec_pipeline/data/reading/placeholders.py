@@ -16,15 +16,16 @@ from rec_pipeline.data.reading.lists import elements
 from rec_pipeline.data.reading.table import Table, flags, matches
 from rec_pipeline.data.reading.values import as_text, is_blank
 
-NO_VALUE = r"-+|\?|\\n|[#<(]?(n/?a|nan|nil|null|none|undefined|unknown|not.set)[>)]?"
+NO_VALUE = r"[-0]+(\.0)?|-1(\.0)?|\?|\\n|[#<(]?(n/?a|nan|nil|null|none|undefined|unknown|not.set)[>)]?"
 NO_USER = (
-    rf"{NO_VALUE}|[-0]+(\.0)?|-1(\.0)?|9{{5,}}"
-    "|(guest|gast|anon|anonymous|unknown|walk.?in|no.?e?mail)(.?(user|customer)|@.*)?"
+    f"{NO_VALUE}|9{{5,}}|(guest|gast|anon|anonymous|unknown|walk.?in|no.?e?mail)(.?(user|customer)|@.*)?"
 )
 _FIRST_ROWS = 200_000
 """In a file that is sorted by user, a real `0` fills much of the first batch, but not of this many rows."""
 _FEWEST_ROWS = 5
 _GLANCE = 256
+_ZERO_LEAD = {NO_USER: 3, NO_VALUE: 10}
+"""Items are often numbered by popularity, so a real item 0 can be further ahead than a real user 0."""
 
 
 class Placeholders:
@@ -32,7 +33,7 @@ class Placeholders:
 
     def __init__(self, table: Table, name: str, pattern: str, given: Collection[str] | None = None) -> None:
         self._table, self._name, self._pattern = table, name, f"(?i)^({pattern})$"
-        self._detect, self._rows = given is None, 0
+        self._detect, self._rows, self._zero_lead = given is None, 0, _ZERO_LEAD[pattern]
         self.found = set(given or ())
 
     def among(self, ids: pa.StringArray) -> np.ndarray:
@@ -65,5 +66,7 @@ class Placeholders:
         rows, suspect = counts.to_numpy(), matches(distinct, self._pattern)
         # Where ids are numbered from 0, it takes more to show that 0 is nobody.
         numbered = matches(distinct, r"^0+(\.0)?$") & matches(distinct, r"^0*1(\.0)?$").any()
-        least = np.maximum(np.where(numbered, 3, 2) * rows[~suspect].max(initial=0), _FEWEST_ROWS)
+        least = np.maximum(
+            np.where(numbered, self._zero_lead, 2) * rows[~suspect].max(initial=0), _FEWEST_ROWS
+        )
         return set(distinct.filter(suspect & (rows >= least)).to_pylist())

@@ -21,7 +21,7 @@ from rec_pipeline.data.reading.dates import NO_TIME
 from rec_pipeline.data.reading.lists import elements
 from rec_pipeline.data.reading.table import Batch, Table, flags, is_list, matches
 from rec_pipeline.data.reading.times import TimeColumn, holds_dates
-from rec_pipeline.data.reading.values import NUMBER, as_numbers, as_text, is_blank
+from rec_pipeline.data.reading.values import NUMBER, as_numbers, as_text, is_blank, is_text
 from rec_pipeline.errors import InputError
 
 _SANDBOX: dict[str, Any] = {
@@ -54,6 +54,8 @@ class Expression:
         spread: Callable[[str], bool] = lambda name: False,
     ) -> None:
         self._table, self._setting, self._source, self._spread = table, setting, source, spread
+        self.failure = f"the SQL of {setting} fails"
+        """The reason for which it rejects a row."""
         self._database = duckdb.connect(config=_SANDBOX)
         self._database.execute("SET TimeZone = ?", [source.timezone]).execute("SET lock_configuration = true")
         self._readers: dict[str, tuple[str, Callable[[pa.Array], pa.Array]]] = {}
@@ -79,20 +81,21 @@ class Expression:
         self._register(batch.columns, len(batch.lines))
         try:
             return self._select(self._sql)[0]
-        except (duckdb.DataError, duckdb.InvalidInputException):
+        except duckdb.Error as error:
+            cause = _cause(error)
+        try:
             values, failed = self._select(f"try({self._sql}), try(({self._sql}) IS NULL) IS NULL")
-        plain = [as_text(own) for name in self.inputs if not is_list((own := batch.columns[name]).type)]
-        texts = pc.binary_join_element_wise(*plain or [""], ", ", null_handling="replace")
-        batch.failures[f"the SQL of {self._setting} fails"] = pc.if_else(failed, texts, None)
+        except duckdb.Error:
+            raise self._error(f"fails on {self._table.uri}: {cause}") from None
+        if not any(self.failure in warning for warning in self._table.warnings):
+            self._table.warn(f"{self.failure} on some rows. The first: {cause}")
+        inputs = [as_text(own) for name in self.inputs if not is_list((own := batch.columns[name]).type)]
+        texts = pc.binary_join_element_wise(*inputs or [""], ", ", null_handling="replace")
+        batch.failures[self.failure] = pc.if_else(failed, texts, None)
         return values
 
     def _select(self, columns: str) -> list[pa.Array]:
-        try:
-            found = self._database.sql(f"SELECT {columns} FROM batch").to_arrow_table()
-        except duckdb.Error as error:
-            if columns == self._sql and isinstance(error, duckdb.DataError | duckdb.InvalidInputException):
-                raise
-            raise self._error(f"fails on {self._table.uri}: {_cause(error)}") from None
+        found = self._database.sql(f"SELECT {columns} FROM batch").to_arrow_table()
         return [column.combine_chunks() for column in found.columns]
 
     def _register(self, columns: dict[str, pa.Array], rows: int) -> None:
@@ -173,7 +176,7 @@ class Expression:
         return elements(values) if self._spread(name) else values
 
     def _is_text(self, name: str) -> bool:
-        return name in self._readers and name in self.inputs and _is_text(self._sample(name))
+        return name in self._readers and name in self.inputs and is_text(self._sample(name))
 
     def _binds(self, node: _Node) -> bool:
         try:
@@ -216,7 +219,7 @@ class Where:
         if self._condition is None:
             return np.ones(len(batch.lines), bool)
         wanted = flags(self._condition(batch))
-        failed = batch.failures.get("the SQL of data.where fails")
+        failed = batch.failures.get(self._condition.failure)
         return wanted if failed is None else wanted | flags(failed.is_valid())
 
 
@@ -243,12 +246,8 @@ def _cause(error: duckdb.Error) -> str:
     return str(error).partition("\n")[0]
 
 
-def _is_text(values: pa.Array) -> bool:
-    return pa.types.is_string(values.type) or pa.types.is_large_string(values.type)
-
-
 def _blank_as_null(values: pa.Array) -> pa.Array:
-    return pc.if_else(pc.equal(values, ""), None, values) if _is_text(values) else values
+    return pc.if_else(pc.equal(values, ""), None, values) if is_text(values) else values
 
 
 def _numbers(values: pa.Array) -> pa.Array:

@@ -54,6 +54,8 @@ class Table(ABC):
         self.section = section
         """Where the user finds this file's settings, such as `data.source`."""
         self.own_names: list[str] = []
+        self.unfolded_names: list[str] = []
+        """The fields of the columns that hold JSON."""
         self.named = True
         """False if the file names no columns, and they are called 1, 2, 3 and so on."""
         self.detected: dict[str, object] = {}
@@ -68,7 +70,8 @@ class Table(ABC):
     @property
     def names(self) -> list[str]:
         """The file's own columns, then those of its Hive-style folders. Empty for an empty file."""
-        return self.own_names and self.own_names + [n for n in self._from_folders if n not in self.own_names]
+        from_folders = [name for name in self._from_folders if name not in self.own_names]
+        return self.own_names and self.own_names + self.unfolded_names + from_folders
 
     def batches(self, names: Sequence[str]) -> Iterator[Batch]:
         return self._completed(self._read, names)
@@ -89,13 +92,16 @@ class Table(ABC):
         return self.head([name])[name][:1000]
 
     def derive(
-        self, name: str, inputs: Sequence[str], compute: Callable[[Batch], pa.Array], lists: bool
+        self, name: str, inputs: Sequence[str], compute: Callable[[Batch], pa.Array], list_name: str | None
     ) -> None:
-        """Adds a column that is computed from others, or replaces one. `names` stays as it is."""
+        """Adds a column that is computed from others, or replaces one. `names` stays as it is.
+
+        A column of lists has a `list_name`, which it shares with the other fields of the same list.
+        """
         self._derived.append(_Derived(name, inputs, compute))
         self._head.pop(name, None)
-        if lists:
-            self._lists[name] = name
+        if list_name:
+            self._lists[name] = list_name
 
     def inputs(self, *names: str) -> list[str]:
         """These columns, and all that they are derived from."""

@@ -57,5 +57,9 @@ def as_numbers(values: pa.Array) -> np.ndarray:
     return values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
 
 
+def is_text(values: pa.Array) -> bool:
+    return pa.types.is_string(values.type) or pa.types.is_large_string(values.type)
+
+
 def is_blank(texts: pa.StringArray) -> np.ndarray:
     return ~flags(pc.and_not(pc.not_equal(texts, ""), pc.utf8_is_space(texts)))

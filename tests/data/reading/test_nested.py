@@ -126,6 +126,16 @@ def test_each_event_of_a_list_has_its_own_time_and_type(tmp_path, written):
     assert read(tmp_path, content, where="events.aid <> 'b'").items == ["a", "a"]
 
 
+def test_cells_of_json_are_unfolded(tmp_path):
+    rows = ['{"product_id": "tea"}\t', '{}\t[{"product_id": "mug", "price": 2}, {"product_id": 7}]', "{}\t[]"]
+    content = "user_id\tts\tevent\tproperties\tlines\n" + "".join(f"u\t{SECONDS}\te\t{row}\n" for row in rows)
+    result = read(tmp_path, content)
+    assert (result.items, result.values) == (["tea", "mug", "7"], [None, 2, None])
+    assert read(tmp_path, content, item_column="lines.product_id", where="lines.price > 1").items == ["mug"]
+    with pytest.raises(SchemaError, match=r"holds JSON objects.* lines\.id"):
+        read(tmp_path, content, item_column="lines")
+
+
 def test_an_object_around_the_rows(tmp_path):
     rows = [{"user_id": user, "item_id": "tea", "ts": SECONDS} for user in "ab"]
     assert read(tmp_path, json.dumps({"data": rows}, indent=1)).pairs == [("a", "tea"), ("b", "tea")]

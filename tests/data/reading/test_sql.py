@@ -69,6 +69,7 @@ def test_a_row_on_which_the_sql_fails_is_rejected_unless_it_is_filtered(tmp_path
     assert result.pairs == [("17850", "007"), ("17850", "POST")]
     assert result.rejects == [(4, "the SQL of data.source.user_column fails")]
     assert result.summary.bad_rows[0].text == "guest"
+    assert "Could not convert string 'guest'" in result.warnings
     assert not read(tmp_path, LOG, user_column="CustomerID::BIGINT", where="CustomerID <> 'guest'").rejects
     assert read(tmp_path, LOG, where="InvoiceNo::INT > 1").rejects == [(4, "the SQL of data.where fails")]
 
