@@ -1,3 +1,4 @@
+import gc
 import os
 import socket
 from pathlib import Path
@@ -38,6 +39,12 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if group := group_of(item):
             item.add_marker(pytest.mark.xdist_group(group))
+
+
+def pytest_collection_finish():
+    """As the command does: scanning the imported modules takes a quarter of a test that runs Dagster."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -97,11 +104,9 @@ def _own_dagster_home(tmp_path_factory):
 @pytest.fixture(scope="session")
 def lab(tmp_path_factory):
     from tests.lab import Lab
-    from tests.rank_pool import RankPool
+    from tests.rank_pool import shared_pool
 
-    pool = RankPool(tmp_path_factory.mktemp("ranks"))
-    yield Lab(tmp_path_factory.mktemp("lab"), pool)
-    pool.close()
+    return Lab(tmp_path_factory.mktemp("lab"), shared_pool())
 
 
 @pytest.fixture(scope="session")
