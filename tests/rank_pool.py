@@ -1,9 +1,11 @@
 """Real ranks under torchrun that stay up between jobs, because starting them takes longer than a test."""
 
 import atexit
+import gc
 import os
 import subprocess
 import sys
+import threading
 import time
 from contextlib import ExitStack, contextmanager
 from functools import cache
@@ -74,8 +76,7 @@ class RankPool:
     def _start(self, device, ranks):
         queue = self._folder / f"group-{next(self._started)}"
         queue.mkdir()
-        command = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-        command += [f"--nproc-per-node={ranks}", "-m", "tests.rank_pool", str(queue)]
+        command = [sys.executable, "-m", "tests.rank_pool", str(queue), device, str(ranks)]
         settings = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
         settings |= {"PATH": f"{os.environ['PATH']}:{Path(sys.executable).parent}"}
         settings |= {"CUDA_VISIBLE_DEVICES": "", "DS_ACCELERATOR": "cpu"} if device == "cpu" else {}
@@ -116,13 +117,38 @@ class _Watchdog:
         yield
 
 
-def _serve(queue):
-    import threading
+def _launch(queue, device, ranks):
+    """Starts torchrun's agent. Ranks on the CPU are forked, so they share the imports that are done here."""
+    from torch.distributed.launcher import LaunchConfig, elastic_launch
 
+    from rec_pipeline.launch.rank.dispatch import load_program
+    from rec_pipeline.tasks.registry import load_worker
+
+    if device == "cpu":
+        load_program(load_worker, "retrieval", "checkpoint")
+        for module in ("torchrec", "deepspeed") if ranks > 1 else ():
+            import_module(module)
+        gc.freeze()
+    config = LaunchConfig(
+        min_nodes=1,
+        max_nodes=1,
+        nproc_per_node=ranks,
+        run_id=queue.name,
+        rdzv_backend="c10d",
+        rdzv_endpoint="127.0.0.1:0",
+        local_addr="127.0.0.1",
+        max_restarts=0,
+        start_method="fork" if device == "cpu" else "spawn",
+    )
+    elastic_launch(config, _serve)(queue)
+
+
+def _serve(queue):
     from rec_pipeline.launch.rank.dispatch import answer
     from rec_pipeline.tasks.registry import load_worker
 
-    threading.Thread(target=lambda: (os.read(0, 1), os._exit(0)), daemon=True).start()
+    # After a status of 0, the agent would wait for a return value.
+    threading.Thread(target=lambda: (os.read(0, 1), os._exit(1)), daemon=True).start()
     for number in count():
         folder = queue / str(number)
         while not folder.exists():
@@ -136,4 +162,4 @@ def _serve(queue):
 
 
 if __name__ == "__main__":
-    _serve(Path(sys.argv[1]))
+    _launch(Path(sys.argv[1]), sys.argv[2], int(sys.argv[3]))

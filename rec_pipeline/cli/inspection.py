@@ -24,11 +24,16 @@ from rec_pipeline.data.reader import Reader
 from rec_pipeline.data.reading.table import REJECTS
 from rec_pipeline.data.records.vocabulary import Counts
 from rec_pipeline.data.repeats import find_repeats
-from rec_pipeline.data.summary import Summary, spell_time
+from rec_pipeline.data.summary import Summary, guest_rows, spell_time
 from rec_pipeline.errors import InputError
 from rec_pipeline.storage import files
 
 _SHOWN_IDS = 20
+_LEFT_OUT = {
+    "guests": ("guests", "events have no user. They get no lists, but inform trending and co_occurrence."),
+    "no_item": ("rows without an item", "rows, such as page views, are left out."),
+    "returns": ("returns", "rows with a negative quantity are left out (data.keep_returns)."),
+}
 _FORMULA = re.compile(r'(^|;)(?=[ "]*[-=+@\uff0d\uff1d\uff0b\uff20])')
 
 
@@ -49,8 +54,12 @@ class Inspection:
         return self.distinct.get("items", 0)
 
     @property
-    def titles(self) -> dict[str, str]:
-        """Where titles come from, if from anywhere."""
+    def traits(self) -> dict[str, str]:
+        """What the log has besides users' events, and what becomes of it."""
+        left_out = ((*_LEFT_OUT[reason], count) for reason, count in self.summary.left_out.items())
+        return {name: f"{count:,} {fate}" for name, fate, count in left_out} | self._titles()
+
+    def _titles(self) -> dict[str, str]:
         share = f"{self.titled_items:,} of the {self.items:,} items"
         if self.catalogue:
             return {
@@ -86,6 +95,7 @@ class Inspection:
             "last": spell_time(summary.last),
             "item_ids": self.item_ids,
             "filtered": summary.filtered,
+            "left_out": summary.left_out,
             "repeated": summary.repeated,
             "files": summary.files,
             "columns": summary.columns,
@@ -93,7 +103,7 @@ class Inspection:
                 key: values[0] if len(values) == 1 else values for key, values in summary.detected.items()
             },
             "types": summary.types,
-            "titled_items": self.titled_items if self.titles else None,
+            "titled_items": self.titled_items if self._titles() else None,
             "bad_rows": [row.model_dump() for row in summary.bad_rows],
             "warnings": self.warnings,
         }
@@ -147,8 +157,8 @@ class _DistinctIds:
         self._counts = {name: Counts() for name in reader.counted}
 
     def add(self, events: pa.RecordBatch) -> None:
-        if "user_id" in events.column_names and events["user_id"].null_count:  # Guests.
-            events = events.filter(events["user_id"].is_valid())
+        if (guests := guest_rows(events)).any():
+            events = events.filter(~guests)
         for name, column in self._reader.counted.items():
             self._counts[name].add(events[column])
         if "titles" in events.column_names:

@@ -26,7 +26,7 @@ def print_inspection(inspection: Inspection, console: Console) -> None:
     found["columns"] = ", ".join(summary.columns)
     if summary.types:
         found["types"] = ", ".join(f"{name or '(none)'} {count:,}" for name, count in summary.types.items())
-    found |= inspection.titles
+    found |= inspection.traits
     print_section(console, "Found", found)
     read_as = {key: " or ".join(map(_spell, values)) for key, values in summary.detected.items()}
     print_section(console, "Read as (settings under data.source)", read_as)

@@ -17,13 +17,30 @@ from rec_pipeline.config.base import Settings
 from rec_pipeline.config.project import Project
 
 _WIDTH = 100
-_FIXED_COLUMNS = ("user_column", "item_column", "timestamp_column", "clock_column", "title_column")
+_FIXED = (
+    "user_column",
+    "item_column",
+    "timestamp_column",
+    "clock_column",
+    "title_column",
+    "item_separator",
+    "guest_ids",
+)
 _INTRODUCTION = """\
 ## A rec-pipeline project. A commented setting shows its default, or what was detected in the files;
 ## remove its # to fix or change it. `--set key=value` overrides any setting for one command.
 """
 _OFFERED = {
-    "data": ("items", "event_types", "min_rating", "lookback_days", "drop_duplicates", "exclude_users"),
+    "data": (
+        "items",
+        "where",
+        "event_types",
+        "min_rating",
+        "keep_returns",
+        "lookback_days",
+        "drop_duplicates",
+        "exclude_users",
+    ),
     "data.source": ("timezone",),
     "impressions": ("weight_column", "negative_rate"),
     "edges": ("types",),
@@ -50,7 +67,7 @@ def project_file(project: Project, inspection: Inspection, traits: Mapping[str, 
     fixed = {
         path: value
         for path, value in detected.items()
-        if path.endswith(_FIXED_COLUMNS) or value in ("day_first", "month_first")
+        if path.endswith(_FIXED) or value in ("day_first", "month_first")
     }
     fixed |= {"store": project.store, "split.kind": project.split.kind}
     if summary.first_day:

@@ -85,6 +85,6 @@ def _rehearse_dataset(pipeline: Pipeline, events: Events) -> Rehearsal:
 
 
 def _active_days(events: Events) -> int:
-    counts = events.summary.hashes.counts()
+    counts = events.summary.daily_events()
     first, last = first_active_day(counts), last_active_day(counts)
     return sum(first <= day <= last for day in counts)

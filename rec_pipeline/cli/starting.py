@@ -36,7 +36,7 @@ def write_project_file(source: Source, path: Path) -> dict[str, Any]:
             inspection.catalogue and warning in inspection.catalogue.warnings
         ):  # A run's check logs these.
             complain("Warning", warning)
-    traits = rehearsal.traits | inspection.titles
+    traits = rehearsal.traits | inspection.traits
     if not files.create(
         str(path), project_file(_portable(rehearsal.project, path), inspection, traits).encode()
     ):

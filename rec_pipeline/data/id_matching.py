@@ -15,11 +15,10 @@ import pyarrow.compute as pc
 
 from rec_pipeline.config.data import DataSettings
 from rec_pipeline.data.catalogue_files import list_catalogue, open_catalogue
-from rec_pipeline.data.event_columns import event_names, find_event_columns
-from rec_pipeline.data.event_file import SECTION
+from rec_pipeline.data.event_columns import find_event_columns
+from rec_pipeline.data.event_file import SECTION, open_log
 from rec_pipeline.data.event_log import find_log
 from rec_pipeline.data.reading.columns import SchemaError, named_column, plain
-from rec_pipeline.data.reading.opening import open_table
 from rec_pipeline.data.reading.table import Table, is_list, matches
 from rec_pipeline.data.reading.values import as_text, is_blank
 from rec_pipeline.data.roles import CATALOGUE_ITEM, ITEM, TITLE, USER
@@ -120,7 +119,7 @@ def _best_pair(name: str, shares: Mapping[str, float]) -> _Pair:
 
 def _sample_log(file: FileInfo, data: DataSettings) -> tuple[str | None, dict[str, pa.Array]]:
     """The item column as the log alone gives it, and the first values of all columns that could be it."""
-    with open_table(file.uri, data.source, SECTION, event_names(data.source)) as table:
+    with open_log(file.uri, data.source) as table:
         usual = None
         with suppress(SchemaError):
             usual = find_event_columns(table, data).item
@@ -182,9 +181,8 @@ def _numbers_rows(table: Table, name: str) -> bool:
 
 def _first_values(table: Table, names: Sequence[str]) -> dict[str, pa.Array]:
     """Of the columns that have any, without blanks."""
-    batch = next((batch for batch in table.batches(names) if len(batch.lines)), None) if names else None
     samples = {}
-    for name, values in batch.columns.items() if batch else ():
+    for name, values in table.head(names).items():
         values = values[:_SAMPLED_ROWS]
         texts = as_text(values.flatten() if is_list(values.type) else values)
         if len(texts := texts.filter(~is_blank(texts))):
