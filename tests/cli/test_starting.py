@@ -109,3 +109,14 @@ def test_a_log_without_periods_gets_leave_one_out(tmp_path, days, order):
     result = init(tmp_path, f"data.source.order={order}")
     assert (result["obstacles"], "leave_one_out" in str(result["traits"])) == ([], True)
     assert load_project(str(tmp_path / "pipeline.yaml")).split.kind == "leave_one_out"
+
+
+def test_it_counts_what_is_left_out_and_fixes_the_guests_id(tmp_path):
+    rows = [f"{n % 60},i{n % 7},{SECONDS + n},1,Thing {n % 7}" for n in range(120)]
+    rows += [f"0,i1,{SECONDS},1,Thing 1"] * 298 + [f"1,i1,{SECONDS},-1,damaged"]
+    write(tmp_path / "log.csv", "\n".join([f"{HEADER.strip()},quantity,description", *rows]))
+    result = init(tmp_path)
+    assert (result["left_out"], result["titled_items"]) == ({"guests": 300, "returns": 1}, 7)
+    assert {"guests", "returns", "titles"} <= result["traits"].keys()
+    source = load_project(str(tmp_path / "pipeline.yaml")).data.source
+    assert (source.guest_ids, source.title_column) == (("0",), "description")
