@@ -128,12 +128,6 @@ class _Converter:
         extras = read_extras(batch, self._columns, self._data.source.missing_ids or ())
         users, user_faults = self._users.read(batch.columns[self._columns.user])
         items, item_faults = self._items.read(batch.columns[self._columns.item])
-        no_user, no_item = user_faults[self._users.absent], item_faults[self._items.absent]
-        guests, itemless = self._gaps.ordinary(no_user, no_item, extras)
-        if self._guest_ids.found:
-            guests = guests | self._guest_ids.marks(users)
-        user_faults[self._users.absent] = no_user & ~guests & ~itemless
-        item_faults[self._items.absent] = no_item & ~itemless
         checked = [(users, user_faults), (items, item_faults)]
         times = np.zeros(len(batch.lines), np.int64)
         if self._times:
@@ -143,6 +137,11 @@ class _Converter:
         if name := self._columns.rating:
             values = batch.columns[name]
             checked.append((values, {f"{name} is no number": _is_unreadable(values, as_numbers(values))}))
+        no_user, no_item = user_faults[self._users.absent], item_faults[self._items.absent]
+        guests, itemless = self._gaps.ordinary(no_user, no_item, times, extras)
+        guests = guests | self._guest_ids.marks(users)
+        user_faults[self._users.absent] = no_user & ~guests & ~itemless
+        item_faults[self._items.absent] = no_item & ~itemless
         good, rejects = self._table.sort_out(batch, checked)
         self._summary.add_itemless(times[good & itemless])
         good &= ~itemless

@@ -18,6 +18,7 @@ _TIME_OF_DAY = r"(?i)^\s*\d\d?:\d\d(:\d\d([.,]\d+)?)? ?([ap]m)?\s*$"
 _DATE_ALONE = r"^[^:]*[-/. ][^:]*[-/. ][^:]*$|^\d{8}$|00:00:00(\.0+)?$"
 _SMALL_NUMBER = r"^\d{1,7}([.,]\d+)?$"
 _EPOCH = r"^([3-9]\d{8}|1\d{9}(\d{3}){0,3}|20\d{6}(\d{6})?)([.,]\d+)?$"
+_SHEET_DAY = r"^[34]\d{4}([.,]\d+)?$"
 _POINT_IN_TIME = rf"{_EPOCH}|^\d{{1,4}}[-/.]\w{{1,3}}[-/.]\d{{1,4}}"
 _SEARCHED_COLUMNS = 500
 
@@ -94,7 +95,8 @@ def _detect(table: Table, free: list[str], ids: Sequence[str], otherwise: str) -
 
 def _by_content(table: Table, free: list[str], ids: Sequence[str]) -> list[str]:
     """The columns of times that are likeliest to be the events'. Several are equally likely."""
-    names = [name for name in free if name in table.own_names and not NO_EVENT_TIME.search(plain(name))]
+    own = {*table.own_names, *table.unfolded_names}
+    names = [name for name in free if name in own and not NO_EVENT_TIME.search(plain(name))]
     table.head(names := names[:_SEARCHED_COLUMNS])
     found = [name for name in names if _holds_times(table, name)]
     preferences: list[Callable[[str], object]] = [
@@ -116,8 +118,9 @@ def _holds_times(table: Table, name: str) -> bool:
     if holds_dates(values):
         return True
     is_id = ANY_ID.search(" ".join(words(name))) or re.search("phone|mobile|tel$|ean|upc|isbn", plain(name))
-    epochs = matches(as_text(values.filter(is_filled(values))), _EPOCH)
-    return not is_id and len(epochs) > 0 and epochs.mean() >= 0.9
+    pattern = f"{_EPOCH}|{_SHEET_DAY}" if re.search("dat|dt$", plain(name)) else _EPOCH
+    numbers = matches(as_text(values.filter(is_filled(values))), pattern)
+    return not is_id and len(numbers) > 0 and numbers.mean() >= 0.9
 
 
 def _is_full(table: Table, name: str) -> bool:

@@ -29,6 +29,7 @@ CONTENTS = {
     "joined": [f"2020-01-{13 + n // 3} 08:00:00" for n in ROWS],
     "day": [f"3/{13 + n}/2024" for n in ROWS],
     "weekday": ["Monday", "Friday"] * 6,
+    "serial": [45364 + n / 4 for n in ROWS],
     "epoch": [SECONDS + n for n in ROWS],
 }
 
@@ -92,6 +93,7 @@ def test_the_item(tmp_path, columns, item):
     ("columns", "time"),
     [
         ("TRANSACTION_DT=day", "TRANSACTION_DT"),
+        ("last_watch_dt=serial, total_dur=serial", "last_watch_dt"),
         ("Horodatage=epoch, phone=epoch", "Horodatage"),
         (
             "order_purchase_timestamp=time, order_approved_at=later, shipping_limit_date=later",

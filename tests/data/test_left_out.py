@@ -106,13 +106,14 @@ def test_a_log_of_guests_alone_is_refused(run):
         ([60] * 10, True),
         ([25, 30, 20, 25, 35], True),
         ([25, 30, 20, 25, 70], False),
+        ([0] * 60 + [40], False),
         ([0] * 8 + [40] * 5, False),
         ([0] * 8 + [40] * 15, True),
         ([0, 0, 0, 90, 0], True),
         ([10, 60, 20, 5, 30, 85], True),
         ([10, 60, 20, 5, 30, 100], False),
     ],
-    ids=["high", "steady", "a jump", "still", "the new usual", "mended", "erratic", "all gone"],
+    ids=["high", "steady", "a jump", "in a long log", "still", "the new usual", "mended", "erratic", "all gone"],
 )
 @pytest.mark.parametrize(("gap", "words"), [(",tea", "no user"), ("ann,", "no item")])
 def test_a_share_that_jumps_stops_the_run(tmp_path, percents, passed, gap, words):

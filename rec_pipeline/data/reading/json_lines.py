@@ -20,6 +20,8 @@ _SAMPLE_RECORDS = 500
 _FURTHER_RECORDS = 20
 _AROUND_OBJECTS = "[], \t\n\0"
 """With these taken off, an array that has one object on each line is JSON Lines."""
+_NO_RECORD = r"^(```\w*|(#|//)[^{]*)$"
+"""Code fences and comments."""
 _STRINGS_AND_ALL_BUT_BRACKETS = r'"(?:[^"\\]|\\.)*"|[^][{}"]+'
 
 
@@ -77,7 +79,8 @@ class JsonTable(TextTable):
             valid, *values = self._fields.read(lines, [self._paths[name] for name in names])
             good = flags(valid)
             columns = {name: column.filter(valid) for name, column in zip(names, values, strict=True)}
-            rejects = self.reject(numbers[~good], "not a JSON object", lines.filter(~good))
+            bad = np.flatnonzero(~good)[~matches(lines.filter(~good), _NO_RECORD)]
+            rejects = self.reject(numbers[bad], "not a JSON object", lines.take(bad))
             yield Batch(columns, numbers[good], block.share_read, rejects)
 
     def _refuse_deep(self, lines: pa.StringArray, first_line: int) -> None:

@@ -113,7 +113,7 @@ class TimeColumn:
                 f"a spreadsheet has rounded the times in {self._name} to E+ form; they may be far off."
             )
         if numbers.min() > 30_000 and numbers.max() < 60_000:
-            if (numbers % 1).any() or "dat" in self._name.lower():
+            if (numbers % 1).any() or re.search("dat|dt$", self._name.lower()):
                 return "spreadsheet_days"
             raise InputError(
                 f"In {self._table.uri}, a timestamp such as {texts[0]} ({self._name}) may be a "
@@ -164,6 +164,7 @@ def holds_dates(values: pa.Array) -> bool:
         return len(values) > values.null_count
     texts = as_text(values)
     texts = texts.filter(~is_blank(texts))[:200]
+    texts = texts.filter(matches(texts, r"\d")) if matches(texts, r"\d").sum() > len(texts) / 2 else texts
     if not len(texts) or matches(texts, r"\d.*[-/. 年].*[-/. 月].*\d|\pL.* \d{4}|^\d{8}T\d").mean() < 0.9:
         return False
     return (_is_date(texts, "day_first") | _is_date(texts, "month_first")).mean() >= 0.9

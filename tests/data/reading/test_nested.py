@@ -88,8 +88,9 @@ PAIRS = [(f"u{n}", str(n)) for n in range(9)]
         json.dumps(RECORDS, indent=2).replace("\n", "\r\n").encode("utf-16"),
         "[\n" + ",\n".join(map(json.dumps, RECORDS)) + "\n]\n",
         "\n".join(json.dumps(record, indent=1) for record in RECORDS),
+        "// Orders\n```json\n" + json.dumps(RECORDS, indent=1).replace("\n", "\r") + "\n```\n",
     ],
-    ids=["one line", "indented", "a line each", "as jq prints"],
+    ids=["one line", "indented", "a line each", "as jq prints", "pasted"],
 )
 def test_a_json_array_is_read_in_pieces(tmp_path, monkeypatch, content):
     monkeypatch.setattr(text, "FIRST_BLOCK", 200)
