@@ -113,7 +113,17 @@ def test_a_log_of_guests_alone_is_refused(run):
         ([10, 60, 20, 5, 30, 85], True),
         ([10, 60, 20, 5, 30, 100], False),
     ],
-    ids=["high", "steady", "a jump", "in a long log", "still", "the new usual", "mended", "erratic", "all gone"],
+    ids=[
+        "high",
+        "steady",
+        "a jump",
+        "in a long log",
+        "still",
+        "the new usual",
+        "mended",
+        "erratic",
+        "all gone",
+    ],
 )
 @pytest.mark.parametrize(("gap", "words"), [(",tea", "no user"), ("ann,", "no item")])
 def test_a_share_that_jumps_stops_the_run(tmp_path, percents, passed, gap, words):

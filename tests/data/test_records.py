@@ -93,3 +93,14 @@ def test_an_event_log_is_a_graph_of_users_and_items(tmp_path):
     rows = pd.concat(parts_of(proposed(tmp_path / "log.parquet", "kge"))).astype(str)
     found = rows.value_counts(["source_type", "relation", "destination_type"]).to_dict()
     assert found == {("user", "view", "item"): 250, ("user", "buy", "item"): 250}
+
+
+@pytest.mark.parametrize("kind", ["dcn", "kge"])
+def test_where_filters_impressions_and_edges(tmp_path, kind):
+    rows = impressions(200)
+    table = rows.rename(columns={"user": "source", "item": "destination"}) if kind == "kge" else rows
+    table.to_csv(tmp_path / "log.csv", index=False)
+    project = proposed(tmp_path / "log.csv", kind)
+    project = project.model_copy(update={"data": project.data.model_copy(update={"where": "click = 1"})})
+    summary = read_events(open_pipeline(project, Store(project.store))).summary
+    assert (summary.events, summary.filtered) == (rows["click"].sum(), 200 - rows["click"].sum())
