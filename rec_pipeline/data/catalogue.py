@@ -22,7 +22,7 @@ from rec_pipeline.data.reading.columns import (
 )
 from rec_pipeline.data.reading.ids import IdColumn
 from rec_pipeline.data.reading.table import REJECTS, Faults, Table, content, is_list, matches
-from rec_pipeline.data.reading.values import as_text
+from rec_pipeline.data.reading.values import as_text, is_blank
 from rec_pipeline.data.roles import CATALOGUE_ITEM, TITLE
 from rec_pipeline.data.summary import BadRow
 from rec_pipeline.data.titles import commonest_titles
@@ -193,5 +193,7 @@ def _read(
             faults = {f"{name}: {reason}": wrong for reason, wrong in faults.items()}
             checked.append((ids if is_list(raw.type) else as_text(raw), faults))
         good, rejects = table.sort_out(batch, checked)
-        yield rows.filter(good), rejects
+        # A shop's export has a row for each further picture of a product, without its id or its title.
+        fillers = is_blank(ids) & is_blank(titles) & bool(title)
+        yield rows.filter(good), rejects.filter(~np.isin(rejects["line"], batch.lines[fillers]))
     id_column.warn()

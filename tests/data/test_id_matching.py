@@ -76,3 +76,18 @@ def test_a_nested_field_named_like_an_id_is_passed_over(tmp_path):
         json.dumps({"title": "T", "details": {"UPC": n}, "parent_asin": one}) for n, one in enumerate(SKUS)
     )
     assert inspect(tmp_path, {"parent_asin": SKUS}, "\n".join(lines)).titled_items == 4
+
+
+def test_a_shops_export_of_products_with_variants_and_pictures(tmp_path):
+    rows = [
+        "green,Green tea,tea,1.jpg",
+        "green,,,2.jpg",
+        "ware,Teaware,cup,3.jpg",
+        "ware,,pot,",
+        "ware,,,4.jpg",
+    ]
+    found = inspect(
+        tmp_path, {"Lineitem sku": SKUS}, "\n".join(["Handle,Title,Variant SKU,Image Src", *rows])
+    )
+    assert found.catalogue.titles.to_pydict() == {"item_id": SKUS[:3], "title": ["Green tea", "Teaware", ""]}
+    assert not found.warnings
