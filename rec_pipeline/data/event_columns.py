@@ -42,6 +42,7 @@ from rec_pipeline.data.time_columns import ends_with_time, find_time, holds
 from rec_pipeline.data.titles import are_titles
 
 _SMALL_COUNT = r"^-?\d\d?$"
+_ORDER_NAME = r"^#\w*\d+$"
 
 
 @dataclass(frozen=True)
@@ -144,6 +145,11 @@ def _with_optional_columns(
         amounts = (name for name in table.names if plain(name) == "amount" and name != value)
         fitting = (name for name in amounts if items.can_describe(name) and holds(table, name, _SMALL_COUNT))
         quantity = next(fitting, None)
+    if not order and source.order_column is None:  # Shopify's `Name`.
+        names = (name for name in table.names if plain(name) in ("name", "order") and name != title)
+        order = next(
+            (name for name in names if items.can_describe(name) and holds(table, name, _ORDER_NAME)), None
+        )
     if order and _copies_an_id(table, order, columns):
         order = None
     return replace(columns, quantity=quantity, value=value, order=order, title=title)

@@ -13,6 +13,9 @@ from rec_pipeline.data.reading.table import Batch, flags
 from rec_pipeline.data.reading.values import as_numbers, as_text
 from rec_pipeline.data.titles import as_titles
 
+_NEGATIVE = r"^\(([\d.,]+)\)$|^([\d.,]+)-$"
+"""As accountants and SAP write it: `(1)` and `1-`."""
+
 
 def read_extras(batch: Batch, columns: EventColumns, missing_ids: Sequence[str]) -> dict[str, pa.Array]:
     """The optional columns that the file has, under their names in `Sequences.columns`."""
@@ -37,7 +40,9 @@ def _numbers(values: pa.Array) -> pa.Array:
     """Finite float32."""
     if pa.types.is_string(values.type):  # Prices and quantities recur, so each spelling is parsed once.
         encoded = values.dictionary_encode(null_encoding="encode")
-        numbers = as_numbers(encoded.dictionary)[encoded.indices.to_numpy()]
+        numbers = as_numbers(pc.replace_substring_regex(encoded.dictionary, _NEGATIVE, r"-\1\2"))[
+            encoded.indices.to_numpy()
+        ]
     else:
         numbers = as_numbers(values)
     with np.errstate(over="ignore"):

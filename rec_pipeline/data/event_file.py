@@ -13,6 +13,7 @@ from rec_pipeline.config.source import EventSource
 from rec_pipeline.data.event_columns import event_names, find_with_items
 from rec_pipeline.data.event_extras import read_extras
 from rec_pipeline.data.gaps import Gaps
+from rec_pipeline.data.order_lines import OrderLines
 from rec_pipeline.data.reading.ids import IdColumn
 from rec_pipeline.data.reading.lists import one_row_each
 from rec_pipeline.data.reading.opening import open_table
@@ -78,7 +79,7 @@ class _Converter:
         self._no_items = Placeholders(table, columns.item, NO_VALUE, source.missing_ids)
         self._users = IdColumn(table, columns.user, source.missing_ids, self._guest_ids)
         self._items = IdColumn(table, columns.item, source.missing_ids, self._no_items)
-        self._gaps = Gaps()
+        self._gaps = Gaps(in_lists=table.holds_lists(columns.item))
         self._times = None
         if columns.timestamp:
             self._times = TimeColumn(
@@ -86,8 +87,12 @@ class _Converter:
             )
 
     def batches(self) -> Iterator[EventBatch]:
-        for batch in self._table.batches([*self._columns.names, *self._where.inputs]):
-            yield self._convert(self._filter(one_row_each(batch, self._columns.item, self._spread)))
+        columns = self._columns
+        of_order = [name for name in (columns.user, columns.timestamp, columns.clock) if name]
+        lines = OrderLines(columns.order, of_order) if columns.order else None
+        for batch in self._table.batches([*columns.names, *self._where.inputs]):
+            batch = one_row_each(batch, columns.item, self._spread)
+            yield self._convert(self._filter(lines.filled(batch) if lines else batch))
         self._describe()
 
     def _describe(self) -> None:
@@ -102,6 +107,11 @@ class _Converter:
             table.warn(
                 f"{guests[0]!r} in {columns.user} has far more rows than any user, and was read as a guest. "
                 f"Set {SECTION}.guest_ids to confirm that, or to [] if it is a user."
+            )
+        elif source.guest_ids is None and (busiest := self._guest_ids.far_ahead()):
+            table.warn(
+                f"{busiest!r} in {columns.user} has far more rows than any other user. If it stands for "
+                f"guests, list it in {SECTION}.guest_ids; if not, set that to []."
             )
         if source.missing_ids is None and (words := sorted(self._no_items.found)):
             table.warn(

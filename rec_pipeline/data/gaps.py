@@ -16,8 +16,9 @@ _FEWEST = 5
 class Gaps:
     """A gap is ordinary if its row has a type or an order, and once gaps have been common in the file."""
 
-    def __init__(self) -> None:
-        self._users_common = self._items_common = False
+    def __init__(self, in_lists: bool) -> None:
+        """Where the items are `in_lists`, an empty one is always ordinary."""
+        self._users_common, self._items_common = False, in_lists
 
     def ordinary(
         self, no_user: np.ndarray, no_item: np.ndarray, times: np.ndarray, extras: Mapping[str, pa.Array]

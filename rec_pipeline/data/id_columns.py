@@ -137,6 +137,8 @@ class _Choice:
         is_counter = _numbers_rows(ids) or (self._standing[name] > (_Clue.NAME, 2) and _numbers_lines(ids))
         if self._role == ITEM and is_counter and any(self._recurs(other) for other in surer if other != name):
             return "numbers the rows"
+        if self._role == ITEM and _is_prose(ids) and any(map(self._is_code, self._tied_with(name))):
+            return "holds titles"
         is_session = (self._role, clue) == (USER, _Clue.LAST_RESORT)
         distinct = len(ids.unique())
         if is_session or self._standing[name][:2] == (_Clue.NAME, 0) or distinct > _FEW_VALUES:
@@ -212,6 +214,12 @@ class _Choice:
         elif other and (is_surer or self._standing[other] < (_Clue.NAME, 2)):
             self._table.warn(f"{read} and not from {other!r}. {self._setting} decides.")
 
+    def _tied_with(self, name: str) -> list[str]:
+        return [other for other in self._named if self._standing[other] == self._standing[name]]
+
+    def _is_code(self, name: str) -> bool:
+        return self._gaps([name]) <= _OFTEN_EMPTY and not _is_prose(self._ids(name))
+
     def _recurs(self, name: str) -> bool:
         return 1 < len(self._ids(name).unique()) < len(self._ids(name))
 
@@ -246,6 +254,10 @@ class _Choice:
             if len(seen) >= enough:
                 break
         return len(seen)
+
+
+def _is_prose(ids: pa.StringArray) -> bool:
+    return mostly(matches(ids, r"\pL \w"))
 
 
 def _numbers_rows(ids: pa.StringArray) -> bool:

@@ -4,7 +4,8 @@ import re
 
 from rec_pipeline.data.reading.columns import Role, plain
 
-_ID = "(id|ids|idx|no|nr|num|number|nummer|key|code|uuid|guid|hash)"
+_ID = "(id|ids|idx|no|nr|nbr|num|number|nummer|key|code|uuid|guid|hash)"
+_ID_OF = "(id|cod|code|codigo)(de)?"
 _PEOPLE = (
     "(user|usr|customer|cust|client|visitor|member|account|shopper|buyer|consumer|reviewer|player|listener|viewer"
     "|subscriber|person|student|learner|kunden?|benutzer|nutzer|utilisateur|usuario|cliente)"
@@ -25,7 +26,7 @@ USER = Role(
     "user",
     (
         f"userid|{_PEOPLE}unique{_ID}",
-        f"{_PEOPLE}{_ID}|id{_PEOPLE}|uid",
+        f"{_PEOPLE}{_ID}|{_ID_OF}{_PEOPLE}|uid",
         f"{_PEOPLE}|userpseudoid|fullvisitorid|anonymousid|distinctid|domainuserid",
         f"{_PEOPLE}email",
         f"{_PEOPLE}name|session{_ID}?",
@@ -35,7 +36,7 @@ ITEM = Role(
     "item",
     (
         "itemid",
-        f"(?!postcode){_THINGS}{_ID}|id{_THINGS}|iid",
+        f"(?!postcode){_THINGS}{_ID}|{_ID_OF}{_THINGS}|iid",
         "parentasin",
         "item|product|sku|asin|isbn|stockcode",
         f"{_THINGS}|isbn1[03]|ean|gtin|upc|(app|artist|album|variant)id",
@@ -64,6 +65,7 @@ QUANTITY = Role(
         "quantity|qty",
         f"({_THINGS}|order|line|sales?|purchase)(quantity|qty)|(quantity|qty|units)(ordered|sold|purchased)",
         "units|menge|anzahl|quantite|cantidad",
+        "(net|ordered|purchased|sold|billed|invoiced|total)(quantity|qty)|(quantity|qty)net|netitemssold",
     ),
 )
 VALUE = Role(
@@ -124,7 +126,7 @@ ITEM_KEYS = (rf'(?i){_THINGS}\w*"\s*:\s*\[\s*[^\]\s]', rf'(?i)({_THINGS}_?id|sku
 TIME_WORD = re.compile(r"time|date|stamp|(^| )(t|ts|dt|at|on|epoch|unix)( |$)")
 EVENT_TIME = re.compile(f"{_ACTS}|creat|occur|start|plac|sale|sold|bought|watch|listen|client")
 LATER_TIME = re.compile(
-    r"updat|modif|ship|deliver|fulfil|cancel|refund|approv|paid|clos|complet|process"
+    r"upd|modif|ship|deliver|fulfil|cancel|refund|approv|paid|clos|complet|process"
     r"|(^| )(etl|load|sync|ingest|end|due)"
 )
 """On a name's words: what happens to an event afterwards."""

@@ -81,6 +81,7 @@ def test_the_user(tmp_path, columns, user):
         ("Item #=line, SKU=item", "SKU"),
         ("Lineitem sku=none, Lineitem name=title", "Lineitem name"),
         ("sku=none, page_id=item", "sku"),
+        ("Item=title, SKU=item", "SKU"),
         ("asin=key, parent_asin=item", "parent_asin"),
         ("product_id=views, product_ids=baskets", "product_id, product_ids"),
     ],

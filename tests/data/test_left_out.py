@@ -135,3 +135,23 @@ def test_a_share_that_jumps_stops_the_run(tmp_path, percents, passed, gap, words
     finding = check_reject_share(summary, DataSettings().checks)
     assert (finding.passed, f"rows have {words}" in finding.message) == (passed, not passed)
     assert check_reject_share(summary, DataSettings(checks={"max_left_out_rise": 1}).checks).passed
+
+
+def test_an_orders_later_lines_take_its_user_and_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(text, "FIRST_BLOCK", 60)
+    monkeypatch.setattr(text, "BLOCK", 12)
+    rows = [f"#1,ann,{T}", *["#1,,"] * 5, f"#2,,{T}", "#2,,", f"#3,bo,{T}", f"NA,cy,{T}", f"NA,,{T}"]
+    result = read(tmp_path, "Name,Email,Created at,sku\n" + "".join(f"{row},tea\n" for row in rows))
+    assert [user for user, _ in result.pairs] == ["ann"] * 6 + [None, None, "bo", "cy", None]
+    assert set(result.times) == {NINE}
+
+
+def test_returns_as_accountants_write_them(tmp_path):
+    rows = "".join(f"{quantity},ann,tea,{T}\n" for quantity in ("1", "(1)", "2-", "0"))
+    assert read(tmp_path, f"Net quantity,{HEADER}{rows}").summary.left_out == {"returns": 2}
+
+
+def test_any_user_who_is_far_ahead_draws_a_warning(tmp_path):
+    content = HEADER + of_users([*range(1, 20), *["TILL-4"] * 15])
+    assert "'TILL-4' in user_id has far more rows" in read(tmp_path, content).warnings
+    assert not read(tmp_path, content, guest_ids=[]).warnings

@@ -16,8 +16,10 @@ from rec_pipeline.data.reading.text_table import TextTable
 from rec_pipeline.errors import InputError
 
 PADDING = " \t\0\u00a0\ufeff"
-_BLANK = ' \t\n\0\x1a"`'
-"""What a row that holds nothing may consist of, besides separators: also DOS's end mark and code fences."""
+_BLANK = ' \t\n\0\x1a"`-+='
+"""What an empty row may consist of, besides separators: also DOS's end mark, code fences and rules."""
+_ROW_COUNT = r"^\(\d+ rows?( affected)?\)\s*$"
+"""What psql and sqlcmd print below a table."""
 
 
 class DelimitedTable(TextTable):
@@ -92,7 +94,7 @@ class DelimitedTable(TextTable):
             shown = pc.replace_substring(
                 texts.take(uneven), layout.delimiter, " " if layout.rewrites else layout.separator
             )
-            rejects.append(self.reject(numbers[uneven], reasons, shown))
+            rejects.append(self.reject(numbers[uneven], reasons, shown).filter(~matches(shown, _ROW_COUNT)))
             numbers = np.delete(numbers, uneven)
         return Batch(columns, numbers, block.share_read, pa.concat_tables(rejects)), finished
 

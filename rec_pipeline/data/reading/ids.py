@@ -22,6 +22,11 @@ _SUSPICIONS = (
     ),
     (b".", r"^\d+\.0$", "look like integers written as floats, and match no id without the .0"),
     (
+        b"@",
+        "[A-Z].*@|@.*[A-Z]",
+        "are addresses with capitals, and match none in lower case (SQL has `lower`)",
+    ),
+    (
         b"\xcc",
         "[A-Za-z][\u0300-\u033f]",
         "have an accent apart from its letter, and match no id with both in one",

@@ -18,10 +18,22 @@ def needs_lines(start: str) -> bool:
     opening, text = start[: _next_value(start, 0)], start[_next_value(start, 0) :]
     if not text.startswith("{"):
         return False
+    if _wrapper(start):
+        return True
     with suppress(ValueError, RecursionError):
         end = _DECODER.raw_decode(text)[1]
         return bool(re.search("[\r\n]", text[:end]) or re.match(r" *,? *\{", text[end:]))
     return bool("[" in opening or re.match(r"\{\s*[\r\n]", text))
+
+
+def _wrapper(start: str) -> int:
+    """The length of `{"orders": [`, if the text is one object around the list of its records."""
+    if not (opening := re.match(r'[\ufeff\s]*(\{)\s*"[^"]+"\s*:\s*\[(?=\s*\{)', start)):
+        return 0
+    with suppress(ValueError, RecursionError):
+        whole, end = _DECODER.raw_decode(start, opening.start(1))
+        return opening.end() if len(whole) == 1 and not start[end:].strip() else 0
+    return opening.end() if "\n" not in start.strip() or "\n" in opening[0].strip() else 0
 
 
 def _next_value(text: str, start: int) -> int:
@@ -33,23 +45,36 @@ class JsonValues:
 
     def __init__(self, file: TextIO, uri: str, longest: int) -> None:
         self._file, self._uri, self._longest = file, uri, longest
-        self._rest, self._count, self._in_array = "", 0, False
+        self._rest, self._count = "", 0
+        self._in_array = self._wrapped = False
 
     def read(self, characters: int) -> str:
         """Whole lines, of about that many characters."""
         while more := self._file.read(max(characters, len(self._rest))):
+            if not (self._count or self._rest) and (wrapper := _wrapper(more[: 2**16])):
+                more, self._wrapped = more[wrapper - 1 :], True
             if lines := self._take_values(self._rest + more):
                 return "".join(f"{line}\n" for line in lines)
             if len(self._rest) > self._longest:
                 raise self._error(f"is not valid, or longer than the limit of {self._longest:,} characters.")
-        if _next_value(self._rest, 0) < len(self._rest) or (self._in_array and "]" not in self._rest):
+        if not self._ends_well():
             raise self._error("is not valid, or the file is cut short.")
         return ""
+
+    def _ends_well(self) -> bool:
+        if not self._wrapped:
+            return _next_value(self._rest, 0) == len(self._rest) and ("]" in self._rest or not self._in_array)
+        try:
+            return bool(_DECODER.decode('{"": [' + self._rest))
+        except (ValueError, RecursionError):
+            return False
 
     def _take_values(self, text: str) -> list[str]:
         """Spaces take the place of what stood before each, so that the file's size can still be judged."""
         lines, done = [], 0
         while (start := _next_value(text, done)) < len(text):
+            if self._wrapped and "]" in text[done:start]:
+                break  # What follows the list says how many pages there are, or the like.
             try:
                 end = _DECODER.raw_decode(text, start)[1]
             except ValueError:

@@ -90,7 +90,8 @@ def detect_layout(head: list[str], settings: TableSettings, known: Callable[[str
             shows_more = score.known_names > 1 or (score.width > 2 and not tables)
             if shows_more and score.evenness > 0.5 and all(score[:2] > other[:2] for other, _ in tables):
                 return layout
-    single = _try(settings.separator or ",", head, settings, known)
+    has_header = any(score.known_names > 1 for score, _ in tables)
+    single = None if has_header else _try(settings.separator or ",", head, settings, known)
     if single and single[1].width == 1 and (single[0].known_names or not tables):
         tables.append(single)
     return max(tables, key=lambda table: table[0])[1] if tables else None

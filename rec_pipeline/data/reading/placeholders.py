@@ -17,12 +17,12 @@ from rec_pipeline.data.reading.table import Table, flags, matches
 from rec_pipeline.data.reading.values import as_text, is_blank
 
 NO_VALUE = r"[-0]+(\.0)?|-1(\.0)?|\?|\\n|[#<(]?(n/?a|nan|nil|null|none|undefined|unknown|not.set)[>)]?"
-NO_USER = (
-    f"{NO_VALUE}|9{{5,}}|(guest|gast|anon|anonymous|unknown|walk.?in|no.?e?mail)(.?(user|customer)|@.*)?"
-)
+_GUEST = "guest|gast|anon|anonymous|unknown|walk.?in|cash|no.?e?mail|no.?reply"
+NO_USER = f"{NO_VALUE}|9{{5,}}|({_GUEST})(.?(user|customer)|@.*)?"
 _FIRST_ROWS = 200_000
 """In a file that is sorted by user, a real `0` fills much of the first batch, but not of this many rows."""
 _FEWEST_ROWS = 5
+_FEWEST_IDS = 10
 _GLANCE = 256
 _ZERO_LEAD = {NO_USER: 3, NO_VALUE: 10}
 """Items are often numbered by popularity, so a real item 0 can be further ahead than a real user 0."""
@@ -46,6 +46,17 @@ class Placeholders:
     def marks(self, ids: pa.StringArray) -> np.ndarray:
         """Marks those that have been found so far."""
         return flags(pc.is_in(ids, pa.array(self.found))) if self.found else np.zeros(len(ids), bool)
+
+    def far_ahead(self) -> str | None:
+        """An id that stands out among the first rows, though too little to be sure or with no known name."""
+        ids = as_text(elements(self._table.head([self._name])[self._name]))
+        distinct, counts = pc.value_counts(ids.filter(~is_blank(ids))).flatten()
+        if len(distinct) < _FEWEST_IDS:
+            return None
+        rows = counts.to_numpy()
+        first, second = np.argsort(-rows)[:2]
+        lead = 1.5 if re.match(self._pattern, distinct[first].as_py()) else 10
+        return distinct[first].as_py() if rows[first] >= max(lead * rows[second], len(ids) / 50, 10) else None
 
     def _suspects(self, ids: pa.StringArray) -> set[str]:
         """A glance at a few rows spares nearly every batch the count of all its ids."""

@@ -165,7 +165,7 @@ def holds_dates(values: pa.Array) -> bool:
     texts = as_text(values)
     texts = texts.filter(~is_blank(texts))[:200]
     texts = texts.filter(matches(texts, r"\d")) if matches(texts, r"\d").sum() > len(texts) / 2 else texts
-    if not len(texts) or matches(texts, r"\d.*[-/. 年].*[-/. 月].*\d|\pL.* \d{4}|^\d{8}T\d").mean() < 0.9:
+    if not len(texts) or matches(texts, r"\w.*[-/. 年].*[-/. 月].*\d|\pL.* \d{4}|^\d{8}T\d").mean() < 0.9:
         return False
     return (_is_date(texts, "day_first") | _is_date(texts, "month_first")).mean() >= 0.9
 

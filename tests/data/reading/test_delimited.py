@@ -25,6 +25,7 @@ def test_separators(tmp_path, separator, header):
         f'"Orders\nof March"\n{HEADER}{ROWS}',
         f"sep=;\n{HEADER}{ROWS}".replace(",", ";"),
         f"Who,What,When\n{HEADER}{ROWS}",
+        f" user | item | time\n------+------+-----\n u1 | tea | {T}\n u2 | mug | {T}\n(2 rows)\n",
         f"```csv\n{HEADER}{ROWS}```\n",
         f"{HEADER}u1,tea,{T},\nu2,mug,{T},\n",
         f"user_id,item_id,timestamp,\n{ROWS}",

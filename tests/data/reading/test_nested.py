@@ -38,7 +38,7 @@ def test_a_basket_is_an_event_for_each_item(tmp_path, written):
     records = [{"user_id": f"u{n}", "ts": SECONDS, "items": items} for n, items in enumerate(baskets)]
     result = read(tmp_path, written(records))
     assert result.pairs == [("u0", "tea"), ("u0", "mug"), ("u3", "pot")]
-    assert result.rejects == [(2, "no id in items.item_id"), (3, "no id in items.item_id")]
+    assert (result.rejects, result.summary.left_out) == ([], {"no_item": 2})
     assert read(tmp_path, written([{"user": "u", "ts": SECONDS, "item_ids": [1, 2]}])).items == ["1", "2"]
 
 
@@ -137,9 +137,14 @@ def test_cells_of_json_are_unfolded(tmp_path):
         read(tmp_path, content, item_column="lines")
 
 
-def test_an_object_around_the_rows(tmp_path):
-    rows = [{"user_id": user, "item_id": "tea", "ts": SECONDS} for user in "ab"]
-    assert read(tmp_path, json.dumps({"data": rows}, indent=1)).pairs == [("a", "tea"), ("b", "tea")]
+@pytest.mark.parametrize(("count", "more"), [(2, {}), (2000, {"next": ["page", 2]})])
+def test_an_object_around_the_records(tmp_path, count, more):
+    orders = [{"user_id": n + 1, "lines": [{"sku": "tea"}], "ts": SECONDS} for n in range(count)]
+    content = json.dumps({"orders": orders} | more, indent=1)
+    assert read(tmp_path, content).pairs == [(str(n + 1), "tea") for n in range(count)]
+    for broken in (content[:-1], content * 2) if more else ():
+        with pytest.raises(InputError, match="number 2,001 is not valid"):
+            read(tmp_path, broken)
 
 
 @both_formats
