@@ -85,7 +85,9 @@ def _detect(table: Table, free: list[str], ids: Sequence[str], otherwise: str) -
     # A column called "time" may as well be a duration.
     if holds(table, name, _SMALL_NUMBER):
         others = [other for other in rivals[:1] if holds(table, other, _POINT_IN_TIME)]
-        if others := others or (_by_content(table, free, ids) if plain(name) != "timestamp" else []):
+        if not (others or plain(name) == "timestamp" or _holds_times(table, name)):
+            others = _by_content(table, free, ids)
+        if others:
             raise SchemaError(
                 f"In {table.uri}, the timestamp could be {name!r}, which holds small numbers, or "
                 f"{others[0]!r}. Set {setting} to one of them."

@@ -95,6 +95,7 @@ def test_the_item(tmp_path, columns, item):
     [
         ("TRANSACTION_DT=day", "TRANSACTION_DT"),
         ("last_watch_dt=serial, total_dur=serial", "last_watch_dt"),
+        ("DATE=serial, seen=time", "DATE"),
         ("Horodatage=epoch, phone=epoch", "Horodatage"),
         (
             "order_purchase_timestamp=time, order_approved_at=later, shipping_limit_date=later",

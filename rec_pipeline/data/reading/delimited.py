@@ -85,6 +85,7 @@ class DelimitedTable(TextTable):
             texts, finished = records.texts, records.finished
             wanted &= records.begins
         wanted &= flags(pc.not_equal(pc.ascii_ltrim(texts, _BLANK + layout.delimiter), ""))
+        wanted[-3:] &= ~matches(texts[-3:], _ROW_COUNT)
         if not wanted.all():
             texts, numbers = texts.filter(wanted), numbers[wanted]
         columns, widths = self._split(texts, names)
@@ -94,7 +95,7 @@ class DelimitedTable(TextTable):
             shown = pc.replace_substring(
                 texts.take(uneven), layout.delimiter, " " if layout.rewrites else layout.separator
             )
-            rejects.append(self.reject(numbers[uneven], reasons, shown).filter(~matches(shown, _ROW_COUNT)))
+            rejects.append(self.reject(numbers[uneven], reasons, shown))
             numbers = np.delete(numbers, uneven)
         return Batch(columns, numbers, block.share_read, pa.concat_tables(rejects)), finished
 
