@@ -14,7 +14,17 @@ from rec_pipeline.training.facts import CheckpointFacts
 
 
 def evaluation_summary(evaluation: Artifact) -> dict[str, Any]:
-    names = ("metrics", "baselines", "sources", "contributions", "blend", "intervals", "slices")
+    names = (
+        "metrics",
+        "baselines",
+        "sources",
+        "contributions",
+        "blend",
+        "intervals",
+        "slices",
+        "kinds",
+        "shaped",
+    )
     shown = {name: evaluation.facts.get(name) for name in (*names, "request_time", "metrics_by_request_time")}
     facts = EvaluationFacts.of(evaluation)
     return shown | {"test_users": facts.targets, "unit": facts.unit}

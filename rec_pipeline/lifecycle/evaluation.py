@@ -59,10 +59,9 @@ def run_evaluation(pipeline: Pipeline, recipe: Recipe) -> Artifact:
     store = pipeline.store
 
     def finish(draft: Draft, answers: list[Answer]) -> EvaluationFacts:
-        kinds = [
-            kind for kind in ("dataset", "checkpoint", "item_embeddings", "blend") if kind in recipe.inputs
-        ]
-        tested = Tested(*(store.open(kind, recipe.inputs[kind]) for kind in kinds))
+        kinds = ("dataset", "checkpoint", "item_embeddings", "blend", "sources")
+        opened = {kind: store.open(kind, recipe.inputs[kind]) for kind in kinds if kind in recipe.inputs}
+        tested = Tested(embeddings=opened.pop("item_embeddings"), **opened)
         results = _gather_results(store, recipe, tested.dataset)
         facts = pipeline.task_of(tested.checkpoint).summarize(draft, results, tested, pipeline.project)
         windows = DatasetFacts.of(tested.dataset).as_json("windows")

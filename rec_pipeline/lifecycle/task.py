@@ -46,6 +46,7 @@ class Tested:
     checkpoint: Artifact
     embeddings: Artifact
     blend: Artifact | None = None
+    sources: Artifact | None = None
 
 
 @dataclass(frozen=True)

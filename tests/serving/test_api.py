@@ -111,7 +111,7 @@ def test_limits_version_and_openapi(client, nights):
         422,
     ]
     assert client.get("/version").json()["checkpoint"] == nights[-1].checkpoint.version
-    assert len(client.get("/openapi.json").json()["paths"]) == 8
+    assert len(client.get("/openapi.json").json()["paths"]) == 9
 
 
 @pytest.mark.parametrize("search", [(), ("serve.search.kind=faiss",)])

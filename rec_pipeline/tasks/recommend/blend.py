@@ -10,7 +10,7 @@ import numpy as np
 from rec_pipeline.evaluation.lists import Ranking
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.tasks.recommend.sources.base import REASONS, Features, Query, Reasons, Source
-from rec_pipeline.tasks.recommend.sources.pairs import Pairs, Scores, keys_of
+from rec_pipeline.tasks.recommend.sources.pairs import Pairs, Scores, distinct, keys_of, spans
 from rec_pipeline.tasks.recommend.trees import Trees
 
 TREES, CAUGHT_UP_TREES = "trees.json", "caught_up_trees.json"
@@ -19,8 +19,6 @@ TREES, CAUGHT_UP_TREES = "trees.json", "caught_up_trees.json"
 @dataclass(frozen=True)
 class Candidates:
     pairs: Pairs
-    origins: np.ndarray
-    """uint32: bit `n` is set if the `n`th source proposed the pair."""
     features: Features
     ranks: np.ndarray
     """float32 `[lists, pairs]`: the pair's place in each list of proposals, or NaN."""
@@ -34,37 +32,38 @@ class Candidates:
         names = [name for own in proposals for name in own]
         lists = [items for own in proposals for items in own.values()]
         proposers = np.array([number for number, own in enumerate(proposals) for _ in own], np.uint32)
-        widths = [items.shape[1] for items in lists]
-        list_of = np.arange(len(lists)).repeat(widths)
-        rank_of = np.concatenate([np.arange(1, width + 1) for width in widths])
-        rows, columns = np.nonzero((items := np.hstack(lists)) >= 0)
-        keys = keys_of(rows, items[rows, columns])
+        list_of, rank_of = _layout(tuple(items.shape[1] for items in lists))
+        rows, columns = ((items := np.concatenate(lists, 1)) >= 0).nonzero()
+        keys = proposed = keys_of(rows, items[rows, columns])
         if query.given is not None:
             keys = np.append(keys, keys_of(np.arange(len(query))[:, None], query.given.nonzero()[0]))
-        keys, places = np.unique(keys, return_inverse=True)
-        ranks = np.full((len(lists), len(keys)), np.nan, np.float32)
-        ranks[list_of[columns], places[: len(rows)]] = rank_of[columns]
-        pairs, features = (
-            Pairs(keys),
-            {f"rank_in_{name}": own for name, own in zip(names, ranks, strict=True)},
-        )
+        pairs = Pairs(distinct(keys))
+        ranks = np.full((len(lists), len(pairs)), np.nan, np.float32)
+        ranks[list_of[columns], pairs.keys.searchsorted(proposed)] = rank_of[columns]
+        features = {f"rank_in_{name}": own for name, own in zip(names, ranks, strict=True)}
         for source in sources.values():
             features |= source.features(query, pairs)
-        origins = np.bitwise_or.reduce(~np.isnan(ranks) * (1 << proposers)[:, None])
-        return cls(pairs, origins, features, ranks, proposers)
+        return cls(pairs, features, ranks, proposers)
 
     def best(self, trees: Trees, users: int, k: int) -> Ranking:
         return self.ranking(self.scores(trees), users, k)
 
     def scores(self, trees: Trees) -> Scores:
-        rows = len(self.pairs)
-        return Scores(self.pairs, trees.score(self.features, rows) if rows else np.zeros(0, np.float32))
+        return Scores(self.pairs, trees.score(self.features, len(self.pairs)))
 
     def ranking(self, scores: Scores, users: int, k: int) -> Ranking:
         """By the scores of some of the pairs."""
         best = scores.best(users, k)
-        places = self.pairs.find(keys_of(np.arange(users)[:, None], best.items).ravel())
-        return replace(best, origins=np.append(self.origins, np.uint32(0))[places].reshape(best.items.shape))
+        origins, listed = np.zeros(best.items.shape, np.uint32), best.items >= 0
+        ranks = self.ranks[:, self.pairs.keys.searchsorted(keys_of(listed.nonzero()[0], best.items[listed]))]
+        origins[listed] = np.bitwise_or.reduce(~np.isnan(ranks) * (1 << self.proposers)[:, None])
+        return Ranking(best.ranks, best.items, best.scores, origins)
+
+
+@lru_cache(8)
+def _layout(widths: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """For each column of lists that stand side by side: the number of its list, and its rank in that."""
+    return spans(np.ones(len(widths), int), np.array(widths))
 
 
 class Blend(Source):
@@ -81,12 +80,14 @@ class Blend(Source):
         return candidates.ranking(scores, len(query), k)
 
     def unseen(self, query: Query, k: int) -> Ranking:
-        return self._among(query, k, own=False)
+        candidates, scores = self._scored(query)
+        return candidates.ranking(scores.where(query.own.pairs.find(scores.pairs.keys) < 0), len(query), k)
 
     def repeats(self, query: Query, k: int) -> Ranking:
         if query.rules.filter_seen:  # The trees have never seen a repeat.
             return Source.repeats(self, query, k)
-        return self._among(query, k, own=True)
+        (candidates, scores), bought = self._scored(query), Pairs(query.own.pairs.keys[query.bought()])
+        return candidates.ranking(scores.where(bought.find(scores.pairs.keys) >= 0), len(query), k)
 
     def order(self, query: Query, k: int) -> Ranking:
         """As they would stand in the user's whole list."""
@@ -109,11 +110,6 @@ class Blend(Source):
             theirs = self.sources[names[number]].reasons(query, rows[own], items[own])
             found.sources[own], found.items[own] = theirs.sources, theirs.items
         return found
-
-    def _among(self, query: Query, k: int, own: bool) -> Ranking:
-        candidates, scores = self._scored(query)
-        is_own = query.own.pairs.find(scores.pairs.keys) >= 0
-        return candidates.ranking(scores.where(is_own == own), len(query), k)
 
     def _score(self, query: Query) -> tuple[Candidates, Scores]:
         candidates = Candidates.of(self.sources, query)

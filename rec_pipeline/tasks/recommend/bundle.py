@@ -26,9 +26,10 @@ from rec_pipeline.tasks.recommend.facts import RecommenderBundleFacts, SequenceD
 from rec_pipeline.tasks.recommend.filters import ItemFilters, offered_by
 from rec_pipeline.tasks.recommend.policy import Lists, Policy
 from rec_pipeline.tasks.recommend.shape import Shape, shape_of
-from rec_pipeline.tasks.recommend.sources.base import ItemRules, Query
-from rec_pipeline.tasks.recommend.sources.counts import Counts
+from rec_pipeline.tasks.recommend.sources.base import ItemRules, Query, each_alone
+from rec_pipeline.tasks.recommend.sources.counts import Counts, load_together
 from rec_pipeline.tasks.recommend.sources.network.retriever import load_retriever
+from rec_pipeline.tasks.recommend.sources.network.single import small_encoder
 from rec_pipeline.tasks.recommend.sources.network.source import IndexedNetworkSource, NetworkSource, Similar
 from rec_pipeline.tasks.recommend.sources.popular import PopularSource
 
@@ -105,11 +106,17 @@ class Bundle:
                 self.known.refuse_misspelt(pa.array(listed), f"The list of {name} items", name == "blocked")
         self._filters = ItemFilters(columns, ids)
         offered = rules.offered(ids) & offered_by(settings, self._filters)
-        self.rules = ItemRules(artifact.settings["filter_seen"], None if offered.all() else offered)
+        self.rules = ItemRules(
+            artifact.settings["filter_seen"],
+            None if offered.all() else offered,
+            counts.cut.target_types if counts else None,
+        )
         retriever, known = load_retriever(artifact, artifact, device)
         self.network = NetworkSource(retriever, numbers_in(ids, known))
         if search:
-            self.network = IndexedNetworkSource(self.network, self.rules.offered, search)
+            self.network = IndexedNetworkSource(
+                self.network, self.rules.offered, search, small_encoder(artifact)
+            )
         blending = Blending.load(artifact, facts.sources)
         source = blending.source({"model": self.network, **(counts.sources if counts else {})})
         fill = counts.trending.recent if counts else PopularSource(self.items["recent_events"].to_numpy())
@@ -118,9 +125,16 @@ class Bundle:
         self._shape = shape_of(
             settings, self._filters, counts.trending.all_time.counts if counts else fill.counts
         )
-        self._related = {
-            "similar": Policy(ids, Similar(self.network)),
-            "together": Policy(ids, Similar(self.network)),
+        self._counted = counted
+
+    @cached_property
+    def _related(self) -> dict[Related, Policy]:
+        """A model without counts of baskets answers `together` with `similar`."""
+        similar = Policy(self.policy.item_ids, Similar(self.network))
+        together = self._counted and load_together(self._counted, self.as_of)
+        return {
+            "similar": similar,
+            "together": Policy(similar.item_ids, together, fill=self.policy.fill) if together else similar,
         }
 
     @cached_property
@@ -201,17 +215,17 @@ class Bundle:
         policy = Policy(self.policy.item_ids, self.policy.fill, fill=self.policy.fill)
         shape = Shape(cap=self.shape("for_you", limits).cap, explained=True)
         found = policy.answer(
-            self.query(_each_alone(np.full(1, -1, np.int32)), limits=limits), min(k, len(self.items)), shape
+            self.query(each_alone(np.full(1, -1, np.int32)), limits=limits), min(k, len(self.items)), shape
         )
         return replace(found, personalized=np.zeros(1, bool))
 
     def relates(self, kind: Related, items: np.ndarray) -> np.ndarray:
         """Marks the items that it has such a list for."""
-        return self._related[kind].source.covers(_each_alone(items))
+        return self._related[kind].source.covers(each_alone(items))
 
     def related(self, kind: Related, items: np.ndarray, k: int, limits: Limits) -> Lists:
         """A list for each of these items."""
-        query = self.query(_each_alone(items), limits=limits).with_seen(False)
+        query = self.query(each_alone(items), limits=limits).with_seen(False)
         return self._related[kind].answer(query, min(k, len(self.items)), Shape(explained=True))
 
     def _within(self, limits: Limits) -> ItemRules:
@@ -221,8 +235,3 @@ class Bundle:
         excluded = self.numbers_of(limits.exclude, "exclude", strict=True)
         offered[excluded[excluded >= 0]] = False
         return self.rules.within(offered)
-
-
-def _each_alone(items: np.ndarray) -> Sequences:
-    """Histories of one event."""
-    return Sequences(np.arange(len(items)), np.arange(len(items) + 1), items, np.zeros(len(items), np.int64))

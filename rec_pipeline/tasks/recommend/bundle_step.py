@@ -17,9 +17,8 @@ from rec_pipeline.tasks.recommend.bundled_items import bundled_items
 from rec_pipeline.tasks.recommend.facts import BlendFacts, RecommenderBundleFacts
 from rec_pipeline.tasks.recommend.item_columns import CATALOGUE, read_item_columns
 from rec_pipeline.tasks.recommend.sources.counts import file_names
+from rec_pipeline.tasks.recommend.sources.network.single import QUERY_ENCODER
 from rec_pipeline.tasks.recommend.sources.network.spec import NetworkSpec
-
-QUERY_ENCODER = "query_encoder.onnx"
 
 
 def write_bundle(
@@ -48,7 +47,7 @@ def write_bundle(
         if len(sources) > 1:
             draft.write(TREES, blend.read(CAUGHT_UP_TREES if "refit" in inputs else TREES))
         end = as_of_time(DatasetFacts.of(dataset).last_day)
-        draft.copy(store.open("sources", inputs["sources"]), file_names(end, sources))
+        draft.copy(store.open("sources", inputs["sources"]), file_names(end, [*sources, "together"]))
     titled = len(items) - items["title"].null_count
     return RecommenderBundleFacts.made_from(
         dataset, weights, items=len(known), titled_items=titled, onnx_largest_error=error, sources=sources

@@ -1,5 +1,6 @@
 """A recommender's share of the `evaluation` step: which policy is tested, and its figures."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from rec_pipeline.data.id_numbers import numbers_in
 from rec_pipeline.errors import InputError
 from rec_pipeline.evaluation.baselines import chance, chance_of_sets
 from rec_pipeline.evaluation.facts import Slice
-from rec_pipeline.evaluation.lists import list_metric_names, resampled_means
+from rec_pipeline.evaluation.lists import TargetRanks, list_metric_names, resampled_means
 from rec_pipeline.evaluation.metrics import RANKS, list_metrics
 from rec_pipeline.lifecycle.item_features import warn_if_seen
 from rec_pipeline.lifecycle.task import Pipeline, Tested
@@ -27,19 +28,34 @@ from rec_pipeline.tasks.recommend.blend_step import fit_blend
 from rec_pipeline.tasks.recommend.facts import (
     BlendFacts,
     Contribution,
+    KindFacts,
     PopularityShares,
     RecommenderEvaluationFacts,
     SequenceDatasetFacts,
 )
-from rec_pipeline.tasks.recommend.results import SHOWN, Ranks, rank_column, readable_ranks, standing
+from rec_pipeline.tasks.recommend.filters import ItemFilters
+from rec_pipeline.tasks.recommend.held_out_baskets import judge_together
+from rec_pipeline.tasks.recommend.item_columns import digest_of, read_item_columns
+from rec_pipeline.tasks.recommend.results import (
+    POPULAR_BASELINES,
+    SHAPES,
+    SHOWN,
+    Ranks,
+    rank_column,
+    readable_ranks,
+    standing,
+)
 from rec_pipeline.tasks.recommend.sources_step import count_sources
 from rec_pipeline.training.facts import Lineage
+
+_AT_TEN = list_metric_names([SHOWN])
 
 
 def policy_recipe(pipeline: Pipeline, recipe: Recipe, tested: Tested, promoted: Promotion | None) -> Recipe:
     """Adds the rest of the policy: the project's, or that with which the checkpoint was `promoted`."""
     project, store, facts = pipeline.project, pipeline.store, SequenceDatasetFacts.of(tested.dataset)
-    inputs, settings = {}, {"filter_seen": facts.filters_seen(project.recommend.filter_seen)}
+    inputs = {}
+    settings: dict[str, Any] = {"filter_seen": facts.filters_seen(project.recommend.filter_seen)}
     bundle = promoted and store.find("bundle", promoted.bundle)
     if facts.periods:
         if bundle and bundle.settings["filter_seen"] != settings["filter_seen"]:
@@ -51,6 +67,8 @@ def policy_recipe(pipeline: Pipeline, recipe: Recipe, tested: Tested, promoted: 
         inputs = {"blend": blend.version} if blend else {}
         needed = blend.settings["recommend"]["sources"] if blend else ()
         inputs["sources"] = count_sources(pipeline, tested.dataset, needed).version
+        if not promoted and (shaping := _shaping(project)):
+            settings |= shaping
     recipe = recipe.with_more(inputs, settings)
     if not (ranker := served_ranker(project, bundle) if bundle else champion_ranker(project)):
         return recipe
@@ -59,6 +77,16 @@ def policy_recipe(pipeline: Pipeline, recipe: Recipe, tested: Tested, promoted: 
         "checkpoint", ranker.inputs["checkpoint"]
     )
     return with_ranker(recipe, project, tested.dataset, weights, ranker.settings["impressions"])
+
+
+def _shaping(project: Project) -> dict[str, Any]:
+    """The settings whose cost is measured, and a digest of the categories. The gate judges without them."""
+    chosen = project.recommend.model_dump(mode="json", include={"diversity", "new_items"}, exclude_none=True)
+    found: dict[str, Any] = {"shaping": chosen} if chosen else {}
+    if (diversity := project.recommend.diversity) and (columns := read_item_columns(project)) is not None:
+        name = ItemFilters(columns, pa.array([], pa.string())).column(diversity.column).name
+        found["categories"] = digest_of(columns.select([columns.column_names[0], name]))
+    return found
 
 
 def with_ranker(
@@ -114,7 +142,11 @@ def summarize(
         ),
         periods=len(data.cuts("test")) or None,
         blend=BlendFacts.of(blend) if blend else None,
+        kinds=_personal_kinds(ranks),
+        shaped={name: one.means(_AT_TEN) for name in SHAPES if (one := ranks.in_list(name))},
     )
+    if tested.sources and (together := judge_together(tested.dataset, tested.sources, tested.embeddings)):
+        facts.kinds["together"] = together
     if facts.blend and "origins" in results.column_names:
         facts.contributions = _contributions(
             results["origins"].to_numpy()[own.ranks <= SHOWN], facts.blend.sources
@@ -124,6 +156,26 @@ def summarize(
         facts.request_time = settings.request_time
         facts.metrics_by_request_time = {settings.request_time: means["model"], other: means["other_time"]}
     return facts
+
+
+def _personal_kinds(ranks: Ranks) -> dict[str, KindFacts]:
+    """`buy_again` on the repeats, beside the source of that name, and `new_to_you` on the other targets."""
+    repeats, bought, found = ranks.table["repeat"].to_numpy(), ranks.table["bought_before"].to_numpy(), {}
+    if bought.any() and (own := ranks.in_list("buy_again")):
+        found["buy_again"] = _kind(own, {"buy_again": ranks.of("buy_again")}, bought)
+    if not repeats.all() and (own := ranks.in_list("new_to_you")):
+        found["new_to_you"] = _kind(
+            own, {name: ranks.in_list(f"new_{name}") for name in POPULAR_BASELINES}, ~repeats
+        )
+    return found
+
+
+def _kind(own: TargetRanks, baselines: Mapping[str, TargetRanks | None], targets: np.ndarray) -> KindFacts:
+    return KindFacts(
+        lists=len(own.where(targets).starts),
+        metrics=own.where(targets).means(_AT_TEN),
+        baselines={name: one.where(targets).means(_AT_TEN) for name, one in baselines.items() if one},
+    )
 
 
 def intervals(ranks: Ranks, name: str, settings: EvaluationSettings) -> dict[str, list[float]]:

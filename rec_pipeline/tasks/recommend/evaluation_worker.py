@@ -8,6 +8,7 @@ import pyarrow as pa
 import torch
 
 from rec_pipeline.config.impressions import ImpressionSettings
+from rec_pipeline.config.outputs import RecommendSettings
 from rec_pipeline.data.sequences import as_of_time
 from rec_pipeline.data.shards import RowGroup, Shards
 from rec_pipeline.launch.job import Job
@@ -18,10 +19,22 @@ from rec_pipeline.tasks.recommend.backtest import AtCut, Backtest
 from rec_pipeline.tasks.recommend.blend import Blending
 from rec_pipeline.tasks.recommend.dataset.held_out import HeldOut, by_cut
 from rec_pipeline.tasks.recommend.facts import BlendFacts, SequenceDatasetFacts
+from rec_pipeline.tasks.recommend.filters import ItemFilters
+from rec_pipeline.tasks.recommend.item_columns import read_item_columns
 from rec_pipeline.tasks.recommend.policy import Lists, Policy
-from rec_pipeline.tasks.recommend.results import COUNTED_BASELINES, SHOWN, rank_column
-from rec_pipeline.tasks.recommend.sources.base import ItemRules
+from rec_pipeline.tasks.recommend.results import (
+    COUNTED_BASELINES,
+    OTHER_LISTS,
+    POPULAR_BASELINES,
+    SHAPES,
+    SHOWN,
+    rank_column,
+)
+from rec_pipeline.tasks.recommend.shape import Shape, shape_of
+from rec_pipeline.tasks.recommend.sources.base import ItemRules, Query
 from rec_pipeline.tasks.recommend.sources.network.spec import NetworkSpec
+from rec_pipeline.tasks.recommend.sources.pairs import keys_of
+from rec_pipeline.tasks.recommend.sources.popular import PopularSource
 
 
 def tester(
@@ -34,7 +47,9 @@ class _Tester:
     def __init__(self, job: Job, device: torch.device) -> None:
         settings, dataset = job.recipe.settings, job.input("dataset")
         self._settings, self._new_only = job.project.evaluation, settings["filter_seen"]
-        self._rules = ItemRules(settings.get("served_filter_seen", self._new_only))
+        periods = SequenceDatasetFacts.of(dataset).periods
+        filter_seen = settings.get("served_filter_seen", self._new_only)
+        self._rules = ItemRules(filter_seen, bought_types=periods.target_types if periods else None)
         self._as_of = as_of_time(SequenceDatasetFacts.of(dataset).last_day)
         self._reads_times = NetworkSpec.of(job.input("checkpoint").settings).model.reads_times
         self._blending, names = Blending(["model"], None), ["model"]
@@ -43,6 +58,8 @@ class _Tester:
             self._blending = Blending.load(blend, BlendFacts.of(blend).sources)
             names = blend.settings["recommend"]["sources"]
         self._at = lru_cache(1)(Backtest(job, device, [*names, *COUNTED_BASELINES]).at)
+        self._shaping = RecommendSettings.model_validate(settings.get("shaping", {}))
+        self._columns = read_item_columns(job.project) if self._shaping.diversity else None
         self._ranker = self._user_ids = None
         if rerank := settings.get("rerank"):
             weights = Store(job.project.store_of(rerank["model"])).open(
@@ -64,13 +81,15 @@ class _Tester:
         at, otherwise = held_out.request_times(self._as_of, self._settings.request_time)
         user_ids = None if self._user_ids is None else self._user_ids.take(histories.users)
 
+        query = Query(histories, np.broadcast_to(at, len(histories)), self._rules)
+
         def lists(policy: Policy, at: np.ndarray | int = at, shown: int = 0) -> Lists:
             if not held_out.in_periods:
                 return policy.recommend(
                     histories, at, shown, self._rules, targets=held_out.targets, user_ids=user_ids
                 )
             length = policy.ranker.candidates if policy.ranker else self._settings.list_length
-            return policy.recommend(histories, at, max(length, shown), self._rules, user_ids=user_ids)
+            return policy.answer(query, max(length, shown), user_ids=user_ids)
 
         def ranks(found: Lists) -> np.ndarray:
             return held_out.ranks_in(found, at_cut.numbers).ranks
@@ -83,10 +102,15 @@ class _Tester:
             "target_time": held_out.times[rows],
             "history_events": histories.lengths[rows],
             "repeat": held_out.repeats,
+            "bought_before": np.append(query.bought(), False)[
+                query.own.pairs.find(keys_of(rows, at_cut.numbers[held_out.targets]))
+            ],
             "choices": self._choices(held_out, at_cut),
             "top_items": _top_items(found, rows, at_cut.item_ids),
             "rank": (own := ranks(found)),
         }
+        for name, (maker, shape) in self._further(policy, at_cut).items() if held_out.in_periods else ():
+            columns[OTHER_LISTS + name] = ranks(maker.answer(query, SHOWN, shape, user_ids))
         for name, alone in at_cut.sources.items():
             is_policy = alone is source and not self._ranker
             columns[rank_column(name)] = own if is_policy else ranks(lists(at_cut.policy(alone)))
@@ -100,6 +124,22 @@ class _Tester:
                 own <= SHOWN
             )
         return pa.table(columns)
+
+    def _further(self, policy: Policy, at_cut: AtCut) -> dict[str, tuple[Policy, Shape]]:
+        """The other kinds of list, the baselines of `new_to_you`, and the lists in the project's shape."""
+        new, popular = Shape("new_to_you"), at_cut.sources["popular"]
+        found = {"new_to_you": (policy, new)} | (
+            {} if self._new_only else {"buy_again": (policy, Shape("buy_again"))}
+        )
+        found |= {f"new_{name}": (at_cut.policy(at_cut.sources[name]), new) for name in POPULAR_BASELINES}
+        assert isinstance(popular, PopularSource)
+        both = shape_of(self._shaping, ItemFilters(self._columns, at_cut.item_ids), popular.counts)
+        shapes = (
+            both.cap and Shape(cap=both.cap),
+            both.quota and Shape(quota=both.quota),
+            both.cap and both.quota and both,
+        )
+        return found | {name: (policy, shape) for name, shape in zip(SHAPES, shapes, strict=True) if shape}
 
     def _choices(self, held_out: HeldOut, at_cut: AtCut) -> np.ndarray:
         """For each target: how many items its list could hold, or infinity if it is not among them."""

@@ -108,12 +108,24 @@ class Contribution(BaseModel):
     proposed_alone: float
 
 
+class KindFacts(BaseModel):
+    """A kind of list on its own targets, at a cutoff of 10."""
+
+    lists: int
+    metrics: dict[str, float]
+    baselines: dict[str, dict[str, float]]
+
+
 class RecommenderEvaluationFacts(RankEvaluationFacts):
     by_popularity: PopularityShares
     periods: Omittable[int] = None
     contributions: dict[str, Contribution] = {}
     """By source."""
     blend: BlendFacts | None = None
+    kinds: dict[str, KindFacts] = {}
+    """Of `buy_again`, `new_to_you` and `together`, those that had targets."""
+    shaped: dict[str, dict[str, float]] = {}
+    """The metrics at 10 with `diversity`, with `new_items` and with `both`, as far as they are set."""
 
 
 class RerankingFacts(ScoreFacts):

@@ -1,6 +1,7 @@
 """All columns of the catalogue, as filters read them: each cell is a list of texts."""
 
 import hashlib
+import logging
 from functools import lru_cache, partial
 
 import pyarrow as pa
@@ -11,18 +12,24 @@ from rec_pipeline.data.catalogue import Catalogue, Column, read_catalogue
 from rec_pipeline.data.hashing import hash_texts
 from rec_pipeline.data.reading.table import Faults, is_list
 from rec_pipeline.data.reading.typed import as_categories, lengths_of
+from rec_pipeline.data.roles import USER
+from rec_pipeline.errors import PipelineError
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.current import published
 from rec_pipeline.storage.parquet import read_parquet
 from rec_pipeline.storage.store import Store
 
+log = logging.getLogger(__name__)
+
 CATALOGUE = "_catalogue.parquet"
 """The copy that a bundle and its lists keep."""
+_PROSE_BYTES = 300
+"""A column with more in a cell, on average, is too large to copy every night."""
 _CELLS = pa.large_list(pa.string())
 
 
 def as_cells(values: pa.Array, separator: str) -> tuple[pa.Array, Faults]:
-    """Vectors and nested values count as empty."""
+    """Vectors and lists of records become null, which no other cell is."""
     inner = values.type.value_type if is_list(values.type) else None
     if pa.types.is_nested(inner or values.type) or (inner and pa.types.is_floating(inner)):
         return pa.nulls(len(values), _CELLS), {}
@@ -38,12 +45,19 @@ def read_item_columns(project: Project) -> pa.Table | None:
 @lru_cache(1)
 def _read(catalogue: Catalogue, data: DataSettings, separator: str) -> pa.Table:
     """`catalogue` is the same object while the files are unchanged."""
-    names = filter(None, [catalogue.detected.get("title_column"), *catalogue.other_columns])
+    # A catalogue can be the log itself, and a bundle must hold no user's id.
+    others = [
+        name for name in catalogue.other_columns if not USER.rank(name) and name != data.source.user_column
+    ]
+    names = filter(None, [catalogue.detected.get("title_column"), *others])
     read = partial(as_cells, separator=separator)
     columns = [Column(str(name), "data.items", read) for name in names]
     rows = read_catalogue(data, columns).rows.sort_by("item_id")
     named = {str(catalogue.detected["item_column"]): rows["item_id"]}
-    return pa.table(named | {column.name: rows[column.key] for column in columns}).combine_chunks()
+    for column in columns:
+        if (cells := rows[column.key]).null_count < len(cells) and cells.nbytes < _PROSE_BYTES * len(cells):
+            named[column.name] = cells
+    return pa.table(named).combine_chunks()
 
 
 def stored_item_columns(artifact: Artifact | None) -> pa.Table | None:
@@ -52,8 +66,11 @@ def stored_item_columns(artifact: Artifact | None) -> pa.Table | None:
 
 def item_columns_in_force(store: Store, project: Project, bundle: Artifact) -> pa.Table | None:
     """The project's catalogue as it is now. Without one, that of the current lists or of the bundle."""
-    if project.data.items:
-        return read_item_columns(project)
+    try:
+        if project.data.items:
+            return read_item_columns(project)
+    except PipelineError as error:
+        log.warning("Filters read the stored copy of the catalogue. %s", error)
     lists = store.find("recommendations", published(store).get("version", "none"))
     return stored_item_columns(lists if lists and lists.names(CATALOGUE) else bundle)
 

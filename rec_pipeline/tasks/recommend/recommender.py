@@ -148,6 +148,17 @@ class Recommender:
         found = ((ids, bundle.policy.order(query, known, len(unknown), ids)) for ids, query in queries)
         return self._frame(found, reasons, unknown)
 
+    def together(
+        self,
+        items: Iterable[str | int],
+        k: int = 10,
+        *,
+        filters: Iterable[str] = (),
+        exclude: Iterable[str | int] = (),
+    ) -> pd.DataFrame:
+        """For each known item, as `given_item_id`, those that are bought or seen together with it."""
+        return self._related("together", items, as_count(k), _limits(filters, exclude))
+
     def similar(
         self,
         items: Iterable[str | int],

@@ -27,6 +27,11 @@ _SLICES = {
     "new_items": f"Targets among the newest {NEW_SHARE:.0%} of the items, or newer still",
     "cold_items": "Targets that the network has not been trained on",
 }
+_KINDS = {
+    "buy_again": "Buy again, on the repeats",
+    "new_to_you": "New to you, on the other targets",
+    "together": "Together with one item, on the rest of its basket",
+}
 
 
 def render_report(subject: Subject) -> str:
@@ -41,6 +46,7 @@ def render_report(subject: Subject) -> str:
         "recommender": facts,
         "periods": SequenceDatasetFacts.of(subject.dataset).periods,
         "slices": _SLICES,
+        "kinds": _KINDS,
         "sliced": _sliced(subject),
         "popularity": share_chart("Listed items by their popularity", fifths, by_popularity),
         "samples": _samples(subject),

@@ -17,7 +17,11 @@ HEAD_SHARE = 0.2
 NEW_SHARE = 0.1
 """This share of the trained items, which appeared last, is new, and so are all that appeared after them."""
 COUNTED_BASELINES = ("buy_again", "ease")
-BASELINES = ("popular", "recent_popular", *COUNTED_BASELINES)
+POPULAR_BASELINES = ("popular", "recent_popular")
+BASELINES = (*POPULAR_BASELINES, *COUNTED_BASELINES)
+OTHER_LISTS = "rank_in_"
+"""Begins the column of a target's rank in a further list of `SHOWN` items."""
+SHAPES = ("diversity", "new_items", "both")
 
 
 def rank_column(source: str) -> str:
@@ -57,6 +61,14 @@ class Ranks:
     def of(self, name: str = "model") -> TargetRanks:
         return TargetRanks(ranks_of(self.table, "rank" if name == "model" else f"{name}_rank"), self.lists)
 
+    def in_list(self, name: str) -> TargetRanks | None:
+        column = OTHER_LISTS + name
+        return (
+            TargetRanks(ranks_of(self.table, column), self.lists)
+            if column in self.table.column_names
+            else None
+        )
+
     def where(self, keep: np.ndarray) -> "Ranks":
         return Ranks(self.table.filter(keep))
 
@@ -92,13 +104,14 @@ def readable_ranks(
         "target_time": results["target_time"].cast(pa.timestamp("us", "UTC")),
         "history_events": results["history_events"],
         "repeat": results["repeat"],
+        "bought_before": results["bought_before"],
         "unknown_item": numbers_in(targets, known) < 0,
         "cold_item": numbers_in(targets, learned) < 0,
         "new_item": numbers >= trained[int(len(trained) * (1 - NEW_SHARE))],
         "tail_item": standing(items)[numbers] >= HEAD_SHARE,
         "top_items": results["top_items"],
     }
-    ranked = (name for name in results.column_names if name.endswith("rank"))
+    ranked = (name for name in results.column_names if name.endswith("rank") or name.startswith(OTHER_LISTS))
     return Ranks(pa.table(columns | {name: with_null_misses(results[name].to_numpy()) for name in ranked}))
 
 

@@ -1,5 +1,6 @@
 """A recommender's HTTP routes."""
 
+from contextlib import suppress
 from typing import Annotated, Any, Self
 
 from fastapi import FastAPI, HTTPException, Query
@@ -9,6 +10,7 @@ from rec_pipeline.config.operations import ServeSettings
 from rec_pipeline.config.outputs import ListKind
 from rec_pipeline.config.project import Project
 from rec_pipeline.data.catalogue_files import list_catalogue
+from rec_pipeline.errors import PipelineError
 from rec_pipeline.serving.opening import champion_bundle
 from rec_pipeline.serving.reloading import ModelReloader
 from rec_pipeline.serving.rules import as_in_current_lists, rules_state, served_ranker
@@ -73,7 +75,9 @@ def load(store: Store, bundle: Artifact, project: Project) -> Service:
 
 def watched(store: Store, project: Project) -> object:
     ranker = served_ranker(as_in_current_lists(store, project), champion_bundle(store))
-    catalogue = list_catalogue(project.data).files
+    catalogue = None
+    with suppress(PipelineError):  # Loading warns of it.
+        catalogue = list_catalogue(project.data).files
     return rules_state(store, project), ranker and ranker.version, published(store).get("version"), catalogue
 
 
@@ -156,6 +160,13 @@ def add_routes(app: FastAPI, reloader: ModelReloader[Service], settings: ServeSe
     ) -> Recommendations:
         """The items whose vectors score highest with this one's."""
         return related("similar", item_id, k, Limits(filters, exclude))
+
+    @app.get("/items/{item_id:path}/together", responses=_UNKNOWN)
+    async def together(
+        item_id: str, k: Annotated[int, length] = default_k, filters: Filters = (), exclude: Excluded = ()
+    ) -> Recommendations:
+        """The items that share baskets or sessions with this one, or else its users."""
+        return related("together", item_id, k, Limits(filters, exclude))
 
     @app.get("/trending")
     async def trending(

@@ -69,6 +69,7 @@ class Service(Answers):
         self.search_recall = bundle.network.recall(sample, np.full(len(sample), bundle.as_of))
         """The share of exact search's top 10 that the search finds, on a sample of known users."""
         self.for_history(Events([self._ids[0], ""]), 1)  # Warms the libraries up.
+        self.related("together", self._ids[0], 1)
 
     def for_user(
         self,

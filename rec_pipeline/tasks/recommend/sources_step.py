@@ -34,7 +34,7 @@ from rec_pipeline.tasks.recommend.sources.fitting import (
 from rec_pipeline.tasks.recommend.sources.registry import COUNTED
 from rec_pipeline.tasks.recommend.sources.terms import Terms, read_terms
 
-_CODE_VERSION = 1
+_CODE_VERSION = 2
 _BYTES_AN_EVENT = 1000
 """More than counting two cuts takes."""
 
@@ -77,7 +77,13 @@ def _count(
             ids = logged.take(number_items(cursor, time))
             ids = pa.concat_arrays([ids, catalogued.filter(numbers_in(catalogued, ids) < 0)])
             types = facts.event_types[: count_types(cursor, time)]
-            cut = Cut(time=time, horizon_days=periods.horizon_days, items=len(ids), event_types=types)
+            cut = Cut(
+                time=time,
+                horizon_days=periods.horizon_days,
+                items=len(ids),
+                event_types=types,
+                target_types=periods.target_types,
+            )
             items = described(ids, dataset, titles) if time == max(plan) else pa.table({"item_id": ids})
             return cut, items, fit_sources(cursor, cut, plan[time], terms.of(ids) if terms else None)
 
@@ -105,5 +111,5 @@ def _plan(facts: SequenceDatasetFacts, names: list[str]) -> Iterator[tuple[int, 
     """Each cut's time, oldest first, with the sources that are asked there."""
     counted = {"trending", *names} & COUNTED.keys()
     yield from ((time, counted) for time in facts.cuts("validation") if len(names) > 1)
-    yield from ((time, counted | {*COUNTED_BASELINES}) for time in facts.cuts("test"))
-    yield as_of_time(facts.last_day), counted
+    yield from ((time, counted | {*COUNTED_BASELINES, "together"}) for time in facts.cuts("test"))
+    yield as_of_time(facts.last_day), counted | {"together"}

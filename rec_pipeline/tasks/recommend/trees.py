@@ -3,11 +3,13 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from rec_pipeline.tasks.recommend.sources.base import Features
+from rec_pipeline.tasks.recommend.split_table import SplitTable
 
 if TYPE_CHECKING:
     from lightgbm import Booster
@@ -75,9 +77,11 @@ class Trees:
         return json.dumps({"features": self.features, "lightgbm": self.booster.model_to_string()}).encode()
 
     def score(self, features: Features, rows: int) -> np.ndarray:
-        threads = 1 if rows < 10_000 else 0  # Waking threads costs a single request more than it gains.
-        scores = self.booster.predict(_matrix(features, self.features, rows), num_threads=threads)
-        return np.asarray(scores, np.float32)
+        return self._splits.scores(_matrix(features, self.features, rows).T)
+
+    @cached_property
+    def _splits(self) -> SplitTable:
+        return SplitTable(self.booster.dump_model())
 
     def gains(self) -> dict[str, float]:
         """Each feature's share of the gain, the largest first."""

@@ -87,6 +87,8 @@ def test_typed_columns_filter_as_text_does_and_the_digest_follows_any_cell(tmp_p
             "tags": [["x", "y"], [], ["y"]],
             "added": pd.to_datetime(["2024-03-01", "2024-03-05", None]),
             "vector": [[0.5], [1.5], [2.5]],
+            "CustomerID": ["ann", "bob", "cy"],
+            "story": ["word " * 100] * 3,
             "maker": [{"name": "m"}] * 3,
         }
     )
@@ -96,6 +98,7 @@ def test_typed_columns_filter_as_text_does_and_the_digest_follows_any_cell(tmp_p
     one, reordered, restocked = (
         columns_of(tmp_path / f"{name}.parquet") for name in ("one", "reordered", "restocked")
     )
+    assert one.column_names == ["item_id", "maker.name", "in_stock", "price", "tags", "added"]
     wanted = ("in_stock:true", "price:..10", "tags:y", "added:..2024-03-01")
     assert ItemFilters(one, IDS).matching(wanted).tolist() == [True, False, False, False, False]
     assert digest_of(one) == digest_of(reordered) != digest_of(restocked)

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
@@ -14,12 +15,13 @@ from rec_pipeline.cli.main import app
 from rec_pipeline.data.users import UserColumns, UserSet
 from rec_pipeline.lifecycle.promotion import promote_passed
 from rec_pipeline.lifecycle.recommendations import refresh_lists
+from rec_pipeline.lifecycle.report import PAGE, write_report
 from rec_pipeline.lifecycle.scrubbing import Scrubber
 from rec_pipeline.serving.api import create_app
 from rec_pipeline.storage.current import current_lists, published
 from rec_pipeline.tasks.recommend.holdout import in_holdout
 from rec_pipeline.tasks.registry import load_champion
-from tests.tasks.recommend.grocer import END, UNSOLD, by_user, catalogue, item
+from tests.tasks.recommend.grocer import END, TEST_CUTS, UNSOLD, by_user, catalogue, item
 
 FILES = {"for_you": "recommendations", "buy_again": "buy_again", "new_to_you": "new_to_you"}
 
@@ -162,6 +164,7 @@ def test_a_reason_names_an_item_that_the_user_has_had(night, had):
         "/users/stranger/recommendations",
         "/trending",
         "/items/item-003/similar",
+        "/items/item-003/together",
     ],
 )
 def test_a_narrow_filter_fills_the_list_and_an_unknown_column_is_refused(client, path):
@@ -198,6 +201,9 @@ def test_the_recommender_and_the_command_filter_as_the_server_does(night, client
     )
     similar = model.similar([item(3), "nothing"], filters=["price:3.."])
     assert similar["item_id"].tolist() == ids(client.get("/items/item-003/similar?filter=price:3.."))
+    together = model.together([item(3), "nothing"], filters=["price:3.."])
+    assert together["item_id"].tolist() == ids(client.get("/items/item-003/together?filter=price:3.."))
+    assert client.get("/items/nothing/together").status_code == 404
     with pytest.raises(InputError, match="known only as 'item-011'"):
         model.recommend(events, exclude=["ITEM-011"])
 
@@ -247,6 +253,9 @@ def test_a_change_of_stock_reaches_the_server_and_the_next_lists(night):
     stock.assign(in_stock="yes").to_csv(run.project.data.items, index=False)
     with pytest.raises(InputError, match=r"No item matches recommend\.filters"):
         reloader.refresh()
+    Path(run.project.data.items).unlink()
+    reloader.refresh()
+    assert [one["item_id"] for one in reloader.service.for_user(USER, 11).items[:10]] == served
 
 
 def test_diversity_caps_each_category_and_new_items_get_their_places(night, events, had):
@@ -275,3 +284,28 @@ def test_diversity_caps_each_category_and_new_items_get_their_places(night, even
         assert explained(client.get(f"/users/{user}/recommendations?k=11").json()["items"][:10]) == expected
         assert rows_of(frame.query("user_id == @user")) == expected
     assert len(ids(client.get(f"/users/{USER}/recommendations?filter=category:tea"))) == 10
+    facts, page = run.evaluation.facts, write_report(run.pipeline, run.evaluation).read(PAGE).decode()
+    assert facts["metrics"] == night.evaluation.facts["metrics"] and not night.evaluation.facts["shaped"]
+    for name in ("diversity", "new_items", "both"):
+        change = facts["shaped"][name]["ndcg@10"] / facts["metrics"]["ndcg@10"] - 1
+        assert 0 < abs(change) < 0.5 and f"{change:+.1%}" in page
+
+
+def test_each_kind_is_tested_on_its_own_targets(grocer):
+    kinds, ranks = grocer.evaluation.facts["kinds"], grocer.ranks
+    assert set(ranks["cut"]) == set(TEST_CUTS)
+    for kind, own in (("buy_again", ranks["repeat"]), ("new_to_you", ~ranks["repeat"])):
+        assert ranks[~own][f"rank_in_{kind}"].isna().all()
+        assert (ranks[f"rank_in_{kind}"] <= ranks["rank"])[own & (ranks["rank"] <= 10)].all()
+        gains = (1 / np.log2(ranks[f"rank_in_{kind}"].astype(float) + 1)).fillna(0)
+        lists = gains[own].groupby([ranks["user_id"], ranks["cut"]])
+        ideal = lists.size().map(lambda size: (1 / np.log2(np.arange(min(size, 10)) + 2)).sum())
+        assert kinds[kind]["lists"] == len(ideal)
+        assert kinds[kind]["metrics"]["ndcg@10"] == pytest.approx((lists.sum() / ideal).mean())
+    for kind, rival in (
+        ("buy_again", "buy_again"),
+        ("new_to_you", "recent_popular"),
+        ("together", "similar"),
+    ):
+        assert kinds[kind]["metrics"]["ndcg@10"] > 1.2 * kinds[kind]["baselines"][rival]["ndcg@10"]
+    assert set(kinds["together"]["baselines"]) == {"similar", "popular", "recent_popular"}

@@ -4,7 +4,8 @@ import numpy as np
 import pyarrow as pa
 
 from rec_pipeline.tasks.recommend.policy import Policy
-from rec_pipeline.tasks.recommend.sources.base import ItemRules
+from rec_pipeline.tasks.recommend.shape import Cap, Shape
+from rec_pipeline.tasks.recommend.sources.base import ItemRules, Query
 from rec_pipeline.tasks.recommend.sources.popular import PopularSource
 from tests.sequences import sequences
 
@@ -78,3 +79,20 @@ def test_the_fill_completes_a_short_list_within_the_rules():
 def test_no_source_of_a_blend_is_credited_with_the_fill():
     found = Policy(IDS, Credited(np.arange(5)), fill=POPULAR).recommend(sequences([[4], []]), 0, 2, UNSEEN)
     assert found.origins.tolist() == [[1, 1], [0, 0]]
+
+
+def test_only_bought_items_are_to_buy_again_and_seen_ones_are_not_new():
+    history = replace(sequences([[3, 1, 0]]), columns={"types": np.array([0, 1, 0])})
+    query = Query(history, np.zeros(1, int), ItemRules(filter_seen=False, bought_types=[0]))
+    policy = Policy(IDS, POPULAR, fill=POPULAR)
+    assert policy.answer(query, 3, Shape("buy_again")).items.tolist() == [[0, 3, -1]]
+    assert policy.answer(query, 3, Shape("new_to_you")).items.tolist() == [[2, 4, -1]]
+
+
+def test_a_cap_reaches_past_a_category_that_fills_the_top():
+    popular, categories = PopularSource(np.arange(1000, 0, -1)), np.array([0] * 997 + [1, -1, -1])
+    policy = Policy(pa.array(map(str, range(1000))), popular, fill=popular)
+    query = Query(sequences([[0]]), np.zeros(1, int), UNSEEN)
+    assert policy.answer(query, 6, Shape(cap=Cap(categories, 2))).items.tolist() == [
+        [1, 2, 997, 998, 999, -1]
+    ]

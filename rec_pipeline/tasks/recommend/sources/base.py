@@ -1,6 +1,6 @@
 """The contract of a source of candidates, and the query that it answers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar, Protocol, Self
@@ -28,6 +28,8 @@ class ItemRules:
     """Leave out the items that the user has had."""
     offered: np.ndarray | None = None
     """bool `[items]`: those that anyone may get; by default all."""
+    bought_types: Sequence[int] | None = None
+    """The types of event that make an item one to buy again; by default all."""
 
     def within(self, items: np.ndarray) -> "ItemRules":
         return replace(self, offered=items if self.offered is None else items & self.offered)
@@ -66,6 +68,12 @@ class Query:
     @cached_property
     def own(self) -> OwnItems:
         return OwnItems(self.histories, self.at)
+
+    def bought(self) -> np.ndarray:
+        """Marks those of the users' own pairs that can be bought again."""
+        if self.rules.bought_types is None or "types" not in self.histories.columns:
+            return np.ones(len(self.own.pairs), bool)
+        return self.own.total(np.isin(self.own.column("types", 0), self.rules.bought_types)) > 0
 
     def with_seen(self, listed: bool) -> "Query":
         """The same, with the users' own items listed or left out."""
@@ -112,7 +120,7 @@ class Source(Protocol):
     def repeats(self, query: Query, k: int) -> Ranking:
         """The same, of the user's own items. Unless a source knows better, by their decayed count of days."""
         counts = query.own.days(_REPEAT_HALF_LIFE).astype(np.float32).clip(np.finfo(np.float32).tiny)
-        return query.with_seen(True).best(Scores(query.own.pairs, counts), k)
+        return query.with_seen(True).best(Scores(query.own.pairs, counts * query.bought()), k)
 
     def order(self, query: Query, k: int) -> Ranking:
         """The `k` given items, as far as it can tell their order."""
@@ -138,6 +146,11 @@ class Source(Protocol):
     def features(self, query: Query, pairs: Pairs) -> Features:
         """What else it knows of these candidates, whichever source proposed them."""
         return {}
+
+
+def each_alone(items: np.ndarray) -> Sequences:
+    """Histories of one event."""
+    return Sequences(np.arange(len(items)), np.arange(len(items) + 1), items, np.zeros(len(items), np.int64))
 
 
 def strongest(

@@ -28,13 +28,10 @@ class BuyAgain(CountedSource):
         return {"popularity": recent / recent.max(initial=1e-9), "repeat_rate": found["repeat_rate"]}
 
     def candidates(self, query: Query, k: int) -> Ranking:
-        own = query.own
-        counts = own.days(_OWN_HALF_LIFE * self.cut.horizon_days)
-        counts += 0.1 * self.arrays["popularity"][own.pairs.items]  # Orders the items of one basket.
-        return query.best(Scores(own.pairs, counts.astype(np.float32)), k)
+        return query.best(self._scores(query), k)
 
     def repeats(self, query: Query, k: int) -> Ranking:
-        return self.candidates(query.with_seen(True), k)
+        return query.with_seen(True).best(self._scores(query).where(query.bought()), k)
 
     def because(self, query: Query, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
         return items
@@ -44,7 +41,7 @@ class BuyAgain(CountedSource):
 
     def features(self, query: Query, pairs: Pairs) -> Features:
         own, days = query.own, query.own.days()
-        distinct = np.diff(own.pairs.offsets(own.users))
+        distinct = own.distinct
         of_users = {
             "user_active_days": own.active_days,
             "user_idle_days": own.idle_days,
@@ -55,14 +52,22 @@ class BuyAgain(CountedSource):
         found = {name: values[pairs.rows] for name, values in of_users.items()}
         found["item_repeat_rate"] = self.arrays["repeat_rate"][pairs.items]
         if not query.rules.filter_seen:
-            places = own.pairs.find(pairs.keys)
-            found |= {name: np.append(one, np.nan)[places] for name, one in self._of_own(query, days).items()}
+            of_own, places = self._of_own(query, days), pairs.find(own.pairs.keys)
+            spread = np.full((len(of_own), len(pairs) + 1), np.nan, np.float32)  # The last column serves -1.
+            spread[:, places] = list(of_own.values())
+            found |= zip(of_own, spread[:, :-1], strict=True)
         return found
+
+    def _scores(self, query: Query) -> Scores:
+        own = query.own
+        counts = own.days(_OWN_HALF_LIFE * self.cut.horizon_days)
+        counts += 0.1 * self.arrays["popularity"][own.pairs.items]  # Orders the items of one basket.
+        return Scores(own.pairs, counts.astype(np.float32))
 
     def _of_own(self, query: Query, days: np.ndarray) -> Features:
         own, horizon = query.own, self.cut.horizon_days
         usual_gap = np.where(days > 1, own.first_age - own.last_age, np.nan) / np.maximum(days - 1, 1)
-        types = own.column("types", 0)
+        types, quantities = own.column("types", 0), own.column("quantities", 1)
         return {
             **{f"own_days_{periods}": own.days(periods * horizon) for periods in _HALF_LIVES},
             **{
@@ -74,5 +79,5 @@ class BuyAgain(CountedSource):
             "own_later_baskets": own.later_baskets,
             "own_share_of_days": days / own.active_days[own.pairs.rows],
             "own_overdue": own.last_age / np.maximum(usual_gap, 1),
-            "own_quantity_a_day": own.total(np.nan_to_num(own.column("quantities", 1), nan=1)) / days,
+            "own_quantity_a_day": own.total(np.where(np.isnan(quantities), 1, quantities)) / days,
         }

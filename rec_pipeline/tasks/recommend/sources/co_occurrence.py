@@ -1,6 +1,6 @@
 """What comes with or after the user's items, from counts of the items that lie close in users' histories."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -62,22 +62,23 @@ class CoOccurrence(CountedSource):
         return query.best(self._scores(query)[self.name], k)
 
     def because(self, query: Query, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
-        """By the three tables together."""
-        weights = query.own.recency(16 * self.cut.horizon_days, _OWN_ITEMS)
-        return strongest(
-            weights,
-            rows,
-            items,
-            lambda own, listed: np.sum([one[own, listed] for one in self._tables.values()], 0),
-        )
+        """By the table of cosines, or else by one of the others."""
+        found, weights = np.full(len(rows), -1), self._weights(query)
+        for name in ("co_occurrence_cosine", "co_occurrence_recent", "co_occurrence"):
+            if len(open_ := (found < 0).nonzero()[0]):
+                found[open_] = strongest(
+                    weights[name], rows[open_], items[open_], partial(_cells, self._tables[name])
+                )
+        return found
 
     def proposals(self, query: Query) -> dict[str, np.ndarray]:
         return {name: query.best(scores, _PROPOSED).items for name, scores in self._scores(query).items()}
 
     def features(self, query: Query, pairs: Pairs) -> Features:
-        return {name: scores.of(pairs) for name, scores in self._scores(query).items()}
+        return {name: scores.of(pairs.keys) for name, scores in self._scores(query).items()}
 
-    def _score(self, query: Query) -> dict[str, Scores]:
+    def _weights(self, query: Query) -> dict[str, Scores]:
+        """Of the user's items, for each table."""
         own, horizon = query.own, self.cut.horizon_days
         by_basket = Scores(own.pairs, (0.7**own.later_baskets).astype(np.float32))
         weights = (
@@ -85,10 +86,14 @@ class CoOccurrence(CountedSource):
             own.recency(16 * horizon, _OWN_ITEMS),
             own.recency(_RECENT_PERIODS * horizon, _OWN_ITEMS),
         )
-        return {
-            name: Scores.of_matrix(one.as_matrix(len(query), self.cut.items) @ table)
-            for (name, table), one in zip(self._tables.items(), weights, strict=True)
-        }
+        return dict(zip(_SCORES, weights, strict=True))
+
+    def _score(self, query: Query) -> dict[str, Scores]:
+        return {name: one.times(self._tables[name], len(query)) for name, one in self._weights(query).items()}
+
+
+def _cells(table: csr_array, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    return table[rows, columns]
 
 
 def _count_pairs(past: Past) -> None:

@@ -1,13 +1,13 @@
 """Items like the user's by the catalogue's words and categories, those without events included."""
 
-from functools import lru_cache
+from functools import lru_cache, reduce
 
 import numpy as np
 
 from rec_pipeline.evaluation.lists import Ranking
 from rec_pipeline.tasks.recommend.sources.base import Features, Query, strongest
 from rec_pipeline.tasks.recommend.sources.counted import UNIT, Arrays, CountedSource, Cut, Past, matrix_arrays
-from rec_pipeline.tasks.recommend.sources.pairs import Pairs, Scores, keys_of
+from rec_pipeline.tasks.recommend.sources.pairs import Pairs, Scores, entries, keys_of
 
 _ITEMS_A_TERM = 60
 """A common term leads only to its most active items, so a search does not grow with the catalogue."""
@@ -29,9 +29,6 @@ class Content(CountedSource):
         self._terms = {kind: self._matrix(kind) for kind in kinds}
         self._indexes = {kind: self._matrix(f"{kind}_index") for kind in kinds}
         self._numbers = {name: values for name, values in arrays.items() if name.startswith("number ")}
-        self._weights = lru_cache(1)(
-            lambda query: query.own.recency(_HALF_LIFE * cut.horizon_days, _OWN_ITEMS)
-        )
         self._profiles = lru_cache(1)(self._profile)
 
     @classmethod
@@ -51,18 +48,15 @@ class Content(CountedSource):
 
     def candidates(self, query: Query, k: int) -> Ranking:
         matches = [
-            profile.highest(len(query), _TERMS_A_USER).as_matrix(len(query), index.shape[0]) @ index
+            profile.highest(len(query), _TERMS_A_USER).times(index, len(query))
             for profile, index in zip(self._profiles(query).values(), self._indexes.values(), strict=True)
         ]
         if not matches:
             return Ranking.empty(len(query), k)
-        return query.best(Scores.of_matrix(sum(matches[1:], matches[0])), k)
+        return query.best(reduce(Scores.plus, matches), k)
 
     def because(self, query: Query, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
-        def likeness(own: np.ndarray, listed: np.ndarray) -> np.ndarray:
-            return np.sum([terms[own].multiply(terms[listed]).sum(1) for terms in self._terms.values()], 0)
-
-        return strongest(self._weights(query), rows, items, likeness)
+        return strongest(self._weights(query), rows, items, self._likeness)
 
     def proposals(self, query: Query) -> dict[str, np.ndarray]:
         return {self.name: self.candidates(query, _PROPOSED).items}
@@ -70,22 +64,34 @@ class Content(CountedSource):
     def features(self, query: Query, pairs: Pairs) -> Features:
         found, weights = {}, self._weights(query)
         for kind, profile in self._profiles(query).items():
-            terms = self._terms[kind][pairs.items]
-            owners = np.arange(len(pairs)).repeat(np.diff(terms.indptr))
-            shared = profile.of(Pairs(keys_of(pairs.rows[owners], terms.indices))) * terms.data
+            owners, places = entries(terms := self._terms[kind], pairs.items)
+            shared = profile.of(keys_of(pairs.rows[owners], terms.indices[places])) * terms.data[places]
             found[f"content_{kind}"] = np.bincount(owners, shared, len(pairs))
         for name, values in self._numbers.items():
             own = values[weights.pairs.items]
             sums, known = (
                 np.bincount(weights.pairs.rows, weights.values * one, len(query))
-                for one in (np.nan_to_num(own), ~np.isnan(own))
+                for one in (np.where(np.isnan(own), 0, own), ~np.isnan(own))
             )
             inverse_mean = known / np.where(sums == 0, np.nan, sums)
             found[f"item {name}"] = values[pairs.items]
             found[f"item {name} over the user's"] = values[pairs.items] * inverse_mean[pairs.rows]
         return found
 
+    def _likeness(self, some: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """The products of these items' terms, pair by pair."""
+        found = np.zeros(len(some))
+        for terms in self._terms.values():
+            (rows, ours), (owners, theirs) = entries(terms, some), entries(terms, others)
+            known = Scores(Pairs(keys_of(rows, terms.indices[ours])), terms.data[ours])
+            found += np.bincount(
+                owners, known.of(keys_of(owners, terms.indices[theirs])) * terms.data[theirs], len(some)
+            )
+        return found
+
+    def _weights(self, query: Query) -> Scores:
+        return query.own.recency(_HALF_LIFE * self.cut.horizon_days, _OWN_ITEMS)
+
     def _profile(self, query: Query) -> dict[str, Scores]:
         """Pairs of a user and a term."""
-        weights = self._weights(query).as_matrix(len(query), self.cut.items)
-        return {kind: Scores.of_matrix(weights @ terms) for kind, terms in self._terms.items()}
+        return {kind: self._weights(query).times(terms, len(query)) for kind, terms in self._terms.items()}

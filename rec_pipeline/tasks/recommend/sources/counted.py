@@ -24,6 +24,8 @@ class Cut(BaseModel):
     items: int
     event_types: list[str] = []
     """The names behind the numbers in a history's `types`."""
+    target_types: list[int] | None = None
+    """The numbers of those that are predicted; by default all."""
 
 
 @dataclass(frozen=True)

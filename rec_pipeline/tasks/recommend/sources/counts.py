@@ -13,6 +13,7 @@ from rec_pipeline.storage.draft import Draft
 from rec_pipeline.storage.parquet import read_parquet, write_parquet
 from rec_pipeline.tasks.recommend.sources.counted import Arrays, CountedSource, Cut
 from rec_pipeline.tasks.recommend.sources.registry import COUNTED
+from rec_pipeline.tasks.recommend.sources.together import Together
 from rec_pipeline.tasks.recommend.sources.trending import Trending
 
 
@@ -39,6 +40,14 @@ class Counts:
         source = self.sources[Trending.name]
         assert isinstance(source, Trending)
         return source
+
+
+def load_together(artifact: Artifact, time: int) -> Together | None:
+    """Only the lists for an item need it, so it is loaded apart."""
+    cut_file, _, file, _ = file_names(time, [Together.name])
+    if not artifact.names(file):
+        return None
+    return Together(Cut.model_validate_json(artifact.read(cut_file)), load(artifact.read(file)))
 
 
 def write_counts(draft: Draft, cut: Cut, items: pa.Table, fitted: Mapping[str, Arrays]) -> None:

@@ -53,15 +53,16 @@ class Ease(CountedSource):
         return {"items": np.asarray(items), "weights": weights.astype(np.float16, order="C")}
 
     def candidates(self, query: Query, k: int) -> Ranking:
-        scores = self._scores(query).copy()
-        if query.rules.offered is not None:
-            scores[:, ~query.rules.offered[self._items]] = 0
+        offered = query.rules.offered
+        scores = self._scores(query) * (offered is None or offered[self._items])
         if query.rules.filter_seen:
             columns = self._columns[query.own.pairs.items]
             scores[query.own.pairs.rows[columns >= 0], columns[columns >= 0]] = 0
         place = max(len(self._items) - k, 0)
         least = np.partition(scores, place, axis=1)[:, place : place + 1] if k and scores.size else np.inf
-        rows, columns = np.nonzero((scores >= least) & (scores > 0))
+        rows, columns = np.divmod(
+            ((scores >= least) & (scores > 0)).ravel().nonzero()[0], max(len(self._items), 1)
+        )
         return Scores(Pairs(keys_of(rows, self._items[columns])), scores[rows, columns]).best(len(query), k)
 
     def because(self, query: Query, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
@@ -86,5 +87,8 @@ class Ease(CountedSource):
     def _score(self, query: Query) -> np.ndarray:
         """`[users, active items]`."""
         weights = self._own(query)
-        pairs = Pairs(keys_of(weights.pairs.rows, self._columns[weights.pairs.items]))
+        columns = self._columns[weights.pairs.items]
+        if len(query) == 1:  # SciPy's checks would take longer than the sums, which run in the same order.
+            return (self._weights[columns] * weights.values[:, None]).sum(0, keepdims=True)
+        pairs = Pairs(keys_of(weights.pairs.rows, columns))
         return Scores(pairs, weights.values).as_matrix(len(query), len(self._items)) @ self._weights

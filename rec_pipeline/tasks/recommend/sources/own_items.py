@@ -5,27 +5,33 @@ from functools import cached_property
 import numpy as np
 
 from rec_pipeline.data.sequences import DAY, Sequences
-from rec_pipeline.tasks.recommend.sources.pairs import Pairs, Scores, keys_of
+from rec_pipeline.tasks.recommend.sources.pairs import Pairs, Scores, begins, keys_of
 
 
 class OwnItems:
     """Arrays have an entry for each of `pairs`, unless they say otherwise. Ages are in days."""
 
     def __init__(self, histories: Sequences, at: np.ndarray) -> None:
-        self.users = len(histories)
-        self._events = events = histories.where(histories.items >= 0)
+        self.users, known = len(histories), histories.items >= 0
+        self._events = events = histories if known.all() else histories.where(known)
         self._rows = np.arange(self.users).repeat(events.lengths)
         keys = keys_of(self._rows, events.items)
-        self._order = np.argsort(keys, kind="stable")
-        self._starts = np.flatnonzero(np.diff(keys[self._order], prepend=-1))
-        self.pairs = Pairs(keys[self._order[self._starts]])
+        self._order = keys.argsort(kind="stable")
+        is_first = begins(keys := keys[self._order])
+        self._starts, is_last = is_first.nonzero()[0], _ends(is_first)
+        self.pairs = Pairs(keys[self._starts])
         self._ages = np.maximum(at[self._rows] - events.times, 0) / DAY
-        self._lasts = self._order[np.append(self._starts, len(keys))[1:] - 1]
-        self.first_age, self.last_age = self._ages[self._order[self._starts]], self._ages[self._lasts]
+        # These two are in the order of the pairs. The second marks a pair's last event of each day.
+        self._sorted_ages = self._ages[self._order]
+        self._ends_a_day = _ends(begins(events.times[self._order] // DAY)) | is_last
+        self._lasts = self._order[is_last]
+        self.first_age, self.last_age = self._sorted_ages[self._starts], self._ages[self._lasts]
+        self._recencies: dict[tuple[float, int], Scores] = {}
 
     def column(self, name: str, default: float) -> np.ndarray:
         """For each event."""
-        return self._events.columns.get(name, np.full(len(self._rows), default))
+        columns = self._events.columns
+        return columns[name] if name in columns else np.full(len(self._rows), default)
 
     def total(self, values: np.ndarray) -> np.ndarray:
         """The sum of a number that each event has."""
@@ -33,13 +39,14 @@ class OwnItems:
 
     def days(self, half_life: float = np.inf) -> np.ndarray:
         """On how many days the user had the item. Each counts half after `half_life` days."""
-        return np.add.reduceat(np.exp2(-self._ages[self._order] / half_life) * self._ends_a_day, self._starts)
+        return self._decayed(self._sorted_ages, half_life)
 
     def recency(self, half_life: float, most: int) -> Scores:
         """Weights for the user's `most` latest and most frequent items, with a sum of 1."""
-        since_latest = (self._ages - self.idle_days[self._rows])[self._order]
-        weights = np.add.reduceat(np.exp2(-since_latest / half_life) * self._ends_a_day, self._starts)
-        return Scores(self.pairs, weights.astype(np.float32)).shares(self.users, most)
+        if (half_life, most) not in self._recencies:
+            weights = self._decayed(self._since_latest, half_life).astype(np.float32)
+            self._recencies[half_life, most] = Scores(self.pairs, weights).shares(self.users, most)
+        return self._recencies[half_life, most]
 
     @cached_property
     def later_baskets(self) -> np.ndarray:
@@ -48,27 +55,45 @@ class OwnItems:
         return baskets[self._events.offsets[1:][self.pairs.rows] - 1] - baskets[self._lasts]
 
     @cached_property
+    def distinct(self) -> np.ndarray:
+        """For each user, the number of items."""
+        return self.pairs.counts(self.users)
+
+    @cached_property
     def active_days(self) -> np.ndarray:
         """For each user."""
-        return self._events.count(self._begins(self._events.times // DAY))
+        return np.bincount(self._rows[self._begins(self._events.times // DAY)], minlength=self.users)
 
     @cached_property
     def idle_days(self) -> np.ndarray:
         """For each user, the age of the last event."""
-        return np.append(self._ages, 0)[self._events.offsets[1:] - 1] * (self._events.lengths > 0)
+        return self._age_of(self._events.offsets[1:] - 1)
 
     @cached_property
     def known_days(self) -> np.ndarray:
         """For each user, the age of the first event."""
-        return np.append(self._ages, 0)[self._events.offsets[:-1]] * (self._events.lengths > 0)
+        return self._age_of(self._events.offsets[:-1])
+
+    def _age_of(self, events: np.ndarray) -> np.ndarray:
+        """0 for a user without events."""
+        return (
+            self._ages.take(events, mode="clip") * (self.distinct > 0)
+            if len(self._ages)
+            else np.zeros(self.users)
+        )
+
+    def _decayed(self, ages: np.ndarray, half_life: float) -> np.ndarray:
+        return np.add.reduceat(np.exp2(ages / -half_life) * self._ends_a_day, self._starts)
+
+    @cached_property
+    def _since_latest(self) -> np.ndarray:
+        return self._sorted_ages - self.idle_days[self._rows]
 
     def _begins(self, moments: np.ndarray) -> np.ndarray:
         """Marks the events at which the user or the moment changes."""
-        return (np.diff(self._rows, prepend=-1) != 0) | (np.diff(moments, prepend=0) != 0)
+        return begins(self._rows) | begins(moments)
 
-    @cached_property
-    def _ends_a_day(self) -> np.ndarray:
-        """In the order of the pairs: marks a pair's last event of each day."""
-        marks = np.diff(self._events.times[self._order] // DAY, append=0) != 0
-        marks[np.append(self._starts, len(marks))[1:] - 1] = True
-        return marks
+
+def _ends(firsts: np.ndarray) -> np.ndarray:
+    """From marks on the first of each run, those on the last."""
+    return np.concatenate([firsts[1:], firsts[:1]])

@@ -1,13 +1,14 @@
 """Sparse sets of (user, item) pairs, and scores for them. A user is a row of the query."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from rec_pipeline.evaluation.lists import Ranking
+
+_LOW = 0xFFFFFFFF
 
 
 def keys_of(rows: np.ndarray, items: np.ndarray) -> np.ndarray:
@@ -21,21 +22,34 @@ def spans(starts: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarr
     return numbers, np.arange(len(numbers)) + (starts + lengths - lengths.cumsum()).repeat(lengths)
 
 
-@dataclass(frozen=True, eq=False)
+def entries(matrix: csr_array, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The `spans` of these rows in the matrix's `indices` and `data`."""
+    starts = matrix.indptr[rows]
+    return spans(starts, matrix.indptr[rows + 1] - starts)
+
+
+def begins(values: np.ndarray) -> np.ndarray:
+    """Marks the first of each run of equal values."""
+    marks = np.empty(len(values), bool)
+    marks[:1], marks[1:] = True, values[1:] != values[:-1]
+    return marks
+
+
+def distinct(keys: np.ndarray) -> np.ndarray:
+    """`np.unique`, in a fraction of its time."""
+    keys = np.sort(keys)
+    return keys[begins(keys)]
+
+
 class Pairs:
-    keys: np.ndarray
-    """Distinct and ascending."""
+    __slots__ = ("items", "keys", "rows")
+
+    def __init__(self, keys: np.ndarray) -> None:
+        """`keys` are distinct and ascending."""
+        self.keys, self.rows, self.items = keys, keys >> 32, keys & _LOW
 
     def __len__(self) -> int:
         return len(self.keys)
-
-    @cached_property
-    def rows(self) -> np.ndarray:
-        return self.keys >> 32
-
-    @cached_property
-    def items(self) -> np.ndarray:
-        return self.keys & 0xFFFFFFFF
 
     def find(self, keys: np.ndarray) -> np.ndarray:
         """The place of each key among these pairs, or -1."""
@@ -52,6 +66,11 @@ class Pairs:
     def offsets(self, users: int) -> np.ndarray:
         """Where each row starts, and the last ends."""
         return self.rows.searchsorted(np.arange(users + 1))
+
+    def counts(self, users: int) -> np.ndarray:
+        """How many each row has."""
+        offsets = self.offsets(users)
+        return offsets[1:] - offsets[:-1]
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,36 +90,58 @@ class Scores:
         columns, offsets = self.pairs.items.astype(np.int32), self.pairs.offsets(users).astype(np.int32)
         return csr_array((self.values, columns, offsets), (users, items))
 
-    def of(self, pairs: Pairs) -> np.ndarray:
+    def times(self, matrix: csr_array, users: int) -> "Scores":
+        """The product with a matrix that has a row for each item."""
+        if users != 1:
+            return Scores.of_matrix(self.as_matrix(users, matrix.shape[0]) @ matrix)
+        # For one user, SciPy's checks take far longer than the sums. These run in the same order as its own.
+        owners, places = entries(matrix, self.pairs.items)
+        sums = np.zeros(matrix.shape[1], np.float32)
+        np.add.at(sums, matrix.indices[places], self.values[owners] * matrix.data[places])
+        items = (sums != 0).nonzero()[0]
+        return Scores(Pairs(items), sums[items])
+
+    def plus(self, other: "Scores") -> "Scores":
+        pairs = Pairs(distinct(np.concatenate([self.pairs.keys, other.pairs.keys])))
+        sums = np.zeros(len(pairs), np.float32)
+        for one in (self, other):
+            sums[pairs.keys.searchsorted(one.pairs.keys)] += one.values
+        return Scores(pairs, sums)
+
+    def of(self, keys: np.ndarray) -> np.ndarray:
         """0 for a pair without a score."""
-        return np.append(self.values, np.float32(0))[self.pairs.find(pairs.keys)]
+        if not len(self.values):
+            return np.zeros(len(keys), np.float32)
+        places = self.pairs.keys.searchsorted(keys)
+        return self.values.take(places, mode="clip") * (self.pairs.keys.take(places, mode="clip") == keys)
 
     def where(self, keep: np.ndarray) -> "Scores":
-        return self if keep.all() else Scores(Pairs(self.pairs.keys[keep]), self.values[keep])
+        places = keep.nonzero()[0]
+        return (
+            self if len(places) == len(keep) else Scores(Pairs(self.pairs.keys[places]), self.values[places])
+        )
 
-    def order(self, users: int) -> tuple[np.ndarray, np.ndarray]:
-        """The pairs by row and falling score, and the rank from 0 in its row of each place in that order.
+    def order(self, users: int) -> np.ndarray:
+        """The pairs by row and falling score.
 
         Equal scores keep the order of the items, so a user's list does not depend on the other users.
         """
-        bits = self.values.astype(np.float32, copy=False).view(np.int32).astype(np.int64)
-        rising = np.where(bits < 0, -(bits & 0x7FFFFFFF), bits)  # These sort as the floats do.
-        order = np.argsort((self.pairs.rows << 33) - rising, kind="stable")
-        return order, np.arange(len(order)) - self.pairs.offsets(users)[self.pairs.rows]
+        bits = (np.float32(0) - self.values.astype(np.float32, copy=False)).view(np.int32)
+        order = _stable_order(bits ^ (bits >> 31 & 0x7FFFFFFF))  # These sort as the floats do.
+        return order if users == 1 else order[_stable_order(self.pairs.rows[order])]
 
     def best(self, users: int, k: int) -> Ranking:
-        (order, ranks), found = self.order(users), Ranking.empty(users, k)
-        order, ranks = order[ranks < k], ranks[ranks < k]
+        (order, ranks), found = self._first(users, k), Ranking.empty(users, k)
         rows = self.pairs.rows[order]
         found.items[rows, ranks], found.scores[rows, ranks] = self.pairs.items[order], self.values[order]
         return found
 
     def highest(self, users: int, most: int) -> "Scores":
         """Each user's `most` highest scores."""
-        if np.diff(self.pairs.offsets(users)).max(initial=0) <= most:
+        if len(self.values) <= most or self.pairs.counts(users).max() <= most:
             return self
-        (order, ranks), keep = self.order(users), np.zeros(len(self.values), bool)
-        keep[order[ranks < most]] = True
+        keep = np.zeros(len(self.values), bool)
+        keep[self._first(users, most)[0]] = True
         return self.where(keep)
 
     def shares(self, users: int, most: int) -> "Scores":
@@ -108,3 +149,19 @@ class Scores:
         kept = self.where(self.values > 0).highest(users, most)
         totals = np.bincount(kept.pairs.rows, kept.values, users)
         return Scores(kept.pairs, (kept.values / totals[kept.pairs.rows]).astype(np.float32))
+
+    def _first(self, users: int, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each user's best `k` pairs, and their ranks from 0."""
+        order = self.order(users)
+        if users == 1:
+            return order[:k], np.arange(min(k, len(order)))
+        starts = self.pairs.offsets(users)[:-1]
+        rows, places = spans(starts, np.minimum(self.pairs.counts(users), k))
+        return order[places], places - starts[rows]
+
+
+def _stable_order(values: np.ndarray) -> np.ndarray:
+    """A stable `argsort` of 32-bit numbers. NumPy sorts values many times as fast as it sorts places."""
+    packed = values.astype(np.int64) << 32 | np.arange(len(values))
+    packed.sort()
+    return packed & _LOW

@@ -1,7 +1,5 @@
 """The same items for everyone, in the order of given counts."""
 
-from functools import lru_cache
-
 import numpy as np
 
 from rec_pipeline.data.sequences import Sequences
@@ -18,24 +16,30 @@ class PopularSource(Source):
         """Items of equal `counts` come in the order of `ties`, and then in their own."""
         self.counts = counts
         self._order = np.lexsort((-counts,) if ties is None else (-ties, -counts))
-        self._offered = lru_cache(1)(self._within)
         self._grouped: tuple[np.ndarray, np.ndarray] | None = None
 
     def covers(self, histories: Sequences) -> np.ndarray:
         return np.ones(len(histories), bool)
 
     def candidates(self, query: Query, k: int) -> Ranking:
-        order, found = self._offered(query.rules), Ranking.empty(len(query), k)
-        if query.rules.filter_seen and k:
-            self._list_unseen(query, order, found.items)
-        else:
-            found.items[:, : len(order)] = order[:k]
+        found = Ranking.empty(len(query), k)
+        found.items[:] = self.items(query, k)
         found.scores[:] = np.where(found.items >= 0, self.counts[found.items], -np.inf)
         if query.targets is not None:
             histories, offered = query.histories, query.rules.offered
             seen = histories.where((histories.items >= 0) & query.rules.filter_seen).distinct()
             found.ranks[:] = Popularity(self.counts * (offered is None or offered)).ranks(query.targets, seen)
         return found
+
+    def items(self, query: Query, k: int) -> np.ndarray:
+        """Those of `candidates`."""
+        lists = np.full((len(query), k), -1)
+        if query.rules.filter_seen and k:
+            self._list_unseen(query, self._first(query.rules, k + query.own.distinct.max(initial=0)), lists)
+        else:
+            order = self._first(query.rules, k)
+            lists[:, : len(order)] = order
+        return lists
 
     def leaders(self, categories: np.ndarray, most: int, rules: ItemRules) -> np.ndarray:
         """Marks the `most` first items of each category within the rules, and those of none."""
@@ -48,14 +52,22 @@ class PopularSource(Source):
         marks[items[:most]] = marks[items[most:][own[most:] != own[:-most]]] = True
         return marks
 
-    def _within(self, rules: ItemRules) -> np.ndarray:
-        return self._order if rules.offered is None else self._order[rules.offered[self._order]]
+    def _first(self, rules: ItemRules, count: int) -> np.ndarray:
+        """It looks no further down than the rules make it."""
+        if rules.offered is None:
+            return self._order[:count]
+        depth = 8 * count
+        while len(found := (head := self._order[:depth])[rules.offered[head]]) < count and depth < len(
+            self._order
+        ):
+            depth *= 8
+        return found[:count]
 
     @staticmethod
     def _list_unseen(query: Query, order: np.ndarray, lists: np.ndarray) -> None:
         """Looks at one more item for each that the user has had."""
         k, seen = lists.shape[1], query.own.pairs
-        depths = np.minimum(k + np.diff(seen.offsets(len(query))), len(order))
+        depths = np.minimum(k + query.own.distinct, len(order))
         rows = np.arange(len(query)).repeat(depths)
         items = order[np.arange(len(rows)) - (depths.cumsum() - depths)[rows]]
         unseen = seen.find(keys_of(rows, items)) < 0

@@ -26,6 +26,7 @@ class Trending(CountedSource):
         self.recent = PopularSource(arrays["chosen"], arrays["users"])
         self._views = {name: PopularSource(arrays[f"users_{name}"], arrays["users"]) for name in _PROPOSED}
         self._features = _item_features(arrays)
+        self._by_item = np.column_stack(list(self._features.values()))
 
     @classmethod
     def fit(cls, past: Past) -> Arrays:
@@ -61,18 +62,16 @@ class Trending(CountedSource):
         return self.recent.candidates(query, k)
 
     def proposals(self, query: Query) -> dict[str, np.ndarray]:
-        views = {
-            f"trending_{name}": one.candidates(query, _PROPOSED[name]) for name, one in self._views.items()
-        }
-        return {name: one.items for name, one in ({self.name: self.candidates(query, 30)} | views).items()}
+        views = {f"trending_{name}": one.items(query, _PROPOSED[name]) for name, one in self._views.items()}
+        return {self.name: self.recent.items(query, 30)} | views
 
     def features(self, query: Query, pairs: Pairs) -> Features:
-        own, found = query.own, {name: values[pairs.items] for name, values in self._features.items()}
-        sizes = np.maximum(np.diff(own.pairs.offsets(own.users)), 1)
+        own, found = query.own, dict(zip(self._features, self._by_item.take(pairs.items, 0).T, strict=True))
+        sizes = np.maximum(own.distinct, 1)
 
         def usual(values: np.ndarray) -> np.ndarray:
             """The geometric mean over the user's own items."""
-            logs = np.bincount(own.pairs.rows, np.log(np.nan_to_num(values).clip(1e-9)), own.users)
+            logs = np.bincount(own.pairs.rows, np.log(np.fmax(values, 1e-9)), own.users)
             return np.exp(logs / sizes)[pairs.rows]
 
         popularity = usual(self._features["item_share_of_users"][own.pairs.items])
@@ -80,7 +79,7 @@ class Trending(CountedSource):
             "user_usual_share": popularity,
             "item_share_over_the_users": found["item_share_of_users"] / popularity,
             "user_usual_item_age": usual(
-                (self.arrays["first_age"][own.pairs.items] - own.first_age).clip(0.01)
+                np.maximum(self.arrays["first_age"][own.pairs.items] - own.first_age, 0.01)
             ),
             "item_age_at_last_visit": found["item_first_age"] - own.idle_days[pairs.rows],
         }

@@ -32,7 +32,7 @@ class Retriever:
         self, model: QueryModel, vectors: Callable[[Tensor], Tensor], size: int, device: torch.device
     ) -> None:
         self._model = model
-        self._length = model.settings.length
+        self.length = model.settings.length
         self.reads_times = model.settings.reads_times
         self.vectors = vectors
         self.size = size
@@ -58,7 +58,7 @@ class Retriever:
         usable = np.flatnonzero(histories.lengths)
         histories = histories.take(usable) if len(usable) < (users := len(histories)) else histories
         ranking = rank_catalogue(
-            self._queries(histories.last(self._length), np.broadcast_to(at, users)[usable]),
+            self._queries(histories.last(self.length), np.broadcast_to(at, users)[usable]),
             self.vectors,
             self.size,
             barred=histories if filter_seen else None,
@@ -74,9 +74,9 @@ class Retriever:
     @torch.inference_mode()
     def query(self, history: np.ndarray, ages: np.ndarray) -> Tensor:
         """`[width]`, after one history of known items. It needs no packing, which would double the time."""
-        items = self.vectors(self._tensor(history[-self._length :]))
+        items = self.vectors(self._tensor(history[-self.length :]))
         positions = torch.arange(len(items) - 1, -1, -1, device=self._device).unsqueeze(0)
-        packed = Packed(torch.zeros_like(positions), positions, self._tensor(ages[None, -self._length :]))
+        packed = Packed(torch.zeros_like(positions), positions, self._tensor(ages[None, -self.length :]))
         return self._model.queries(items, packed, only=positions[0, :1])[0]
 
     def _queries(self, histories: Sequences, at: np.ndarray) -> Tensor:
@@ -85,7 +85,7 @@ class Retriever:
         queries = items.new_empty(len(histories), items.shape[1])
         if not len(histories):
             return queries
-        packing = Packing.of_histories(histories.lengths, self._length)
+        packing = Packing.of_histories(histories.lengths, self.length)
         inputs = packing.arrange(numbers, padding=0)
         ages = packing.arrange(ages_of(histories, at), padding=0) if self.reads_times else None
         size = max(_CHUNK_SLOTS[self._device.type] // packing.width, 1)
@@ -100,7 +100,7 @@ class Retriever:
         return queries
 
     def _tensor(self, numbers: np.ndarray) -> Tensor:
-        return torch.tensor(numbers, dtype=torch.int64, device=self._device)
+        return torch.from_numpy(numbers.astype(np.int64)).to(self._device)
 
 
 def load_retriever(

@@ -12,8 +12,8 @@ from rec_pipeline.evaluation.lists import Ranking
 from rec_pipeline.evaluation.ranking import rank_catalogue
 from rec_pipeline.serving.search import build_search, recall
 from rec_pipeline.tasks.recommend.sources.base import Features, Query, Source
-from rec_pipeline.tasks.recommend.sources.network.packing import ages_of
 from rec_pipeline.tasks.recommend.sources.network.retriever import Retriever
+from rec_pipeline.tasks.recommend.sources.network.single import Encoder
 from rec_pipeline.tasks.recommend.sources.pairs import Pairs, keys_of
 
 _PROPOSED = 50
@@ -84,12 +84,16 @@ class IndexedNetworkSource(NetworkSource):
     """For single requests: it searches an index of the `offered` items, and ranks no targets."""
 
     def __init__(
-        self, exact: NetworkSource, offered: np.ndarray | None, search: ExactSearch | FaissSearch
+        self,
+        exact: NetworkSource,
+        offered: np.ndarray | None,
+        search: ExactSearch | FaissSearch,
+        encoder: Encoder | None,
     ) -> None:
         super().__init__(exact.retriever, exact.to_network[:-1])
         self._items = self._from_network[:-1][self._offered(offered)]
         self._vectors = self.retriever.vectors_of(self.to_network[self._items]).numpy()
-        self._indexed = offered
+        self._indexed, self._encoder = offered, encoder
         self._search, self._approximate = build_search(self._vectors, search), isinstance(search, FaissSearch)
 
     def candidates(self, query: Query, k: int) -> Ranking:
@@ -116,15 +120,16 @@ class IndexedNetworkSource(NetworkSource):
 
     def _queries(self, histories: Sequences, at: np.ndarray) -> dict[int, np.ndarray]:
         """By row, for the histories that have a known item."""
-        known = histories.renumber(self.to_network)
-        known = known.where(known.items >= 0)
-        ages, ends = ages_of(known, at), known.offsets.tolist()
-        spans = (slice(start, stop) for start, stop in pairwise(ends))
-        return {
-            user: self.retriever.query(known.items[span], ages[span]).numpy()
-            for user, span in enumerate(spans)
-            if span.stop > span.start
-        }
+        found, length = {}, self.retriever.length
+        for user, (start, stop) in enumerate(pairwise(histories.offsets.tolist())):
+            numbers = self.to_network[histories.items[start:stop]]
+            if len(places := (numbers >= 0).nonzero()[0][-length:]):
+                items, ages = numbers[places], at[user] // 10**6 - histories.times[start + places] // 10**6
+                if self._encoder:
+                    found[user] = self._encoder(self.retriever.vectors_of(items).numpy(), ages)
+                else:
+                    found[user] = self.retriever.query(items, ages).numpy()
+        return found
 
     def _nearest(
         self, query: np.ndarray, offered: np.ndarray | None, barred: np.ndarray, k: int
