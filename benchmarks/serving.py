@@ -1,9 +1,9 @@
-"""Latency of `rec-pipeline serve` under 4 clients, steady and across changes of the champion.
+"""`rec-pipeline serve`: its latency under 4 clients, and its start and memory with 2 million users.
 
-    python -m benchmarks.serving STORE [--seconds 20] [--set serve.search.kind=faiss]
+    python -m benchmarks.serving DATA FOLDER [--only latency] [--seconds 8] [--set serve.search.kind=faiss]
 
-STORE needs two promoted models, and is copied first. Each client is a process on the same cores, and sends
-its next request as soon as it has an answer: known users, posted histories and similar items in turn.
+The stores are made in FOLDER the first time. Each client is a process on the server's own cores, and sends
+its next request as soon as it has an answer.
 """
 
 import argparse
@@ -13,96 +13,190 @@ import shutil
 import sys
 import tempfile
 import time
-from http.client import HTTPConnection
-from itertools import count
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from http.client import HTTPConnection, HTTPException
+from itertools import cycle
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pandas as pd
+import psutil
+from prometheus_client.parser import text_string_to_metric_families
 
-from benchmarks.command import show
+from benchmarks.command import ROOT, show
+from benchmarks.serving_stores import CROWD, crowd_store, ta_feng_store
 from rec_pipeline.config.project import Project
 from rec_pipeline.lifecycle.promotion import promote_by_hand, roll_back
+from rec_pipeline.storage.artifact import FORMAT
 from rec_pipeline.storage.champion import PromotionLog
 from rec_pipeline.storage.parquet import read_parquet
 from rec_pipeline.storage.store import Store
 from rec_pipeline.tasks.registry import open_pipeline
-from tests.command import serving
+from tests.command import serving, sets
 
 CLIENTS = 4
+WORKERS = (1, 2)
+KINDS = ("known user", "posted history", "filter and recent events")
+TINY_STORE = ROOT / f"tests/stores/format-{FORMAT}/retriever"
+
+
+@dataclass(frozen=True)
+class Traffic:
+    users: list[str]
+    items: list[str]
+    filters: list[str]
+
+    def request(self, kind: str, random: np.random.Generator) -> tuple[str, dict[str, Any] | None]:
+        def some(values: list[str], count: int) -> list[str]:
+            return [values[row] for row in random.integers(len(values), size=count)]
+
+        [user] = some(self.users, 1)
+        if kind == "known user":
+            return f"/users/{user}/recommendations", None
+        if kind == "posted history":
+            return "/recommendations", {"history": some(self.items, 20)}
+        return "/recommendations", {
+            "user_id": user,
+            "recent": some(self.items, 3),
+            "filter": some(self.filters, 1),
+        }
 
 
 def client(
-    address: str, users: list[str], items: list[str], seconds: float, seed: int
+    address: str, traffic: Traffic, kinds: Sequence[str], seconds: float, seed: int
 ) -> list[tuple[float, str]]:
     """Each request's milliseconds, and the version that answered or `failed`."""
-    connection, random, answers = HTTPConnection(address, timeout=30), np.random.default_rng(seed), []
-    end = time.monotonic() + seconds
-    for number in count():
-        history = [items[row] for row in random.integers(len(items), size=20)]
-        path, body = [
-            (f"/users/{users[random.integers(len(users))]}/recommendations", None),
-            ("/recommendations", json.dumps({"history": history}).encode()),
-            (f"/items/{history[0]}/similar", None),
-        ][number % 3]
-        start = time.perf_counter()
-        connection.request("POST" if body else "GET", path, body, {"content-type": "application/json"})
-        answer = json.loads(connection.getresponse().read())
+    connection, random, answers = HTTPConnection(address, timeout=60), np.random.default_rng(seed), []
+    end, turns = time.monotonic() + seconds, cycle(kinds)
+    while time.monotonic() < end:
+        path, body = traffic.request(next(turns), random)
+        content, start = body and json.dumps(body).encode(), time.perf_counter()
+        try:
+            connection.request("POST" if body else "GET", path, content, {"content-type": "application/json"})
+            answer = json.loads(connection.getresponse().read())
+        except (OSError, HTTPException, ValueError):
+            connection.close()
+            answer = {}
         whole = len(answer.get("items", ())) == 10
         answers.append(((time.perf_counter() - start) * 1000, answer["version"] if whole else "failed"))
-        if time.monotonic() > end:
-            break
     return answers
 
 
-def measure(store: Store, seconds: float, overrides: list[str]) -> None:
-    earlier, champion = (
-        store.open("bundle", entry.bundle) for entry in PromotionLog.read(store).standing[-2:]
-    )
-    users = read_parquet(store.open("dataset", champion.inputs["dataset"]), "users.parquet")
-    known = [
-        set(read_parquet(one, "embeddings.parquet", ["item_id"])[0].to_pylist())
-        for one in (earlier, champion)
+@contextmanager
+def ready_server(store: Path, workers: int, overrides: Sequence[str]) -> Iterator[tuple[str, float]]:
+    """Its address, and the seconds from the command's start until all workers had loaded the champion."""
+    command = [
+        Path(sys.executable).with_name("rec-pipeline"),
+        "serve",
+        "--store",
+        store,
+        "--workers",
+        str(workers),
     ]
-    command = [Path(sys.executable).with_name("rec-pipeline"), "serve", "--store", store.uri]
-    command += [part for override in ["serve.poll_seconds=1", *overrides] for part in ("--set", override)]
-    with serving(command, store.uri) as url, multiprocessing.get_context("spawn").Pool(CLIENTS) as pool:
-        address = url.removeprefix("http://")
-        connection = HTTPConnection(address, timeout=120)
-        connection.request("GET", "/version")
-        show(**json.loads(connection.getresponse().read()))
-        work = [
-            (address, users[0].to_pylist(), sorted(known[0] & known[1]), seconds, seed)
-            for seed in range(CLIENTS)
-        ]
-        pool.map(time.sleep, [1] * CLIENTS)  # The clients have then finished starting.
-        for phase in ("steady", "rollback and promotion"):
-            running = pool.starmap_async(client, work)
-            if phase != "steady":
-                time.sleep(seconds / 4)
-                roll_back(open_pipeline(Project(), store))
-                time.sleep(seconds / 3)
-                promote_by_hand(open_pipeline(Project(), store), champion.version)
-            times, versions = zip(
-                *(answer for own in running.get(seconds + 120) for answer in own), strict=True
+    start = time.perf_counter()
+    with serving([*command, *sets("serve.poll_seconds=1", *overrides)], store) as url:
+        while ready_workers(address := url.removeprefix("http://")) < workers:
+            time.sleep(0.05)
+        yield address, round(time.perf_counter() - start, 1)
+
+
+def ready_workers(address: str) -> float:
+    connection = HTTPConnection(address, timeout=300)
+    connection.request("GET", "/metrics")
+    families = text_string_to_metric_families(connection.getresponse().read().decode())
+    return sum(
+        one.value for family in families if family.name == "rec_pipeline_workers" for one in family.samples
+    )
+
+
+def traffic_of(store: Store, catalogue: pd.DataFrame) -> Traffic:
+    """Half of the filters are a range of prices, and half one of the categories with at least 30 items."""
+    earlier = store.open("bundle", PromotionLog.read(store).standing[-2].bundle)
+    users = read_parquet(store.open("dataset", earlier.inputs["dataset"]), "users.parquet")["user_id"]
+    items = read_parquet(earlier, "embeddings.parquet", ["item_id"])["item_id"].to_pylist()
+    sizes = catalogue[catalogue["item_id"].isin(items)]["category"].value_counts()
+    categories = [f"category:{name}" for name in sizes.index[sizes >= 30]]
+    prices = [f"price:{low}..{2 * low}" for low in range(20, 20 + len(categories))]
+    return Traffic(users.to_pylist(), items, categories + prices)
+
+
+def measure_latency(
+    store: Store, traffic: Traffic, workers: int, seconds: float, overrides: Sequence[str]
+) -> None:
+    with (
+        multiprocessing.get_context("spawn").Pool(CLIENTS) as pool,
+        ready_server(Path(store.uri), workers, overrides) as (address, _),
+    ):
+
+        def start(kinds: Sequence[str], duration: float) -> Any:
+            return pool.starmap_async(
+                client, [(address, traffic, kinds, duration, seed) for seed in range(CLIENTS)], 1
             )
+
+        def report(phase: str, running: Any) -> None:
+            times, versions = zip(*(answer for own in running.get(600) for answer in own), strict=True)
             percentiles = {f"p{share}_ms": round(np.percentile(times, share), 1) for share in (50, 99, 100)}
-            changes = len(set(versions) - {"failed"})
-            show(
-                phase=phase,
-                requests=len(times),
-                failed=versions.count("failed"),
-                versions=changes,
-                **percentiles,
-            )
+            counts = {"failed": versions.count("failed"), "versions": len(set(versions) - {"failed"})}
+            show(workers=workers, phase=phase, requests=len(times), **counts, **percentiles)
+
+        start(KINDS, 1).get(600)  # The clients have then finished starting.
+        for kind in KINDS:
+            report(kind, start([kind], seconds))
+        running, pipeline = start(KINDS, 2 * seconds), open_pipeline(Project(store=store.uri))
+        champion = PromotionLog.read(store).standing[-1].bundle
+        roll_back(pipeline)
+        time.sleep(seconds)
+        promote_by_hand(pipeline, champion)
+        report("all three, across a rollback and a promotion", running)
+
+
+def processes_of(store: Path) -> list[psutil.Process]:
+    return [one for one in psutil.Process().children(recursive=True) if one.cwd() == str(store)]
+
+
+def server_bytes(store: Path) -> int:
+    """The private memory of the server's processes, and once the whole of the arrays that they map."""
+    maps = [own for process in processes_of(store) for own in process.memory_maps()]
+    shared = {own.path: own.size for own in maps if own.path.endswith(".npy")}
+    return sum(own.anonymous for own in maps) + sum(shared.values())
+
+
+def measure_start(crowd: Path, overrides: Sequence[str]) -> None:
+    """The libraries' memory is that of as many workers on a tiny store."""
+    own = {}
+    for workers in WORKERS:
+        with ready_server(TINY_STORE, workers, overrides):
+            libraries = server_bytes(TINY_STORE)
+        with ready_server(crowd, workers, overrides) as (_, seconds):
+            busy = round(sum(sum(process.cpu_times()[:2]) for process in processes_of(crowd)), 1)
+            own[workers] = server_bytes(crowd) - libraries
+        megabytes = {"libraries_mb": round(libraries / 1e6), "own_mb": round(own[workers] / 1e6)}
+        show(
+            users=CROWD,
+            workers=workers,
+            start_seconds=seconds,
+            start_cpu_seconds=busy,
+            **megabytes,
+            over_one_worker=f"{own[workers] / own[1] - 1:.0%}",
+        )
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="Measures the HTTP server.")
-    parser.add_argument("store", type=Path)
-    parser.add_argument("--seconds", type=float, default=20)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("folder", type=lambda name: Path(name).resolve())
+    parser.add_argument("--only", choices=["latency", "start"])
+    parser.add_argument("--seconds", type=float, default=8)
     parser.add_argument("--set", action="append", default=[], dest="overrides")
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        measure(
-            Store(shutil.copytree(arguments.store, f"{folder}/store")), arguments.seconds, arguments.overrides
-        )
+    given = parser.parse_args()
+    if given.only != "start":
+        with tempfile.TemporaryDirectory() as scratch:
+            copy = Store(shutil.copytree(ta_feng_store(given.data, given.folder), f"{scratch}/store"))
+            for count in WORKERS:
+                requests = traffic_of(copy, pd.read_parquet(given.folder / "items.parquet"))
+                measure_latency(copy, requests, count, given.seconds, given.overrides)
+    if given.only != "latency":
+        measure_start(crowd_store(given.data, given.folder), given.overrides)
