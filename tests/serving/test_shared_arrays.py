@@ -34,4 +34,8 @@ def test_known_users_have_the_events_of_the_log(lab, tmp_path, monkeypatch, mapp
     for user, events in log[log["user_id"] != excluded].groupby("user_id"):
         assert sorted(items[users.histories.take([users.row(user)]).items]) == sorted(events["item_id"])
     assert [users.row(user) for user in (excluded, "nobody", "", None)] == [None] * 4
+    ids = users.ids.ids.to_pylist()
+    for rows in ([5, 6, 7], [5, 7, 6], [len(ids) - 1, -1], [-1, 0], []):
+        wanted = pa.array([ids[row] if row >= 0 else "nobody" for row in rows], pa.string())
+        assert users.rows(wanted).tolist() == rows
     assert bool(list(tmp_path.rglob("*.npy"))) == mapped

@@ -31,6 +31,14 @@ class KnownUsers:
         """In the order of `histories`, excluded users included."""
         self._excluded = excluded
 
+    def rows(self, user_ids: pa.Array) -> np.ndarray:
+        """Each user's row or -1, excluded or not. It is quickest for a run of users in their own order."""
+        if len(first := self.ids.numbers(user_ids[:1])) and first[0] >= 0:
+            run = self.ids.ids.slice(first[0], len(user_ids))
+            if run.equals(user_ids):
+                return np.arange(first[0], first[0] + len(run))
+        return self.ids.numbers(user_ids)
+
     def row(self, user_id: str | None) -> int | None:
         """The user's row in `histories`. An unknown or excluded user has none."""
         if user_id is None or user_id in self._excluded:

@@ -5,12 +5,12 @@ from typing import Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from rec_pipeline.serving.rules import Rules
 from rec_pipeline.serving.shared_arrays import Arrays, shared_arrays
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.current import published
-from rec_pipeline.storage.parquet import read_parquet
 from rec_pipeline.storage.store import Store
 from rec_pipeline.tasks.recommend.bundle import Bundle, Night
 from rec_pipeline.tasks.recommend.item_columns import digest_of
@@ -62,8 +62,9 @@ def _read(lists: Artifact, users: KnownUsers, k: int) -> Arrays:
     found |= {name: np.zeros(len(users.ids), bool) for name in _FLAGS}
     found["items"][:] = -1
     for name in lists.names(SERVED):
-        for part in read_parquet(lists, name).to_batches():
-            rows = users.ids.numbers(part["user_id"])
+        file = pq.ParquetFile(pa.BufferReader(lists.read(name)))
+        for part in (one for n in range(file.num_row_groups) for one in file.read_row_group(n).to_batches()):
+            rows = users.rows(part["user_id"])
             for column, values in found.items():
                 own = part[column].flatten() if column in _LISTS else part[column]
                 own = own.to_numpy(zero_copy_only=False).reshape(len(rows), *values.shape[1:])
