@@ -3,7 +3,7 @@
     python -m benchmarks.serving DATA FOLDER [--only latency] [--seconds 8] [--set serve.search.kind=faiss]
 
 The stores are made in FOLDER the first time. Each client is a process on the server's own cores, and sends
-its next request as soon as it has an answer.
+its next request as soon as it has an answer. `switches` is how often every client saw the champion change.
 """
 
 import argparse
@@ -14,10 +14,11 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPException
-from itertools import cycle
+from itertools import cycle, groupby
 from pathlib import Path
 from typing import Any
 
@@ -137,24 +138,40 @@ def measure_latency(
             )
 
         def report(phase: str, running: Any) -> None:
-            times, versions = zip(*(answer for own in running.get(600) for answer in own), strict=True)
-            percentiles = {f"p{share}_ms": round(np.percentile(times, share), 1) for share in (50, 99, 100)}
-            counts = {"failed": versions.count("failed"), "versions": len(set(versions) - {"failed"})}
-            show(workers=workers, phase=phase, requests=len(times), **counts, **percentiles)
+            before, answers = cpu_seconds(Path(store.uri)), running.get(600)
+            times, versions = zip(*(answer for own in answers for answer in own), strict=True)
+            show(
+                workers=workers,
+                phase=phase,
+                requests=len(times),
+                failed=versions.count("failed"),
+                switches=min(len(list(groupby(version for _, version in own))) - 1 for own in answers),
+                server_cpu_ms=round((cpu_seconds(Path(store.uri)) - before) * 1000 / len(times), 2),
+                **{f"p{share}_ms": round(np.percentile(times, share), 1) for share in (50, 99, 100)},
+            )
+
+        def change_champion() -> None:
+            pipeline = open_pipeline(Project(store=store.uri))
+            champion = PromotionLog.read(store).standing[-1].bundle
+            roll_back(pipeline)
+            time.sleep(seconds)
+            promote_by_hand(pipeline, champion)
 
         start(KINDS, 1).get(600)  # The clients have then finished starting.
         for kind in KINDS:
             report(kind, start([kind], seconds))
-        running, pipeline = start(KINDS, 2 * seconds), open_pipeline(Project(store=store.uri))
-        champion = PromotionLog.read(store).standing[-1].bundle
-        roll_back(pipeline)
-        time.sleep(seconds)
-        promote_by_hand(pipeline, champion)
-        report("all three, across a rollback and a promotion", running)
+        with ThreadPoolExecutor(1) as operator:
+            running, changing = start(KINDS, 2.5 * seconds), operator.submit(change_champion)
+            report("all three, across a rollback and a promotion", running)
+            changing.result()
 
 
 def processes_of(store: Path) -> list[psutil.Process]:
     return [one for one in psutil.Process().children(recursive=True) if one.cwd() == str(store)]
+
+
+def cpu_seconds(store: Path) -> float:
+    return sum(sum(process.cpu_times()[:2]) for process in processes_of(store))
 
 
 def server_bytes(store: Path) -> int:
@@ -171,7 +188,7 @@ def measure_start(crowd: Path, overrides: Sequence[str]) -> None:
         with ready_server(TINY_STORE, workers, overrides):
             libraries = server_bytes(TINY_STORE)
         with ready_server(crowd, workers, overrides) as (_, seconds):
-            busy = round(sum(sum(process.cpu_times()[:2]) for process in processes_of(crowd)), 1)
+            busy = round(cpu_seconds(crowd), 1)
             own[workers] = server_bytes(crowd) - libraries
         megabytes = {"libraries_mb": round(libraries / 1e6), "own_mb": round(own[workers] / 1e6)}
         show(
