@@ -76,9 +76,9 @@ class _ImpressionFile:
         stamps = Stamps(table, self._reader.data, self._reader.part_of(self._uri))
         where = Where(table, self._reader.data)
         for batch in table.batches([*names.values(), *stamps.names, *where.inputs]):
-            if not (wanted := where.marks(batch)).all():
-                self.summary.filtered += int((~wanted).sum())
-                batch = batch.take(np.flatnonzero(wanted))
+            if not (kept := where.marks(batch)).all():
+                self.summary.filtered += int((~kept).sum())
+                batch = batch.take(np.flatnonzero(kept))
             columns = {column: batch.columns[name] for column, name in names.items()}
             read = (stamps.read(batch), read_outcomes(declared, columns), read_fields(declared, columns))
             good, rejects = table.sort_out(batch, [check for _, checked in read for check in checked])
