@@ -15,12 +15,16 @@ ORDERS = 30
 
 
 def with_guests(log):
-    """In the test's first week, guests buy a gift with item 0. A line's time is not that of its order."""
+    """In the test's first week, guests buy a gift with item 0. A line's time is not that of its order.
+
+    A crawler without an id views a rare item, far more often.
+    """
     lines = [
         (None, item_id, TEST_CUTS[1] - 3600 * (order + 1) + line, "Purchase", 1, 2, f"guest-{order}")
         for order in range(ORDERS)
         for line, item_id in enumerate(["gift", item(0), item(0)])
     ]
+    lines += [(None, "rare", TEST_CUTS[1] - second, "View", None, None, None) for second in range(1, 91)]
     return pd.concat([log, pd.DataFrame(lines, columns=log.columns)])
 
 

@@ -19,6 +19,8 @@ from rec_pipeline.storage import files
 _CHUNK_EVENTS = 1 << 19
 _DOWNLOADS = 8
 _OWN_COLUMNS = ("user_id", "item_id", "time", "position", "titles")
+_ORDERING = "purchas|order|buy|bought|transaction|sale|pay|paid"
+"""In the names of the event types that are orders."""
 _MAX_LABELS = 100
 _MAX_LABEL_LENGTH = 100
 
@@ -108,14 +110,19 @@ class Encoder:
         """)
 
     def guests(self, since: int | None) -> Iterator[Sequences]:
-        """Guests' events likewise. A row is an order, or else an instant, numbered down from -1 by time."""
-        basket = "coalesce(orders, time)" if "orders" in self._columns else "time"
+        """Guests' orders likewise. A row is an order id, or else an instant, numbered down from -1 by time.
+
+        Their other types of event are left out, since one crawler's views would count as a crowd's.
+        """
+        orders, types = (name if name in self._columns else "NULL" for name in ("orders", "types"))
+        basket = f"coalesce({orders}, time)"
         return self._rows(f"""
             SELECT -dense_rank() OVER (ORDER BY begun, {basket})::INTEGER AS user_index,
                 {", ".join(["time", "item_index", *map(self._filled, self._extras)])}
             FROM (
                 SELECT *, min(time) OVER (PARTITION BY {basket}) AS begun FROM everyones
                 WHERE user_id IS NULL AND {"true" if since is None else f"time >= {since}"}
+                    AND ({orders} IS NOT NULL OR coalesce(regexp_matches({types}, '{_ORDERING}'), true))
             ) JOIN items USING (item_id)
             ORDER BY ALL
         """)
