@@ -12,8 +12,9 @@ from rec_pipeline.data.catalogue import Catalogue, Column, read_catalogue
 from rec_pipeline.data.hashing import hash_texts
 from rec_pipeline.data.reading.table import Faults, is_list
 from rec_pipeline.data.reading.typed import as_categories, lengths_of
-from rec_pipeline.data.roles import USER
+from rec_pipeline.data.roles import USER, USER_ENDING
 from rec_pipeline.errors import PipelineError
+from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.current import published
 from rec_pipeline.storage.parquet import read_parquet
@@ -25,6 +26,7 @@ CATALOGUE = "_catalogue.parquet"
 """The copy that a bundle and its lists keep."""
 _PROSE_BYTES = 300
 """A column with more in a cell, on average, is too large to copy every night."""
+_READ_BEFORE: set[str] = set()
 _CELLS = pa.large_list(pa.string())
 
 
@@ -38,18 +40,32 @@ def as_cells(values: pa.Array, separator: str) -> tuple[pa.Array, Faults]:
 
 def read_item_columns(project: Project) -> pa.Table | None:
     """The ids first, and then the other columns under their own names. None without `data.items`."""
-    data, separator = project.data, project.features.category_separator
-    return _read(read_catalogue(data), data, separator) if data.items else None
+    if not (data := project.data).items:
+        return None
+    catalogue = read_catalogue(data)
+    names = (catalogue.detected.get("title_column"), *_kept(catalogue.other_columns, project))
+    return _read(catalogue, data, tuple(filter(None, names)), project.features.category_separator)
+
+
+def _kept(names: list[str], project: Project) -> list[str]:
+    """A bundle must hold nothing of a user. So of a catalogue that is the log, only what settings name."""
+    data, recommend, features = project.data, project.recommend, project.features
+    if data.events and data.items and files.normalize(data.events) == files.normalize(data.items):
+        diversity = [recommend.diversity.column] if recommend.diversity else []
+        named = [*recommend.filters, *diversity, *(features.categories or ()), *(features.numbers or ())]
+        names = [
+            name for name in names if any(f"{one}:".lower().startswith(f"{name}:".lower()) for one in named)
+        ]
+    return [
+        name
+        for name in names
+        if not (USER.rank(name) or USER_ENDING.rank(name) or name == data.source.user_column)
+    ]
 
 
 @lru_cache(1)
-def _read(catalogue: Catalogue, data: DataSettings, separator: str) -> pa.Table:
+def _read(catalogue: Catalogue, data: DataSettings, names: tuple[object, ...], separator: str) -> pa.Table:
     """`catalogue` is the same object while the files are unchanged."""
-    # A catalogue can be the log itself, and a bundle must hold no user's id.
-    others = [
-        name for name in catalogue.other_columns if not USER.rank(name) and name != data.source.user_column
-    ]
-    names = filter(None, [catalogue.detected.get("title_column"), *others])
     read = partial(as_cells, separator=separator)
     columns = [Column(str(name), "data.items", read) for name in names]
     rows = read_catalogue(data, columns).rows.sort_by("item_id")
@@ -65,11 +81,19 @@ def stored_item_columns(artifact: Artifact | None) -> pa.Table | None:
 
 
 def item_columns_in_force(store: Store, project: Project, bundle: Artifact) -> pa.Table | None:
-    """The project's catalogue as it is now. Without one, that of the current lists or of the bundle."""
+    """The project's catalogue as it is now. Without one, that of the current lists or of the bundle.
+
+    The copy also stands in for a catalogue that this process has never been able to read. Later it would
+    bring back an older stock, so then the error stands, and a server keeps what it has.
+    """
     try:
         if project.data.items:
-            return read_item_columns(project)
+            columns = read_item_columns(project)
+            _READ_BEFORE.add(project.data.items)
+            return columns
     except PipelineError as error:
+        if project.data.items in _READ_BEFORE:
+            raise
         log.warning("Filters read the stored copy of the catalogue. %s", error)
     lists = store.find("recommendations", published(store).get("version", "none"))
     return stored_item_columns(lists if lists and lists.names(CATALOGUE) else bundle)

@@ -158,11 +158,11 @@ class Policy:
         return _reordered(found, scores, k, query.targets)
 
     def _filler(self, query: Query, k: int, kind: ListKind, held_out: np.ndarray) -> Ranking:
-        """For `buy_again` only the user's own items, except in the holdout."""
+        """For `buy_again` only the user's own items. In the holdout, whoever has any gets the usual fill."""
         if not self.fill:
             return Ranking.empty(len(query), k)
         found = _of_kind(self.fill, kind, query, k)
-        if kind == "buy_again" and held_out.any():
+        if kind == "buy_again" and (held_out := held_out & (found.items[:, :1] >= 0).any(1)).any():
             usual = self.fill.candidates(query, k)
             found.items[held_out], found.scores[held_out] = usual.items[held_out], usual.scores[held_out]
         return found

@@ -21,6 +21,7 @@ from rec_pipeline.storage.store import Store
 from rec_pipeline.tasks.recommend.answers import Events, Found
 from rec_pipeline.tasks.recommend.bundle import Limits, Related
 from rec_pipeline.tasks.recommend.filters import MOST_FILTERS
+from rec_pipeline.tasks.recommend.item_columns import read_item_columns
 from rec_pipeline.tasks.recommend.service import Service
 
 _AT = "The request's time in Unix seconds. By default the end of the current lists' date."
@@ -76,8 +77,8 @@ def load(store: Store, bundle: Artifact, project: Project) -> Service:
 def watched(store: Store, project: Project) -> object:
     ranker = served_ranker(as_in_current_lists(store, project), champion_bundle(store))
     catalogue = None
-    with suppress(PipelineError):  # Loading warns of it.
-        catalogue = list_catalogue(project.data).files
+    with suppress(PipelineError):  # Loading reports it, and is repeated once the file can be read.
+        catalogue = list_catalogue(project.data).files, read_item_columns(project) is None
     return rules_state(store, project), ranker and ranker.version, published(store).get("version"), catalogue
 
 

@@ -102,3 +102,13 @@ def test_typed_columns_filter_as_text_does_and_the_digest_follows_any_cell(tmp_p
     wanted = ("in_stock:true", "price:..10", "tags:y", "added:..2024-03-01")
     assert ItemFilters(one, IDS).matching(wanted).tolist() == [True, False, False, False, False]
     assert digest_of(one) == digest_of(reordered) != digest_of(restocked)
+
+
+def test_of_a_catalogue_that_is_the_log_only_named_columns_are_kept(tmp_path):
+    (log := tmp_path / "orders.csv").write_text(
+        "user_id,item_id,timestamp,Phone,Billing Name,Aisle\nu,a,2024-03-01,555 0100,Ann Lee,tea\n"
+    )
+    project = load_project(
+        overrides=[f"data.events={log}", f"data.items={log}", "recommend.filters=aisle:tea"]
+    )
+    assert read_item_columns(project).column_names == ["item_id", "Aisle"]

@@ -254,8 +254,14 @@ def test_a_change_of_stock_reaches_the_server_and_the_next_lists(night):
     with pytest.raises(InputError, match=r"No item matches recommend\.filters"):
         reloader.refresh()
     Path(run.project.data.items).unlink()
-    reloader.refresh()
-    assert [one["item_id"] for one in reloader.service.for_user(USER, 11).items[:10]] == served
+    with pytest.raises(InputError, match=r"items\.csv"):
+        reloader.refresh()
+    elsewhere = run.project.data.model_copy(update={"items": f"{run.store.uri}/nowhere.csv"})
+    for service in (
+        reloader.service,
+        load_champion(run.project.model_copy(update={"data": elsewhere})).service,
+    ):
+        assert [one["item_id"] for one in service.for_user(USER, 11).items[:10]] == served
 
 
 def test_diversity_caps_each_category_and_new_items_get_their_places(night, events, had):

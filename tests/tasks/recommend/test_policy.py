@@ -96,3 +96,10 @@ def test_a_cap_reaches_past_a_category_that_fills_the_top():
     assert policy.answer(query, 6, Shape(cap=Cap(categories, 2))).items.tolist() == [
         [1, 2, 997, 998, 999, -1]
     ]
+
+
+def test_the_holdout_has_a_buy_again_list_only_for_those_who_would_have_one():
+    query = Query(sequences([[3], []]), np.zeros(2, int), ItemRules(filter_seen=False))
+    policy = Policy(IDS, POPULAR, fill=POPULAR, holdout=0.999)
+    found = policy.answer(query, 2, Shape("buy_again"), pa.array(["ann", "bob"]))
+    assert found.held_out.all() and found.items.tolist() == [[1, 0], [-1, -1]]

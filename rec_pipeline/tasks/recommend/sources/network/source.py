@@ -92,7 +92,10 @@ class IndexedNetworkSource(NetworkSource):
     ) -> None:
         super().__init__(exact.retriever, exact.to_network[:-1])
         self._items = self._from_network[:-1][self._offered(offered)]
-        self._vectors = self.retriever.vectors_of(self.to_network[self._items]).numpy()
+        vectors = self.retriever.vectors_of(self.to_network[self._items]).numpy()
+        self._vectors = (
+            vectors if isinstance(search, FaissSearch) else np.asfortranarray(vectors)
+        )  # Quicker to multiply.
         self._indexed, self._encoder = offered, encoder
         self._search, self._approximate = build_search(self._vectors, search), isinstance(search, FaissSearch)
 
