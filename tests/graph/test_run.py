@@ -148,7 +148,7 @@ def test_an_untrained_model_is_turned_away_and_the_champion_makes_fresh_lists(fi
     ],
 )
 def test_bad_input_is_named_and_leaves_the_store_as_it_was(copy, arguments, named):
-    (copy / "broken.csv").write_text("user_id,item_id,timestamp\n" + "a,b,1700000000\n,b,1700000000\n" * 20)
+    (copy / "broken.csv").write_text("user_id,item_id,timestamp\n" + "a,b,1700000000\na,b,yesterday\n" * 20)
     before = contents(copy / "store")
     done = invoke("run", *arguments, "--json", cwd=copy, status=2)
     assert named in done.stderr and not done.stdout
