@@ -134,12 +134,13 @@ class _Tester:
         found |= {f"new_{name}": (at_cut.policy(at_cut.sources[name]), new) for name in POPULAR_BASELINES}
         assert isinstance(popular, PopularSource)
         both = shape_of(self._shaping, ItemFilters(self._columns, at_cut.item_ids), popular.counts)
-        shapes = (
-            both.cap and Shape(cap=both.cap),
-            both.quota and Shape(quota=both.quota),
-            both.cap and both.quota and both,
-        )
-        return found | {name: (policy, shape) for name, shape in zip(SHAPES, shapes, strict=True) if shape}
+        shapes = (Shape(cap=both.cap), Shape(quota=both.quota), both)
+        are_set = (both.cap, both.quota, both.cap and both.quota)
+        return found | {
+            name: (policy, shape)
+            for name, shape, is_set in zip(SHAPES, shapes, are_set, strict=True)
+            if is_set
+        }
 
     def _choices(self, held_out: HeldOut, at_cut: AtCut) -> np.ndarray:
         """For each target: how many items its list could hold, or infinity if it is not among them."""
