@@ -6,6 +6,7 @@ from datetime import date
 from typing import Any
 
 from rec_pipeline.config.outputs import LIST_SETTINGS, RecommendSettings
+from rec_pipeline.data.catalogue import catalogue_digest
 from rec_pipeline.launch.job import Answer, Job
 from rec_pipeline.lifecycle.recommendations import produce_lists
 from rec_pipeline.lifecycle.task import ListInputs, Pipeline
@@ -41,7 +42,11 @@ def list_inputs(pipeline: Pipeline, bundle: Artifact, tonight: Artifact | None) 
         )
         needed = RecommenderBundleFacts.of(bundle).sources
         is_later = (ours.last_day or date.min) >= (theirs.last_day or date.min)
-        if is_later and tonight.version == bundle.inputs["dataset"]:
+        data = pipeline.project.data
+        has_other_items = (
+            ours.periods and data.items and catalogue_digest(data) != bundle.inputs.get("catalogue")
+        )
+        if is_later and tonight.version == bundle.inputs["dataset"] and not has_other_items:
             night = {kind: bundle.inputs[kind] for kind in ("dataset", "sources") if kind in bundle.inputs}
         elif is_later and ours.periods:
             night = {"dataset": tonight.version, "sources": count_sources(pipeline, tonight, needed).version}

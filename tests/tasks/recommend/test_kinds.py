@@ -264,6 +264,16 @@ def test_a_change_of_stock_reaches_the_server_and_the_next_lists(night):
         assert [one["item_id"] for one in service.for_user(USER, 11).items[:10]] == served
 
 
+def test_a_new_item_of_the_catalogue_is_listed_without_a_new_model(night):
+    run = night.varied('recommend.filters=["category:coffee"]')
+    added = pd.DataFrame([{"item_id": "beans", "title": "coffee", "category": "coffee", "price": 3}])
+    pd.concat([catalogue(), added]).to_csv(run.project.data.items, index=False)
+    refresh_lists(run.pipeline, tonight=run.dataset)
+    assert (
+        set(nightly(run)["item_id"]) == {"beans"} and published(run.store)["bundle"] == night.bundle.version
+    )
+
+
 def test_diversity_caps_each_category_and_new_items_get_their_places(night, events, had):
     shape = {
         "diversity": {"column": "category", "max_items": 2},
