@@ -47,7 +47,9 @@ class _Supervisor(Multiprocess):
     _known: frozenset[int | None] = frozenset()
 
     def keep_subprocess_alive(self) -> None:
-        self._known |= {process.pid for process in self.processes}
+        for process in self.processes:
+            self._known |= {process.pid}
+            process.child_conn.close()  # Or a ping to a dying worker would wait for the whole timeout.
         super().keep_subprocess_alive()
         running = frozenset(process.pid for process in self.processes)
         for pid in self._known - running:

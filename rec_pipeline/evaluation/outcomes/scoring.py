@@ -1,4 +1,7 @@
-"""Scoring lists against a period's events. DuckDB does this out of core."""
+"""Scoring lists against a period's events. DuckDB does this out of core.
+
+Each join has a statement of its own, because several in one would all need their memory at once.
+"""
 
 import glob
 from collections.abc import Mapping, Sequence
@@ -12,7 +15,16 @@ from duckdb.func import ARROW
 from rec_pipeline.data.database import open_database
 from rec_pipeline.data.sequences import end_of
 from rec_pipeline.data.users import UserSet
-from rec_pipeline.evaluation.outcomes.facts import TARGETS_OF, Difference, Figures, K, Lift, Score, Terms
+from rec_pipeline.evaluation.outcomes.facts import (
+    TARGETS_OF,
+    Difference,
+    Figures,
+    K,
+    Lift,
+    Score,
+    Targets,
+    Terms,
+)
 from rec_pipeline.evaluation.outcomes.statistics import Sample, difference
 from rec_pipeline.storage import files
 
@@ -47,12 +59,13 @@ def score_lists(
             CREATE TABLE listed AS
             SELECT user_id, holdout IS TRUE AS holdout FROM {main} WHERE rank = 1 AND NOT excluded(user_id)
         """)
-        wanted = _TARGETS[terms.targets]
-        treated = "user_id IN (SELECT user_id FROM listed WHERE NOT holdout)"
+        kinds = {kind: _means(database, _score(database, kind, TARGETS_OF[kind])) for kind in others}
+        scores = _score(database, main, terms.targets)
+        treated = f"{scores} SEMI JOIN (FROM listed WHERE NOT holdout) USING (user_id)"
         return Figures(
-            **dict(_score(database, main, wanted)),
-            personalized=_score(database, main, f"{wanted} AND {treated}"),
-            kinds={kind: _score(database, kind, _TARGETS[TARGETS_OF[kind]]) for kind in others},
+            **dict(_means(database, scores)),
+            personalized=_means(database, treated),
+            kinds=kinds,
             lift=_lift(database),
         )
 
@@ -93,30 +106,34 @@ def _find_targets(database: duckdb.DuckDBPyConnection, terms: Terms) -> None:
         CREATE TABLE returning_users AS SELECT DISTINCT user_id FROM past SEMI JOIN period USING (user_id);
         CREATE TABLE repeats AS
         SELECT DISTINCT *, true AS had FROM past SEMI JOIN period USING (user_id, item_id);
+        CREATE TABLE visits AS SELECT user_id, item_id FROM period SEMI JOIN returning_users USING (user_id);
         CREATE TABLE targets AS
-        SELECT user_id, item_id, had IS TRUE AS repeat
-        FROM period SEMI JOIN returning_users USING (user_id) LEFT JOIN repeats USING (user_id, item_id);
+        SELECT user_id, item_id, had IS TRUE AS repeat FROM visits LEFT JOIN repeats USING (user_id, item_id);
     """)
 
 
-def _score(database: duckdb.DuckDBPyConnection, kind: str, wanted: str) -> Score:
-    query = f"""
-        WITH totals AS (
-            SELECT
-                count(*) AS targets,
-                count(rank) AS hits,
-                coalesce(1 / min(rank), 0) AS reciprocal_rank,
-                coalesce(sum(1 / log2(rank + 1)), 0) AS gain
-            FROM (FROM targets WHERE {wanted})
-            LEFT JOIN (FROM {kind} WHERE rank <= {K}) USING (user_id, item_id)
-            GROUP BY user_id
-        ), users AS (
-            SELECT *, gain / list_sum([1 / log2(n + 2) FOR n IN range(least(targets, {K}))]) AS ndcg
-            FROM totals
-        )
-        SELECT count(*), avg(ndcg), var_samp(ndcg), avg(hits / {K}), avg(hits / targets), avg(reciprocal_rank)
-        FROM users
-    """
+def _score(database: duckdb.DuckDBPyConnection, kind: str, targets: Targets) -> str:
+    """Makes a table of each user's metrics, and returns its name."""
+    database.execute(f"""
+        CREATE OR REPLACE TABLE ranks AS
+        SELECT user_id, rank FROM (FROM targets WHERE {_TARGETS[targets]})
+        LEFT JOIN (FROM {kind} WHERE rank <= {K}) USING (user_id, item_id);
+
+        CREATE TABLE {kind}_scores AS
+        SELECT
+            user_id,
+            coalesce(sum(1 / log2(rank + 1)), 0)
+                / list_sum([1 / log2(n + 2) FOR n IN range(least(count(*), {K}))]) AS ndcg,
+            count(rank) / {K} AS precision,
+            count(rank) / count(*) AS recall,
+            coalesce(1 / min(rank), 0) AS mrr
+        FROM ranks GROUP BY user_id
+    """)
+    return f"{kind}_scores"
+
+
+def _means(database: duckdb.DuckDBPyConnection, scores: str) -> Score:
+    query = f"SELECT count(*), avg(ndcg), var_samp(ndcg), avg(precision), avg(recall), avg(mrr) FROM {scores}"
     users, ndcg, variance, precision, recall, mrr = _row(database.execute(query))
     interval = Sample(users, ndcg, variance).share_interval()
     return Score(users=users, ndcg=ndcg, precision=precision, recall=recall, mrr=mrr, interval=interval)
@@ -127,10 +144,9 @@ def _lift(database: duckdb.DuckDBPyConnection) -> Lift | None:
     if True not in users:
         return None
     database.execute("""
-        CREATE TABLE activity AS
-        FROM listed
-        LEFT JOIN (SELECT user_id, sum(events) AS events, sum(value) AS value FROM period GROUP BY ALL)
-        USING (user_id)
+        CREATE TABLE totals AS
+        SELECT user_id, sum(events) AS events, sum(value) AS value FROM period GROUP BY ALL;
+        CREATE TABLE activity AS FROM listed LEFT JOIN totals USING (user_id);
     """)
 
     def compare(figure: str) -> Difference | None:
