@@ -1,5 +1,6 @@
 """Reloading the served model when the store's champion changes."""
 
+import gc
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -75,7 +76,11 @@ class ModelReloader(Generic[ServiceT]):
             stop.set()
 
     def _follow(self, stop: Event) -> None:
+        collected = self._loaded
         while not stop.wait(self.project.serve.poll_seconds):
+            if collected is not self._loaded:  # The old model is in cycles, and its requests have ended.
+                gc.collect()
+                collected = self._loaded
             try:
                 self.refresh()
                 self.problem = None

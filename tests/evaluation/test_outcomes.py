@@ -64,6 +64,7 @@ def test_returning_users_count_with_the_distinct_items_of_their_period(score):
         ({"targets": "new"}, 2, 0.5 / (1 + 1 / np.log2(3))),
         ({"targets": "repeats"}, 2, 1),
         ({"target_events": ["buy"]}, 1, 0.5),
+        ({"targets": "repeats", "target_events": ["view"]}, 2, 1),
         ({"excluded": ["bob", "unlisted"]}, 1, ANN),
     ],
 )
@@ -76,6 +77,11 @@ def test_each_kind_has_its_own_targets_and_nobody_has_no_score(score):
     kinds = score(EVENTS, LISTS, others={"buy_again": listed(ann="a"), "new_to_you": listed(bob="k")}).kinds
     assert {kind: (own.users, own.ndcg) for kind, own in kinds.items()} == dict.fromkeys(kinds, (2, 0.5))
     assert len(kinds) == 2 and score(EVENTS, LISTS, target_events=["it's"]).ndcg is None
+
+
+def test_a_first_purchase_of_a_viewed_item_is_no_repeat(score):
+    events = pd.concat([EVENTS, EVENTS[:1].assign(time=CUT, types="buy")])
+    assert score(events, LISTS, targets="repeats", target_events=["buy"]).users == 0
 
 
 def reacting_shop(seed, response, users=2000):

@@ -118,7 +118,7 @@ def test_the_lift_of_the_lists_that_stayed_published(lab, nights_store, tmp_path
     log = continued(lab, tmp_path, pd.concat([best.query("not holdout"), best.assign(item_id="other")]))
     one = outcomes(nights_store, log)["lists"][-1]
     assert (one["lift"]["held_out_users"], one["lift"]["events"]["difference"]) == (best["holdout"].sum(), 1)
-    assert one["kinds"]["new_to_you"]["ndcg@10"] == pytest.approx(one["ndcg@10"])
+    assert one["kinds"]["new_to_you"]["ndcg@10"] == pytest.approx(one["personalized"]["ndcg@10"])
     show_status(store_status(lab.project(nights_store)))
     assert "+1.0000 (+100.0%)" in capsys.readouterr().out
     publish()

@@ -28,7 +28,7 @@ from rec_pipeline.evaluation.outcomes.facts import (
 from rec_pipeline.evaluation.outcomes.statistics import Sample, difference
 from rec_pipeline.storage import files
 
-_TARGETS = {"all": "true", "new": "NOT repeat", "repeats": "repeat"}
+_TARGETS = {"all": "true", "new": "NOT repeat", "repeats": "bought_before"}
 _LIFT = {
     "events": "coalesce(events, 0)",
     "active": "(events IS NOT NULL)::INTEGER",
@@ -59,14 +59,19 @@ def score_lists(
             CREATE TABLE listed AS
             SELECT user_id, holdout IS TRUE AS holdout FROM {main} WHERE rank = 1 AND NOT excluded(user_id)
         """)
-        kinds = {kind: _means(database, _score(database, kind, TARGETS_OF[kind])) for kind in others}
+        not_held_out = "ANTI JOIN (FROM listed WHERE holdout) USING (user_id)"
+        kinds = {
+            kind: _means(database, f"{_score(database, kind, TARGETS_OF[kind])} {not_held_out}")
+            for kind in others
+        }
         scores = _score(database, main, terms.targets)
         treated = f"{scores} SEMI JOIN (FROM listed WHERE NOT holdout) USING (user_id)"
         return Figures(
             **dict(_means(database, scores)),
             personalized=_means(database, treated),
             kinds=kinds,
-            lift=_lift(database),
+            # Only buyers have a buy-again list, while all held-out users have a list: those are not alike.
+            lift=None if main == "buy_again" else _lift(database),
         )
 
 
@@ -91,24 +96,23 @@ def _declare_files(database: duckdb.DuckDBPyConnection, name: str, paths: Sequen
 def _find_targets(database: duckdb.DuckDBPyConnection, terms: Terms) -> None:
     """Makes `period`, with each user's items in it, and `targets`, with those of returning users."""
     cut = end_of(terms.as_of)
-    database.execute(
-        f"""
+    database.execute("SET VARIABLE wanted = ?::VARCHAR[]", [terms.target_events])
+    is_target = "(getvariable('wanted') IS NULL OR list_contains(getvariable('wanted'), types))"
+    database.execute(f"""
         CREATE TABLE period AS
         SELECT user_id, item_id, count(*) AS events, sum("values") AS value FROM events
         WHERE time >= {cut} AND time < {end_of(terms.last_day)} AND NOT excluded(user_id)
-            AND ($types::VARCHAR[] IS NULL OR list_contains($types::VARCHAR[], types))
-        GROUP BY ALL
-        """,
-        {"types": terms.target_events},
-    )
-    database.execute(f"""
-        CREATE VIEW past AS SELECT user_id, item_id FROM events WHERE time < {cut};
+            AND {is_target}
+        GROUP BY ALL;
+        CREATE VIEW past AS SELECT user_id, item_id, types FROM events WHERE time < {cut};
         CREATE TABLE returning_users AS SELECT DISTINCT user_id FROM past SEMI JOIN period USING (user_id);
         CREATE TABLE repeats AS
-        SELECT DISTINCT *, true AS had FROM past SEMI JOIN period USING (user_id, item_id);
+        SELECT user_id, item_id, true AS had, bool_or({is_target}) AS bought
+        FROM past SEMI JOIN period USING (user_id, item_id) GROUP BY user_id, item_id;
         CREATE TABLE visits AS SELECT user_id, item_id FROM period SEMI JOIN returning_users USING (user_id);
         CREATE TABLE targets AS
-        SELECT user_id, item_id, had IS TRUE AS repeat FROM visits LEFT JOIN repeats USING (user_id, item_id);
+        SELECT user_id, item_id, had IS TRUE AS repeat, bought IS TRUE AS bought_before
+        FROM visits LEFT JOIN repeats USING (user_id, item_id);
     """)
 
 
