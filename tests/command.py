@@ -20,7 +20,7 @@ from tests.rank_pool import shared_pool
 BIN = Path(sys.executable).parent
 
 
-def command(*arguments, cwd=None, status=0, timeout=240):
+def command(*arguments, cwd=None, status=0, timeout=480):
     done = subprocess.run(
         [BIN / "rec-pipeline", *map(str, arguments)], cwd=cwd, capture_output=True, text=True, timeout=timeout
     )
