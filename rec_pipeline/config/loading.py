@@ -16,8 +16,10 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from rec_pipeline.config.impressions import BY_NAME, as_named
-from rec_pipeline.config.model import task_of
+from rec_pipeline.config.model import PluginSettings, task_of
 from rec_pipeline.config.named import MODELS, check_links, layers_of, names_in
+from rec_pipeline.config.outputs import SOURCE_NAMES
+from rec_pipeline.config.plugins import find_plugin
 from rec_pipeline.config.project import Project
 from rec_pipeline.errors import InputError
 
@@ -113,10 +115,23 @@ def _checked(layers: Sequence[Layer]) -> Project:
     merged = _merged(layers)
     _anchor_paths(merged, Path.cwd())
     try:
-        return Project.model_validate(merged)
+        project = Project.model_validate(merged)
     except ValidationError as error:
         problems = dict.fromkeys(_describe(problem, merged) for problem in error.errors())
         raise InputError("\n".join(problems)) from None
+    _check_plugins(project)
+    return project
+
+
+def _check_plugins(project: Project) -> None:
+    """Not a validator, since a rank must be able to read its job before it can report what it lacks."""
+    for name in (name for name in project.recommend.sources or () if name not in SOURCE_NAMES):
+        try:
+            find_plugin("source", name)
+        except InputError as error:
+            raise InputError(f"recommend.sources: built in are {SOURCE_NAMES}. {error}") from None
+    if isinstance(project.model, PluginSettings):
+        find_plugin("encoder", project.model.encoder)
 
 
 class _Loader(yaml.SafeLoader):

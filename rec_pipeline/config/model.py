@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, Self, get_args
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, JsonValue, PositiveInt, model_validator
 
 from rec_pipeline.config.base import Settings
 from rec_pipeline.config.graph import KGESettings
 from rec_pipeline.config.losses import Cosine, Dot, LearnedCosine, Loss, SampledSoftmax
+from rec_pipeline.config.plugins import load_plugin
 from rec_pipeline.config.rankers import RankerSettings
 from rec_pipeline.config.tasks import RETRIEVAL, TaskTraits
 from rec_pipeline.config.towers import ItemTower, Tower
@@ -94,7 +95,20 @@ class HLLMSettings(_Retrieval):
     """The model that turns the vectors of a history's items into the query."""
 
 
-RetrieverSettings = SASRecSettings | HSTUSettings | HLLMSettings
+class PluginSettings(_OverTable):
+    kind: Literal["plugin"] = "plugin"
+    """A sequence encoder of your own."""
+    encoder: str
+    """The name of its entry point in `rec_pipeline.encoders`."""
+    options: dict[str, JsonValue] = Field(default={})
+    """Keyword arguments for its constructor."""
+
+    @property
+    def reads_times(self) -> bool:  # type: ignore[override]
+        return getattr(load_plugin("encoder", self.encoder), "reads_times", False)
+
+
+RetrieverSettings = SASRecSettings | HSTUSettings | HLLMSettings | PluginSettings
 ModelSettings = RetrieverSettings | RankerSettings | KGESettings
 _TASKS = {variant.model_fields["kind"].default: variant.task for variant in get_args(ModelSettings)}
 

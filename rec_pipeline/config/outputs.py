@@ -61,8 +61,10 @@ class RecommendSettings(Settings):
     """Length of each user's or node's list in `recommendations`."""
     horizon_days: PositiveInt | None = None
     """The days that a list is for, and tested on. By default 7; less for a short log or short-lived items."""
-    sources: Annotated[tuple[SourceName, ...], BeforeValidator(listed), Field(min_length=1)] | None = None
-    """Where candidates come from; by default all that apply. With one, there is no blend."""
+    sources: Annotated[tuple[SourceName | str, ...], BeforeValidator(listed), Field(min_length=1)] | None = (
+        None
+    )
+    """Where candidates come from; by default all of these that apply. It can name plug-ins too."""
     filter_seen: Literal["auto"] | bool = "auto"
     """Leave out items that the user has had. With `auto`, they compete where the log has repeats."""
     target_events: Annotated[Words, Field(min_length=1)] | None = None

@@ -14,7 +14,7 @@ from rec_pipeline.data.sequences import Sequences
 from rec_pipeline.serving.rules import Rules
 from rec_pipeline.tasks.recommend.bundle import NO_LIMITS, Bundle, Limits, Related
 from rec_pipeline.tasks.recommend.policy import Lists
-from rec_pipeline.tasks.recommend.sources.base import REASONS
+from rec_pipeline.tasks.recommend.sources.base import reason_names
 
 _UNSTATED = {"types": 0, "orders": 0}
 """What an event has that comes with only its item. The other columns are NaN."""
@@ -154,6 +154,7 @@ class Answers(ABC):
             return {"item_id": unknown[item - len(self._ids)] if item >= 0 else None, "title": None}
 
         assert lists.reasons
+        reasons = reason_names()
         columns = (lists.items, lists.scores, lists.reasons.sources, lists.reasons.items)
         listed = (row for row in zip(*(column[0].tolist() for column in columns), strict=True) if row[0] >= 0)
         rows = [
@@ -161,7 +162,7 @@ class Answers(ABC):
                 **named(item),
                 "rank": rank,
                 "score": score,
-                "reason": {"source": REASONS[source], **named(cause)},
+                "reason": {"source": reasons[source], **named(cause)},
             }
             for rank, (item, score, source, cause) in enumerate(listed, 1)
         ]

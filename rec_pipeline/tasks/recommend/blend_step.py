@@ -4,7 +4,7 @@ from rec_pipeline.lifecycle.distributed import produce_on_ranks
 from rec_pipeline.lifecycle.task import Pipeline
 from rec_pipeline.storage.artifact import Artifact, Recipe
 from rec_pipeline.tasks.recommend.facts import BlendFacts, SequenceDatasetFacts
-from rec_pipeline.tasks.recommend.sources_step import count_sources, wanted_sources
+from rec_pipeline.tasks.recommend.sources_step import count_sources, source_settings, wanted_sources
 
 _CODE_VERSION = 1
 
@@ -20,7 +20,7 @@ def fit_blend(pipeline: Pipeline, embeddings: Artifact) -> Artifact:
                 return stored
     dataset = store.find("dataset", checkpoint.inputs["dataset"])
     names = wanted_sources(project, dataset) if dataset else ["model"]
-    settings: dict[str, object] = {"sources": names}
+    settings = source_settings(names)
     if dataset and len(names) > 1:
         sources = count_sources(pipeline, dataset, names)
         inputs |= {

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from rec_pipeline.tasks.recommend.policy import Lists
-from rec_pipeline.tasks.recommend.sources.base import REASONS
+from rec_pipeline.tasks.recommend.sources.base import reason_names
 
 
 def as_table(
@@ -22,6 +22,6 @@ def as_table(
         columns["holdout"] = found.held_out[users]
     if reasons and found.reasons:
         causes = found.reasons.items[users, places]
-        columns["source"] = pa.array(REASONS).take(found.reasons.sources[users, places])
+        columns["source"] = pa.array(reason_names()).take(found.reasons.sources[users, places])
         columns["because_of"] = item_ids.take(pa.array(causes, mask=causes < 0))
     return pa.table(columns)

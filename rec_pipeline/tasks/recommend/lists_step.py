@@ -19,6 +19,7 @@ from rec_pipeline.storage.parquet import to_bytes
 from rec_pipeline.storage.store import Store
 from rec_pipeline.tasks.recommend.facts import RecommenderBundleFacts, SequenceDatasetFacts
 from rec_pipeline.tasks.recommend.item_columns import CATALOGUE, digest_of, item_columns_in_force
+from rec_pipeline.tasks.recommend.sources.counts import outdated
 from rec_pipeline.tasks.recommend.sources_step import count_sources
 from rec_pipeline.tasks.recommend.terms_of_lists import terms_of
 
@@ -46,7 +47,9 @@ def list_inputs(pipeline: Pipeline, bundle: Artifact, tonight: Artifact | None) 
         has_other_items = (
             ours.periods and data.items and catalogue_digest(data) != bundle.inputs.get("catalogue")
         )
-        if is_later and tonight.version == bundle.inputs["dataset"] and not has_other_items:
+        counted = pipeline.store.find("sources", bundle.inputs.get("sources", "none"))
+        is_stale = has_other_items or (counted and outdated(counted.settings.get("plugins", {}), needed))
+        if is_later and tonight.version == bundle.inputs["dataset"] and not is_stale:
             night = {kind: bundle.inputs[kind] for kind in ("dataset", "sources") if kind in bundle.inputs}
         elif is_later and ours.periods:
             night = {"dataset": tonight.version, "sources": count_sources(pipeline, tonight, needed).version}

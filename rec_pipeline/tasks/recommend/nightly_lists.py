@@ -16,7 +16,7 @@ from rec_pipeline.tasks.recommend.bundle import Bundle, Night
 from rec_pipeline.tasks.recommend.item_columns import digest_of
 from rec_pipeline.tasks.recommend.known_users import KnownUsers
 from rec_pipeline.tasks.recommend.policy import Lists
-from rec_pipeline.tasks.recommend.sources.base import Reasons
+from rec_pipeline.tasks.recommend.sources.base import REASONS, Reasons, reason_names
 
 SERVED = "_served/"
 """The folder with a blend's `for_you` lists and their reasons: a row for each user, with items by number."""
@@ -31,7 +31,8 @@ def as_served(user_ids: pa.Array, found: Lists) -> pa.Table:
         name: pa.FixedSizeListArray.from_arrays(values.ravel().astype(kind), values.shape[1])
         for (name, kind), values in zip(_LISTS.items(), arrays, strict=True)
     }
-    return pa.table({"user_id": user_ids, **columns, **{name: getattr(found, name) for name in _FLAGS}})
+    flags = {name: getattr(found, name) for name in _FLAGS}
+    return pa.table({"user_id": user_ids, **columns, **flags}, metadata={"reasons": ",".join(reason_names())})
 
 
 @dataclass(frozen=True)
@@ -63,13 +64,21 @@ def _read(lists: Artifact, users: KnownUsers, k: int) -> Arrays:
     found["items"][:] = -1
     for name in lists.names(SERVED):
         file = pq.ParquetFile(pa.BufferReader(lists.read(name)))
+        reasons = _renumbered_reasons(file.schema_arrow)
         for part in (one for n in range(file.num_row_groups) for one in file.read_row_group(n).to_batches()):
             rows = users.rows(part["user_id"])
             for column, values in found.items():
                 own = part[column].flatten() if column in _LISTS else part[column]
                 own = own.to_numpy(zero_copy_only=False).reshape(len(rows), *values.shape[1:])
-                values[rows[rows >= 0]] = own[rows >= 0]
+                values[rows[rows >= 0]] = (reasons[own] if column == "sources" else own)[rows >= 0]
     return found
+
+
+def _renumbered_reasons(schema: pa.Schema) -> np.ndarray:
+    """The rank that wrote the file may have had other plug-ins than this process."""
+    theirs, ours = (schema.metadata or {}).get(b"reasons", b"").decode(), reason_names()
+    names = theirs.split(",") if theirs else REASONS
+    return np.array([ours.index(name if name in ours else "unknown") for name in names], np.uint8)
 
 
 def _agree(lists: Artifact, bundle: Bundle, night: Night, rules: Rules) -> bool:

@@ -31,7 +31,7 @@ from rec_pipeline.tasks.recommend.sources.fitting import (
     number_items,
     own_schema,
 )
-from rec_pipeline.tasks.recommend.sources.registry import COUNTED
+from rec_pipeline.tasks.recommend.sources.registry import in_order, plugin_versions
 from rec_pipeline.tasks.recommend.sources.terms import Terms, read_terms
 
 _CODE_VERSION = 2
@@ -44,7 +44,12 @@ def wanted_sources(project: Project, dataset: Artifact) -> list[str]:
     if not SequenceDatasetFacts.of(dataset).periods:
         return ["model"]
     usual = [name for name in SOURCE_NAMES if name != "content" or project.data.items]
-    return [name for name in SOURCE_NAMES if name in (project.recommend.sources or usual)]
+    return in_order(project.recommend.sources or usual)
+
+
+def source_settings(names: list[str]) -> dict[str, object]:
+    """For a recipe: the sources, with the versions of those that are plug-ins."""
+    return {"sources": names} | ({"plugins": versions} if (versions := plugin_versions(names)) else {})
 
 
 def count_sources(pipeline: Pipeline, dataset: Artifact, needed: Collection[str] = ()) -> Artifact:
@@ -54,11 +59,13 @@ def count_sources(pipeline: Pipeline, dataset: Artifact, needed: Collection[str]
         for stored in reversed(store.all("sources")):
             if stored.inputs["dataset"] == dataset.version and {*needed} <= {*stored.settings["sources"]}:
                 return stored
-    names: list[str] = [name for name in SOURCE_NAMES if name in {*wanted_sources(project, dataset), *needed}]
+    names = in_order([*wanted_sources(project, dataset), *needed])
     terms = read_terms(project.data, project.features) if "content" in names and project.data.items else None
     inputs = {"dataset": dataset.version, "catalogue": catalogue_digest(project.data)}
     inputs |= {"terms": terms.digest} if terms else {}
-    recipe = Recipe(kind="sources", code_version=_CODE_VERSION, inputs=inputs, settings={"sources": names})
+    recipe = Recipe(
+        kind="sources", code_version=_CODE_VERSION, inputs=inputs, settings=source_settings(names)
+    )
     return store.produce(recipe, lambda draft: _count(draft, project, dataset, names, terms))
 
 
@@ -83,6 +90,7 @@ def _count(
                 items=len(ids),
                 event_types=types,
                 target_types=periods.target_types,
+                plugins=plugin_versions(names),
             )
             items = described(ids, dataset, titles) if time == max(plan) else pa.table({"item_id": ids})
             return cut, items, fit_sources(cursor, cut, plan[time], terms.of(ids) if terms else None)
@@ -109,7 +117,7 @@ def _count(
 
 def _plan(facts: SequenceDatasetFacts, names: list[str]) -> Iterator[tuple[int, set[str]]]:
     """Each cut's time, oldest first, with the sources that are asked there."""
-    counted = {"trending", *names} & COUNTED.keys()
+    counted = {"trending", *names} - {"model"}
     yield from ((time, counted) for time in facts.cuts("validation") if len(names) > 1)
     yield from ((time, counted | {*COUNTED_BASELINES, "together"}) for time in facts.cuts("test"))
     yield as_of_time(facts.last_day), counted | {"together"}

@@ -56,6 +56,7 @@ from rec_pipeline.tasks.recommend.lists_step import list_inputs, write_lists
 from rec_pipeline.tasks.recommend.report import render_report
 from rec_pipeline.tasks.recommend.results import Ranks
 from rec_pipeline.tasks.recommend.sources.network.spec import NetworkSpec, item_tables
+from rec_pipeline.tasks.recommend.sources.registry import plugin_versions
 from rec_pipeline.tasks.recommend.sources.terms import read_terms
 
 log = logging.getLogger(__name__)
@@ -79,6 +80,7 @@ class RecommendTask(Task):
 
     def check_inputs(self, project: Project) -> None:
         Rules.read(project)
+        plugin_versions(project.recommend.sources or ())
         for warning in read_catalogue(project.data).warnings:
             log.warning(warning)
         if project.recommend.filters or project.recommend.diversity:

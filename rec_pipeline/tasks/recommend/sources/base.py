@@ -8,6 +8,7 @@ from typing import ClassVar, Protocol, Self
 import numpy as np
 
 from rec_pipeline.config.outputs import SOURCE_NAMES
+from rec_pipeline.config.plugins import installed
 from rec_pipeline.data.sequences import Sequences
 from rec_pipeline.evaluation.lists import Ranking
 from rec_pipeline.tasks.recommend.sources.own_items import OwnItems
@@ -18,6 +19,11 @@ Features = dict[str, np.ndarray]
 REASONS = (*SOURCE_NAMES, "together", "similar", "new_item", "blend", "unknown")
 _REPEAT_HALF_LIFE = 70
 """In days."""
+
+
+def reason_names() -> tuple[str, ...]:
+    """Those after the `REASONS` depend on what is installed, so stored numbers need their names with them."""
+    return (*REASONS, *installed("source"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +46,7 @@ class Reasons:
     """Why items are listed."""
 
     sources: np.ndarray
-    """uint8: places in `REASONS`."""
+    """uint8: places in `reason_names()`."""
     items: np.ndarray
     """int32: the user's item that did most for each, or -1."""
 
@@ -129,7 +135,7 @@ class Source(Protocol):
     def reasons(self, query: Query, rows: np.ndarray, items: np.ndarray) -> Reasons:
         """Of items that it has listed for these rows of the query."""
         return Reasons(
-            np.full(len(rows), REASONS.index(self.name), np.uint8), self.because(query, rows, items)
+            np.full(len(rows), reason_names().index(self.name), np.uint8), self.because(query, rows, items)
         )
 
     def because(self, query: Query, rows: np.ndarray, items: np.ndarray) -> np.ndarray:

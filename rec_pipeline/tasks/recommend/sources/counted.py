@@ -26,6 +26,8 @@ class Cut(BaseModel):
     """The names behind the numbers in a history's `types`."""
     target_types: list[int] | None = None
     """The numbers of those that are predicted; by default all."""
+    plugins: dict[str, str] = {}
+    """The version of each source that is one."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,8 @@ class CountedSource(Source):
     """A source that is fitted by one pass over the past, and whose whole state is some named arrays."""
 
     name: ClassVar[str]
+    version: ClassVar[int | str]
+    """Only of a plug-in. It changes whenever the code would give other arrays or scores."""
 
     def __init__(self, cut: Cut, arrays: Arrays) -> None:
         self.cut, self.arrays = cut, arrays

@@ -8,11 +8,12 @@ import pyarrow as pa
 from safetensors.numpy import load, save
 
 from rec_pipeline.data.sequences import DAY, as_date
+from rec_pipeline.errors import InputError
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.draft import Draft
 from rec_pipeline.storage.parquet import read_parquet, write_parquet
 from rec_pipeline.tasks.recommend.sources.counted import Arrays, CountedSource, Cut
-from rec_pipeline.tasks.recommend.sources.registry import COUNTED
+from rec_pipeline.tasks.recommend.sources.registry import plugin_versions, source_class
 from rec_pipeline.tasks.recommend.sources.together import Together
 from rec_pipeline.tasks.recommend.sources.trending import Trending
 
@@ -29,8 +30,10 @@ class Counts:
         """From a `sources` artifact or a bundle. `trending` fills every list, so it is always loaded."""
         cut_file, items_file, *others = file_names(time, wanted := _counted(names))
         cut = Cut.model_validate_json(artifact.read(cut_file))
+        if obstacle := outdated(cut.plugins, wanted):
+            raise InputError(f"{artifact.uri} cannot be used. {obstacle}")
         sources = {
-            name: COUNTED[name](cut, load(artifact.read(file)))
+            name: source_class(name)(cut, load(artifact.read(file)))
             for name, file in zip(wanted, others, strict=True)
         }
         return cls(cut, read_parquet(artifact, items_file).combine_chunks(), sources)
@@ -40,6 +43,17 @@ class Counts:
         source = self.sources[Trending.name]
         assert isinstance(source, Trending)
         return source
+
+
+def outdated(stored: Mapping[str, str], names: Iterable[str]) -> str | None:
+    """Why counts that these versions of plug-ins made are of no use to the installed sources, if so."""
+    for name, version in plugin_versions(names).items():
+        if stored.get(name) != version:
+            return (
+                f"Version {stored.get(name)} of the source {name!r} made the counts, and version {version} "
+                "is installed. Install the former, or run the pipeline to count anew."
+            )
+    return None
 
 
 def load_together(artifact: Artifact, time: int) -> Together | None:
@@ -64,4 +78,4 @@ def file_names(time: int, names: Iterable[str]) -> tuple[str, ...]:
 
 
 def _counted(names: Iterable[str]) -> list[str]:
-    return sorted({Trending.name, *names} & COUNTED.keys())
+    return sorted({Trending.name, *names} - {"model"})

@@ -10,7 +10,7 @@ import pyarrow as pa
 from rec_pipeline.data.hashing import mix
 from rec_pipeline.data.sequences import DAY, Sequences
 from rec_pipeline.tasks.recommend.sources.counted import Arrays, Cut, Past
-from rec_pipeline.tasks.recommend.sources.registry import COUNTED
+from rec_pipeline.tasks.recommend.sources.registry import source_class
 from rec_pipeline.tasks.recommend.sources.terms import Terms
 
 
@@ -87,4 +87,4 @@ def fit_sources(
         )
         GROUP BY user, item
     """)
-    return {name: COUNTED[name].fit(Past(cut, database, terms)) for name in names}
+    return {name: source_class(name).fit(Past(cut, database, terms)) for name in names}

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -9,11 +10,13 @@ import torch
 from torch import Tensor, nn
 
 from rec_pipeline.config.losses import Cosine, GeneralizedBce
+from rec_pipeline.config.model import PluginSettings
 from rec_pipeline.tables.base import Lookup
 from rec_pipeline.tables.stored import ITEM_TABLE
 from rec_pipeline.tasks.recommend.sources.network.hstu import HSTU
 from rec_pipeline.tasks.recommend.sources.network.items import Descriptions, ItemEncoder
 from rec_pipeline.tasks.recommend.sources.network.packing import Packed
+from rec_pipeline.tasks.recommend.sources.network.plugin import build_encoder, restoring
 from rec_pipeline.tasks.recommend.sources.network.sasrec import SASRec
 from rec_pipeline.tasks.recommend.sources.network.spec import NetworkSpec
 from rec_pipeline.training.batch import Batch
@@ -36,6 +39,7 @@ ENCODERS: dict[str, Callable[[Any, bool], nn.Module]] = {
     "sasrec": lambda spec, _: SASRec(spec.model),
     "hstu": lambda spec, _: HSTU(spec.model),
     "hllm": _user_tower,
+    "plugin": lambda spec, _: build_encoder(spec.model),
 }
 """By `model.kind`. An encoder has `blocks`, and is called as `SASRec` is."""
 
@@ -75,7 +79,9 @@ class QueryModel(nn.Module):
     @classmethod
     def restored(cls, spec: NetworkSpec, weights: Mapping[str, Tensor], device: torch.device) -> Self:
         """For scoring. It shares the weights' memory, and needs no backbone's files."""
-        return restore(lambda: cls(spec, pretrained=False), weights, device)
+        own = spec.model
+        with restoring(own, spec.encoder_version) if isinstance(own, PluginSettings) else nullcontext():
+            return restore(lambda: cls(spec, pretrained=False), weights, device)
 
     def queries(self, items: Tensor, packed: Packed, only: Tensor | None = None) -> Tensor:
         """An item's score is the dot product of its vector and the query."""

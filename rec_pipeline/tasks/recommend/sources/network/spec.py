@@ -4,7 +4,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, Field
 
-from rec_pipeline.config.model import HLLMSettings, RetrieverSettings
+from rec_pipeline.config.model import HLLMSettings, PluginSettings, RetrieverSettings
 from rec_pipeline.config.towers import Tower
 from rec_pipeline.errors import InputError
 from rec_pipeline.storage.artifact import Artifact, fingerprint
@@ -12,6 +12,7 @@ from rec_pipeline.tables.spec import TableSpec
 from rec_pipeline.tables.stored import ITEM_TABLE
 from rec_pipeline.tasks.recommend.facts import CatalogueFeatureFacts
 from rec_pipeline.tasks.recommend.features.backbone import Backbone
+from rec_pipeline.tasks.recommend.sources.network.plugin import installed_version
 from rec_pipeline.training.spec import ModelSpec
 
 LLAMA_FAMILY = ("llama", "mistral", "qwen2", "qwen3", "smollm3", "gemma")
@@ -44,6 +45,8 @@ class NetworkSpec(ModelSpec):
     item_tower: Backbone | None = None
     """None if it is frozen, too: the features then hold its vectors."""
     user_tower: Backbone | None = None
+    encoder_version: str | None = None
+    """Of a plug-in."""
 
     @classmethod
     def from_settings(cls, model: RetrieverSettings, features: Artifact | None) -> Self:
@@ -63,6 +66,8 @@ class NetworkSpec(ModelSpec):
                 spec.item_tower = Backbone.model_validate(encoding["backbone"])
         if isinstance(model, HLLMSettings):
             spec.user_tower = find_tower(model.user_tower, "model.user_tower")
+        if isinstance(model, PluginSettings):
+            spec.encoder_version = installed_version(model)
         return spec
 
     @property
