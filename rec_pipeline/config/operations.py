@@ -77,14 +77,14 @@ class ExactSearch(Settings):
 
 class FaissSearch(Settings):
     kind: Literal["faiss"]
-    """An inverted-file index, for large catalogues. It needs `rec-pipeline[faiss]`."""
+    """An inverted-file index, for large catalogues."""
     probe_share: float = Field(default=0.1, gt=0, le=1)
     """The share of the index's clusters that a request searches. More is slower and misses less."""
 
 
 class ServeSettings(Settings):
     search: ExactSearch | FaissSearch = Field(default=ExactSearch(), discriminator="kind")
-    """How the best items are found."""
+    """How the best items are found, unless the model was evaluated with FAISS (`recommend.search`)."""
     max_k: PositiveInt = 1000
     """The longest list that a request can ask for."""
     max_request_size: ByteSize = Field(default=ByteSize(2**20), gt=0)

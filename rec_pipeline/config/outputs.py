@@ -65,6 +65,8 @@ class RecommendSettings(Settings):
         None
     )
     """Where candidates come from; by default all of these that apply. It can name plug-ins too."""
+    search: Literal["auto", "exact", "faiss"] = "auto"
+    """How the network's best items are found. `auto` is `faiss` on a CPU with over 50,000 items."""
     filter_seen: Literal["auto"] | bool = "auto"
     """Leave out items that the user has had. With `auto`, they compete where the log has repeats."""
     target_events: Annotated[Words, Field(min_length=1)] | None = None

@@ -6,9 +6,7 @@ import numpy as np
 import torch
 
 from rec_pipeline.config.operations import ExactSearch, FaissSearch
-from rec_pipeline.errors import InputError
-
-_TRAINING_ROWS_PER_CLUSTER = 40
+from rec_pipeline.serving.vector_index import VectorIndex
 
 Found = tuple[np.ndarray, np.ndarray]
 
@@ -48,28 +46,10 @@ def _exact(vectors: np.ndarray) -> Search:
 
 
 def _faiss(vectors: np.ndarray, settings: FaissSearch) -> Search:
-    try:
-        import faiss
-    except ImportError:
-        raise InputError("serve.search.kind=faiss needs faiss. Install rec-pipeline[faiss].") from None
-    clusters = max(min(round(len(vectors) ** 0.5), len(vectors) // _TRAINING_ROWS_PER_CLUSTER), 1)
-    index = faiss.index_factory(vectors.shape[1], f"IVF{clusters},Flat", faiss.METRIC_INNER_PRODUCT)
-    index.cp.min_points_per_centroid, index.cp.max_points_per_centroid = 1, 4 * _TRAINING_ROWS_PER_CLUSTER
-    index.train(vectors)
-    index.add(vectors)
+    index = VectorIndex(vectors, settings.probe_share)
 
     def search(query: np.ndarray, count: int, allowed: np.ndarray | None = None) -> Found:
-        among = (
-            {}
-            if allowed is None
-            else {"sel": faiss.IDSelectorBitmap(np.packbits(allowed, bitorder="little"))}
-        )
-        count, probes = min(count, len(vectors)), max(round(settings.probe_share * clusters), 1)
-        while True:  # The clusters that were searched can hold too few items.
-            options = faiss.SearchParametersIVF(nprobe=min(probes, clusters), **among)
-            [scores], [rows] = index.search(query[None], count, params=options)
-            if rows[-1] >= 0 or probes >= clusters:
-                return rows[rows >= 0], scores[rows >= 0]
-            probes *= 2
+        found = index.best(query[None], min(count, len(vectors)), None, None if allowed is None else ~allowed)
+        return found.items[found.items >= 0], found.scores[found.items >= 0]
 
     return search

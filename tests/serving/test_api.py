@@ -136,8 +136,8 @@ def test_changed_lists_of_ids_are_followed(lab, client, nights, tmp_path, search
 
 def test_faiss_finds_more_the_more_it_probes():
     random = np.random.default_rng(0)
-    items, queries = (random.standard_normal((rows, 8), np.float32) for rows in (4000, 50))
-    searches = [build_search(items, FaissSearch(kind="faiss", probe_share=share)) for share in (0.01, 0.2, 1)]
+    items, queries = (random.standard_normal((rows, 32), np.float32) for rows in (4000, 50))
+    searches = [build_search(items, FaissSearch(kind="faiss", probe_share=share)) for share in (0.2, 0.5, 1)]
     few, more, everything = (recall(search, items, queries) for search in searches)
     assert few < more <= everything == 1
     assert len(searches[0](queries[0], 1000)[0]) == 1000

@@ -34,11 +34,13 @@ class AtCut:
 
 
 class Backtest:
-    def __init__(self, job: Job, device: torch.device, names: Iterable[str]) -> None:
+    def __init__(
+        self, job: Job, device: torch.device, names: Iterable[str], search: str | None = None
+    ) -> None:
         self._job, self._names = job, list(names)
         self._items = read_parquet(job.input("dataset"), "items.parquet").combine_chunks()
         self._retriever, self._known = load_retriever(
-            job.input("checkpoint"), job.input("item_embeddings"), device
+            job.input("checkpoint"), job.input("item_embeddings"), device, search == "faiss"
         )
 
     def at(self, cut: int | None) -> AtCut:

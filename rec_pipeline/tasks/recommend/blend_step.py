@@ -1,12 +1,16 @@
 """The `blend` step: the trees that order the sources' candidates, or the one source that stands alone."""
 
+from rec_pipeline.config.placement import place
+from rec_pipeline.config.project import Project
 from rec_pipeline.lifecycle.distributed import produce_on_ranks
 from rec_pipeline.lifecycle.task import Pipeline
 from rec_pipeline.storage.artifact import Artifact, Recipe
-from rec_pipeline.tasks.recommend.facts import BlendFacts, SequenceDatasetFacts
+from rec_pipeline.tasks.recommend.facts import BlendFacts, ItemEmbeddingFacts, SequenceDatasetFacts
 from rec_pipeline.tasks.recommend.sources_step import count_sources, source_settings, wanted_sources
 
 _CODE_VERSION = 1
+_MOST_EXACT_ITEMS = 50_000
+"""About here, a CPU takes as long to score all items as to search an index of them."""
 
 
 def fit_blend(pipeline: Pipeline, embeddings: Artifact) -> Artifact:
@@ -21,6 +25,8 @@ def fit_blend(pipeline: Pipeline, embeddings: Artifact) -> Artifact:
     dataset = store.find("dataset", checkpoint.inputs["dataset"])
     names = wanted_sources(project, dataset) if dataset else ["model"]
     settings = source_settings(names)
+    if _is_approximate(project, embeddings):
+        settings["search"] = "faiss"
     if dataset and len(names) > 1:
         sources = count_sources(pipeline, dataset, names)
         inputs |= {
@@ -35,3 +41,11 @@ def fit_blend(pipeline: Pipeline, embeddings: Artifact) -> Artifact:
             recipe, lambda _: BlendFacts(sources=names, reason=f"The only source is {names[0]}.")
         )
     return produce_on_ranks(pipeline, recipe, lambda _, answers: BlendFacts(**answers[0].facts))
+
+
+def _is_approximate(project: Project, embeddings: Artifact) -> bool:
+    """The blend records this, so that its evaluation, the lists and the server all search alike."""
+    if project.recommend.search != "auto":
+        return project.recommend.search == "faiss"
+    is_large = ItemEmbeddingFacts.of(embeddings).items > _MOST_EXACT_ITEMS
+    return is_large and place(project.compute).device == "cpu"

@@ -65,7 +65,7 @@ def learn_blend(job: Job, rank: Rank) -> Answer:
         return Answer()
     settings, dataset, draft = job.recipe.settings["recommend"], job.input("dataset"), Draft(job.draft)
     names, data = settings["sources"], SequenceDatasetFacts.of(dataset)
-    backtest = Backtest(job, torch.device(rank.device), names)
+    backtest = Backtest(job, torch.device(rank.device), names, settings.get("search"))
     batches = partial(_batches, backtest, names, ItemRules(settings["filter_seen"]))
     scored_folds = math.ceil(
         _FOLDS * _CHECKED_LISTS / min(data.validation_targets, _MOST_LISTS["validation"])

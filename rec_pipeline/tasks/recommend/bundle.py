@@ -111,9 +111,9 @@ class Bundle:
             None if offered.all() else offered,
             counts.cut.target_types if counts else None,
         )
-        retriever, known = load_retriever(artifact, artifact, device)
+        retriever, known = load_retriever(artifact, artifact, device, facts.search == "faiss")
         self.network = NetworkSource(retriever, numbers_in(ids, known))
-        if search:
+        if search and not retriever.approximate:
             self.network = IndexedNetworkSource(
                 self.network, self.rules.offered, search, small_encoder(artifact)
             )

@@ -26,7 +26,7 @@ def write_bundle(
 ) -> RecommenderBundleFacts:
     from rec_pipeline.tasks.recommend.sources.network.onnx import export_query_encoder  # It needs torch.
 
-    store, inputs, sources = pipeline.store, recipe.inputs, ["model"]
+    store, inputs, sources, search = pipeline.store, recipe.inputs, ["model"], "exact"
     # The item encoder has done its work once the vectors exist.
     dense = save(
         {name: own for name, own in load(weights.read(DENSE)).items() if not name.startswith("items.")}
@@ -44,11 +44,18 @@ def write_bundle(
         write_parquet(draft, CATALOGUE, columns)
     if "blend" in inputs:
         sources = BlendFacts.of(blend := store.open("blend", inputs["blend"])).sources
+        search = blend.settings["recommend"].get("search", search)
         if len(sources) > 1:
             draft.write(TREES, blend.read(CAUGHT_UP_TREES if "refit" in inputs else TREES))
         end = as_of_time(DatasetFacts.of(dataset).last_day)
         draft.copy(store.open("sources", inputs["sources"]), file_names(end, [*sources, "together"]))
     titled = len(items) - items["title"].null_count
     return RecommenderBundleFacts.made_from(
-        dataset, weights, items=len(known), titled_items=titled, onnx_largest_error=error, sources=sources
+        dataset,
+        weights,
+        items=len(known),
+        titled_items=titled,
+        onnx_largest_error=error,
+        sources=sources,
+        search=search,
     )

@@ -52,12 +52,12 @@ class _Tester:
         self._rules = ItemRules(filter_seen, bought_types=periods.target_types if periods else None)
         self._as_of = as_of_time(SequenceDatasetFacts.of(dataset).last_day)
         self._reads_times = NetworkSpec.of(job.input("checkpoint").settings).model.reads_times
-        self._blending, names = Blending(["model"], None), ["model"]
+        self._blending, names, search = Blending(["model"], None), ["model"], None
         if "blend" in job.recipe.inputs:
             blend = job.input("blend")
             self._blending = Blending.load(blend, BlendFacts.of(blend).sources)
-            names = blend.settings["recommend"]["sources"]
-        self._at = lru_cache(1)(Backtest(job, device, [*names, *COUNTED_BASELINES]).at)
+            names, search = blend.settings["recommend"]["sources"], blend.settings["recommend"].get("search")
+        self._at = lru_cache(1)(Backtest(job, device, [*names, *COUNTED_BASELINES], search).at)
         self._shaping = RecommendSettings.model_validate(settings.get("shaping", {}))
         self._columns = read_item_columns(job.project) if self._shaping.diversity else None
         self._ranker = self._user_ids = None

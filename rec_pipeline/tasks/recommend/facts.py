@@ -139,3 +139,5 @@ class RecommenderBundleFacts(BundleFacts):
     onnx_largest_error: float
     sources: list[str] = ["model"]
     """Those that the lists come from."""
+    search: Literal["exact", "faiss"] = "exact"
+    """How the network's items were found when it was evaluated."""

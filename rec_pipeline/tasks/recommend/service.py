@@ -21,7 +21,6 @@ from rec_pipeline.tasks.recommend.item_columns import item_columns_in_force
 from rec_pipeline.tasks.recommend.known_users import KnownUsers
 from rec_pipeline.tasks.recommend.lists_step import published_night
 from rec_pipeline.tasks.recommend.nightly_lists import NightlyLists
-from rec_pipeline.tasks.recommend.sources.network.source import IndexedNetworkSource
 
 _RECALL_USERS = 200
 
@@ -64,7 +63,6 @@ class Service(Answers):
         numbering = [artifact.version, night.sources and night.sources.version]
         self._users = KnownUsers(night.dataset, bundle.policy.item_ids, rules.excluded, numbering)
         self._nightly = NightlyLists.find(store, bundle, night, rules, self._users)
-        assert isinstance(bundle.network, IndexedNetworkSource)
         sample = self._users.histories.slice(0, _RECALL_USERS)
         self.search_recall = bundle.network.recall(sample, np.full(len(sample), bundle.as_of))
         """The share of exact search's top 10 that the search finds, on a sample of known users."""

@@ -1,7 +1,7 @@
 """Scoring with a trained network, in its own numbering of the items."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +12,7 @@ from torch import Tensor
 from rec_pipeline.data.sequences import Sequences
 from rec_pipeline.evaluation.lists import Ranking
 from rec_pipeline.evaluation.ranking import rank_catalogue
+from rec_pipeline.serving.vector_index import VectorIndex
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.tables.stored import DENSE, read_embeddings
 from rec_pipeline.tasks.recommend.sources.network.model import QueryModel
@@ -25,17 +26,23 @@ class Retriever:
     """An encoder, and the `size` items that it can recommend, numbered from 0.
 
     `vectors` gives the vectors of such numbers. `rank` calls it equally often whatever it is given, so it
-    may be a collective over sharded tables.
+    may be a collective over sharded tables. If `approximate`, lists come from an index of all vectors.
     """
 
     def __init__(
-        self, model: QueryModel, vectors: Callable[[Tensor], Tensor], size: int, device: torch.device
+        self,
+        model: QueryModel,
+        vectors: Callable[[Tensor], Tensor],
+        size: int,
+        device: torch.device,
+        approximate: bool = False,
     ) -> None:
         self._model = model
         self.length = model.settings.length
         self.reads_times = model.settings.reads_times
         self.vectors = vectors
         self.size = size
+        self.approximate = approximate
         self._device = device
 
     @torch.no_grad()
@@ -57,16 +64,34 @@ class Retriever:
         histories = histories.where(histories.items >= 0)
         usable = np.flatnonzero(histories.lengths)
         histories = histories.take(usable) if len(usable) < (users := len(histories)) else histories
-        ranking = rank_catalogue(
+        ranking = self.search(
             self._queries(histories.last(self.length), np.broadcast_to(at, users)[usable]),
-            self.vectors,
-            self.size,
             barred=histories if filter_seen else None,
             withheld=withheld,
             k=k,
             targets=None if targets is None else targets[usable],
         )
         return ranking.spread(usable, users)
+
+    def search(
+        self,
+        queries: Tensor,
+        *,
+        barred: Sequences | None,
+        withheld: np.ndarray | None,
+        k: int,
+        targets: np.ndarray | None = None,
+    ) -> Ranking:
+        """As `rank_catalogue`. A target's rank among all items takes an exact search."""
+        if self.approximate and targets is None:
+            return self._index.best(queries.cpu().numpy(), k, barred, withheld)
+        return rank_catalogue(
+            queries, self.vectors, self.size, barred=barred, withheld=withheld, k=k, targets=targets
+        )
+
+    @cached_property
+    def _index(self) -> VectorIndex:
+        return VectorIndex(self.vectors_of(np.arange(self.size)).cpu().numpy())
 
     def vectors_of(self, items: np.ndarray) -> Tensor:
         return self.vectors(self._tensor(items))
@@ -104,10 +129,10 @@ class Retriever:
 
 
 def load_retriever(
-    weights: Artifact, embeddings: Artifact, device: torch.device
+    weights: Artifact, embeddings: Artifact, device: torch.device, approximate: bool = False
 ) -> tuple[Retriever, pa.Array]:
     """From a checkpoint and its item embeddings, or a bundle as both. Also gives the ids of its items."""
     ids, stored = read_embeddings(embeddings)
     vectors = torch.from_numpy(stored).to(device)
     model = QueryModel.restored(NetworkSpec.of(weights.settings), load(weights.read(DENSE)), device)
-    return Retriever(model, partial(vectors.index_select, 0), len(ids), device), ids
+    return Retriever(model, partial(vectors.index_select, 0), len(ids), device, approximate), ids

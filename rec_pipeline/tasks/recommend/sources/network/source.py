@@ -1,5 +1,6 @@
 """A sequence network as a source of candidates."""
 
+from copy import copy
 from dataclasses import replace
 from functools import lru_cache
 from itertools import pairwise
@@ -9,9 +10,8 @@ import numpy as np
 from rec_pipeline.config.operations import ExactSearch, FaissSearch
 from rec_pipeline.data.sequences import Sequences
 from rec_pipeline.evaluation.lists import Ranking
-from rec_pipeline.evaluation.ranking import rank_catalogue
 from rec_pipeline.serving.search import build_search, recall
-from rec_pipeline.tasks.recommend.sources.base import Features, Query, Source
+from rec_pipeline.tasks.recommend.sources.base import Features, ItemRules, Query, Source
 from rec_pipeline.tasks.recommend.sources.network.retriever import Retriever
 from rec_pipeline.tasks.recommend.sources.network.single import Encoder
 from rec_pipeline.tasks.recommend.sources.pairs import Pairs, keys_of
@@ -21,7 +21,7 @@ _RANKED = 200
 
 
 class NetworkSource(Source):
-    """Scores every item exactly, for many users at once.
+    """The network's best items, for many users at once.
 
     It tells the blend only its ranks, which keep their meaning when the network catches up.
     """
@@ -35,19 +35,19 @@ class NetworkSource(Source):
         self.to_network, self._from_network = np.append(numbers, -1), np.full(retriever.size + 1, -1)
         self._from_network[numbers[numbers >= 0]] = np.flatnonzero(numbers >= 0)
         self._ranked = lru_cache(1)(lambda query: self.candidates(query, _RANKED).items)
+        self._withheld = lru_cache(2)(self._withheld_by)
 
     def covers(self, histories: Sequences) -> np.ndarray:
         return histories.count(self.to_network[histories.items] >= 0) > 0
 
     def candidates(self, query: Query, k: int) -> Ranking:
-        withheld = ~self._offered(query.rules.offered)
         found = self.retriever.rank(
             query.histories.renumber(self.to_network),
             query.at,
             filter_seen=query.rules.filter_seen,
             k=k,
             targets=None if query.targets is None else self.to_network[query.targets],
-            withheld=withheld if withheld.any() else None,
+            withheld=self._withheld(query.rules),
         )
         return replace(found, items=self._from_network[found.items])
 
@@ -55,12 +55,10 @@ class NetworkSource(Source):
         """For histories of one item each: the others whose vectors score highest with its own."""
         histories = query.histories.renumber(self.to_network)
         known = np.flatnonzero(histories.items >= 0)
-        found = rank_catalogue(
+        found = self.retriever.search(
             self.retriever.vectors_of(histories.items[known]),
-            self.retriever.vectors,
-            self.retriever.size,
             barred=histories.take(known),
-            withheld=~self._offered(query.rules.offered),
+            withheld=self._withheld(query.rules),
             k=k,
         )
         return replace(found, items=self._from_network[found.items]).spread(known, len(query))
@@ -73,6 +71,17 @@ class NetworkSource(Source):
         rows, places = np.nonzero(items >= 0)
         ranks[pairs.find(keys_of(rows, items[rows, places]))] = places + 1
         return {"rank_in_model": ranks[:-1]}
+
+    def recall(self, histories: Sequences, at: np.ndarray) -> float:
+        """The share of exact search's top 10 that it finds for these users."""
+        exact, own = copy(self.retriever), histories.renumber(self.to_network)
+        exact.approximate = False
+        ours, best = (one.rank(own, at, filter_seen=False, k=10).items for one in (self.retriever, exact))
+        found = (best[:, :, None] == ours[:, None]).any(2)[best >= 0]
+        return float(found.mean()) if len(found) else 1.0
+
+    def _withheld_by(self, rules: ItemRules) -> np.ndarray | None:
+        return withheld if (withheld := ~self._offered(rules.offered)).any() else None
 
     def _offered(self, offered: np.ndarray | None) -> np.ndarray:
         """Marks the retriever's items that the policy has, and may list."""
