@@ -1,69 +1,47 @@
-"""Training batches, streamed from a dataset's shards in an order that can be entered anywhere.
-
-An epoch shuffles the row groups, takes them a window at a time and shuffles the rows of each window.
-The index gives every group's size, so the window that holds a position is found without reading.
-"""
+"""A rank's share of each training batch, streamed from a dataset's shards."""
 
 import os
 import threading
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, Generic, Protocol, Self, TypeVar
+from functools import cached_property, partial
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import torch
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
-from rec_pipeline.data.prefetch import prefetched
+from rec_pipeline.data.lanes import Examples, Lanes, Position, places
 from rec_pipeline.data.sequences import Sequences
-from rec_pipeline.data.shards import RowGroup, Shards
+from rec_pipeline.data.shards import Shards
 from rec_pipeline.errors import PipelineError
 
 Batch = TypeVar("Batch")
+Rows = TypeVar("Rows", bound=Examples)
 
-_WINDOW_GROUPS = 16
-"""About a million events, or 12 MB. The window in use and the next one are all that is held."""
-
-
-class Examples(Protocol):
-    """Rows in memory, such as `Sequences`."""
-
-    def __len__(self) -> int: ...
-
-    def take(self, rows: np.ndarray, /) -> Self: ...
-
-    def slice(self, start: int, stop: int) -> Self: ...
-
-    @classmethod
-    def concatenate(cls, parts: Sequence[Self]) -> Self: ...
-
-
-@dataclass(frozen=True, order=True)
-class Position:
-    """A global batch. Both numbers count from 0; one past an epoch's last batch is the next epoch's start."""
-
-    epoch: int = 0
-    batch: int = 0
+_GOLDEN = (5**0.5 - 1) / 2
 
 
 @dataclass(frozen=True)
-class _Window:
-    epoch: int
-    number: int
-    groups: list[RowGroup]
-    skip: int
-    """How many of its shuffled rows come before the start of the stream."""
+class Share(Generic[Rows]):
+    """One rank's part of a global batch."""
+
+    rows: Rows
+    """Perhaps none. The ranks' numbers of rows differ by one at most."""
+    position: Position
+    batch_rows: int
+    """How many rows all ranks have together."""
+    common: Rows | None = None
+    """If asked for, rows of the batch that every rank gets: all of them, or a sample of 1,024 or more."""
 
 
 class BatchStream(IterableDataset, Generic[Batch]):
-    """`(position, collate(rows, position))` for each global batch from `start` to the end of `epochs` epochs.
+    """`(position, collate(share))` for each global batch from `start` to the end of `epochs` epochs.
 
-    Each row comes once an epoch, in an order that depends only on the seed and the epoch. An epoch's
-    last batch can be short. Every rank walks the same batches and its `collate` keeps its own share, so
-    all ranks make the same number of steps and a position holds for any number of them.
+    Each row comes once an epoch. Which rows make a batch does not depend on the ranks, so a position holds
+    for any number of them, and all make the same steps. A rank reads only the lanes that its share lies in.
     """
 
     def __init__(
@@ -71,67 +49,62 @@ class BatchStream(IterableDataset, Generic[Batch]):
         shards: Shards,
         batch_size: int,
         seed: int,
-        collate: Callable[[Any, Position], Batch],
+        collate: Callable[[Share], Batch],
         start: Position,
         epochs: int,
+        *,
+        rank: int = 0,
+        ranks: int = 1,
         decode: Callable[[pa.Table], Examples] = Sequences.from_arrow,
+        cost: Callable[[Any], np.ndarray] | None = None,
+        with_common: bool = False,
     ) -> None:
-        self.shards = shards
-        self.batch_size = batch_size
-        self.seed = seed
-        self.collate = collate
-        self.decode = decode
-        self.epochs = epochs
-        self.batches_per_epoch = -(-shards.rows // batch_size)
+        """With each row's `cost`, ranks that divide a lane get even shares of its cheap and costly rows."""
+        self._shards, self._collate, self._decode, self._cost = shards, collate, decode, cost
+        self._rank, self._ranks, self._with_common = rank, ranks, with_common
+        self._lanes = Lanes(shards, batch_size, seed, epochs, decode)
+        self.batches_per_epoch = self._lanes.batches_per_epoch
         if not 0 <= start.batch <= self.batches_per_epoch:
             raise ValueError(f"{start} is not in an epoch of {self.batches_per_epoch} batches.")
-        self.start = self._after(start, 0)
+        self._start = Position(start.epoch + 1) if start.batch == self.batches_per_epoch else start
 
     def __iter__(self) -> Iterator[tuple[Position, Batch]]:
         # A DataLoader asks its workers in turn, so dealing out the batches in turn keeps their order.
-        worker = get_worker_info()
-        share, shares = (worker.id, worker.num_workers) if worker else (0, 1)
-        for count, rows in enumerate(self._batches()):
-            if count % shares == share:
-                position = self._after(self.start, count)
-                yield position, self.collate(rows, position)
+        worker, lanes = get_worker_info(), self._lanes
+        turn, turns = (worker.id, worker.num_workers) if worker else (0, 1)
+        own = range(
+            self._rank * lanes.count // self._ranks, places(self._rank, self._ranks, lanes.count).stop
+        )
+        readers = {
+            lane: lanes.pieces(lane, self._start, mixed=self._with_common and lane == 0)
+            for lane in ([0, *own] if self._with_common else own)
+        }
+        for count, position in enumerate(lanes.positions(self._start)):
+            pieces = {lane: next(reader) for lane, reader in readers.items()}
+            if count % turns == turn:
+                size = lanes.rows_in(position.batch)
+                rows = self._joined([part for lane in own for part in self._mine(lane, pieces[lane], size)])
+                common = self._joined(pieces[0]) if self._with_common else None
+                yield position, self._collate(Share(rows, position, size, common))
 
-    def _after(self, position: Position, batches: int) -> Position:
-        epochs, batch = divmod(position.batch + batches, self.batches_per_epoch)
-        return Position(position.epoch + epochs, batch)
+    def _mine(self, lane: int, parts: list[Examples], size: int) -> list[Examples]:
+        """This rank's rows of what the lane gives a batch of that size."""
+        given, wanted = places(lane, self._lanes.count, size), places(self._rank, self._ranks, size)
+        numbers = np.arange(max(given.start, wanted.start), min(given.stop, wanted.stop)) - given.start
+        if len(numbers) in (0, len(given)):
+            return parts if len(numbers) else []
+        piece = self._joined(parts)
+        if self._cost:  # Any run of these numbers is spread evenly over the order of the costs.
+            spread = (np.arange(len(piece)) * _GOLDEN % 1).argsort(kind="stable")
+            numbers = self._cost(piece).argsort(kind="stable")[spread[numbers]]
+        return [piece.take(numbers)]
 
-    def _batches(self) -> Iterator[Examples]:
-        pieces: list[Examples] = []  # More than one where a batch lies across windows.
-        row = self.start.batch * self.batch_size
-        for window in prefetched(self._load, self._windows(), ahead=1):
-            taken = 0
-            while taken < len(window):
-                pieces.append(window.slice(taken, taken + self.batch_size - row % self.batch_size))
-                taken += len(pieces[-1])
-                row = (row + len(pieces[-1])) % self.shards.rows
-                if row % self.batch_size == 0:
-                    yield window.concatenate(pieces)
-                    pieces = []
+    def _joined(self, parts: list[Examples]) -> Examples:
+        return parts[0].concatenate(parts) if parts else self._no_rows
 
-    def _windows(self) -> Iterator[_Window]:
-        skip = self.start.batch * self.batch_size
-        count = -(-len(self.shards.groups) // _WINDOW_GROUPS)
-        for epoch in range(self.start.epoch, self.epochs):
-            order = self._random(epoch).permutation(len(self.shards.groups))
-            for number, members in enumerate(np.array_split(order, count)):
-                groups = [self.shards.groups[member] for member in members]
-                rows = sum(group.rows for group in groups)
-                if skip < rows:
-                    yield _Window(epoch, number, groups, skip)
-                skip = max(0, skip - rows)
-
-    def _load(self, window: _Window) -> Examples:
-        groups = list(map(self.decode, self.shards.read_each(window.groups)))
-        rows = groups[0].concatenate(groups)
-        return rows.take(self._random(window.epoch, window.number).permutation(len(rows))[window.skip :])
-
-    def _random(self, *key: int) -> np.random.Generator:
-        return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=key))
+    @cached_property
+    def _no_rows(self) -> Examples:
+        return self._decode(self._shards.read(self._shards.groups[0])[:1]).slice(0, 0)
 
 
 class _Explained(IterableDataset):

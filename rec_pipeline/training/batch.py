@@ -33,7 +33,7 @@ class Step(Batch):
     parts: list[Batch]
     """The micro-batches. Every rank has the same number of them, though some may hold no target."""
     targets: int
-    """The number of targets in the global batch."""
+    """The number of this rank's targets."""
     sent: Sent | None = None
     """Set if the ids have already been sent to the ranks that own their rows."""
 

@@ -1,10 +1,11 @@
 """Layers that models share, in the forms that are fastest on each device."""
 
 from collections.abc import Callable, Mapping
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn.attention.varlen import varlen_attn
 from torch.nn.functional import scaled_dot_product_attention
 
 from rec_pipeline.evaluation.products import product
@@ -12,6 +13,8 @@ from rec_pipeline.evaluation.products import product
 Module = TypeVar("Module", bound=nn.Module)
 
 _BAND = 32
+_MOST_SPANS = 65_535
+"""The largest second dimension of a CUDA grid."""
 
 
 class Projection(nn.Linear):
@@ -39,6 +42,31 @@ class Dropout(nn.Module):
         words = torch.empty(-(-states.numel() // 8), dtype=torch.int64).random_(-(2**63), None)
         draws = words.view(torch.uint8)[: states.numel()].view(states.shape)
         return states * draws.ge_(self.dropped).to(states.dtype).mul_(256 / (256 - self.dropped))
+
+
+class Spans(NamedTuple):
+    """Sequences that lie end to end, for flash attention. It needs no mask, and no plan for each shape."""
+
+    bounds: Tensor
+    """int32 `[sequences + 1]`: where each starts, and where the last ends."""
+    longest: int
+
+    def fit(self, dtype: torch.dtype, head_size: int) -> bool:
+        """Whether the kernel takes them."""
+        sizes_fit = head_size % 8 == 0 and head_size <= 128 and len(self.bounds) <= _MOST_SPANS
+        return dtype == torch.bfloat16 and sizes_fit and _has_flash_attention(self.bounds.device)
+
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+        """Causal softmax attention within each sequence, on `[slots, heads, size]`."""
+        bounds, longest = self
+        mixed = varlen_attn(queries, keys, values, bounds, bounds, longest, longest, window_size=(-1, 0))
+        assert isinstance(mixed, Tensor)
+        return mixed
+
+
+def _has_flash_attention(device: torch.device) -> bool:
+    is_built = device.type == "cuda" and torch.backends.cuda.is_flash_attention_available()
+    return is_built and torch.cuda.get_device_capability(device) >= (8, 0)
 
 
 def attend(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor) -> Tensor:

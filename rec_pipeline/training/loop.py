@@ -44,10 +44,10 @@ class Loop:
                 waited = perf_counter() - started
                 factor = schedule_factor(self.settings.schedule, history.step, self.planned_steps)
                 outcome = self.stepper.take(step, history.step + 1, factor)
-                self._count(history, step.targets, outcome, perf_counter() - started)
+                self._count(history, outcome, perf_counter() - started)
 
                 validating = self._validation_is_due(history.step)
-                self.tracker.add(step.targets, outcome, waited)
+                self.tracker.add(outcome, waited)
                 if validating or history.step % self.tracker.every == 0:
                     self.tracker.log_training(history.step, factor, self.task.diagnose(outcome.outputs))
                 if validating:
@@ -60,13 +60,13 @@ class Loop:
                 progress.report(self.title, history.step, self.planned_steps, self._status(history))
         progress.report(self.title, history.step, history.step, self._status(history))
 
-    def _count(self, history: History, targets: int, outcome: Outcome, seconds: float) -> None:
+    def _count(self, history: History, outcome: Outcome, seconds: float) -> None:
         if history.step % self.task.steps_per_epoch == 0:
             history.epochs.append(Epoch())
         history.step += 1
         epoch = history.epochs[-1]
         epoch.steps += 1
-        epoch.targets += targets
+        epoch.targets += outcome.targets
         epoch.loss_sum += outcome.loss_sum
         epoch.seconds += seconds
 

@@ -7,9 +7,10 @@ import pyarrow as pa
 from lightning_fabric import Fabric
 
 from rec_pipeline.config.project import Project
+from rec_pipeline.data.lanes import Position
 from rec_pipeline.data.records.rows import Rows
 from rec_pipeline.data.shards import Shards
-from rec_pipeline.data.stream import BatchStream, Position, load
+from rec_pipeline.data.stream import BatchStream, Share, load
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.parquet import read_parquet
 from rec_pipeline.tables.stored import ids_name
@@ -27,11 +28,24 @@ class RecordTraining:
         return read_parquet(self._train.artifact, ids_name(table)).column(0)
 
     def _stream(
-        self, start: int, encode: Callable[[pa.Table], Rows], collate: Callable[[Rows, Position], Step]
+        self,
+        start: int,
+        encode: Callable[[pa.Table], Rows],
+        collate: Callable[[Share[Rows]], Step],
+        with_common: bool = False,
     ) -> Generator[Step, None, None]:
         train, position = self._project.train, Position(*divmod(start, self.steps_per_epoch))
         stream = BatchStream(
-            self._train, train.batch_size, train.seed, collate, position, train.epochs, encode
+            self._train,
+            train.batch_size,
+            train.seed,
+            collate,
+            position,
+            train.epochs,
+            rank=self._fabric.global_rank,
+            ranks=self._fabric.world_size,
+            decode=encode,
+            with_common=with_common,
         )
         workers, pinned = self._project.compute.loader_workers, self._fabric.device.type == "cuda"
         with closing(load(stream, workers, pinned)) as steps:

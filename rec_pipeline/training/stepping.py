@@ -24,6 +24,7 @@ class Outcome:
     """The result of a step. It is the same on every rank, except for `outputs` and `seconds`."""
 
     loss_sum: float = 0.0
+    targets: int = 0
     gradient_norm: float = 0.0
     told_to_stop: bool = False
     outputs: Any = None
@@ -51,11 +52,11 @@ class Stepper:
         for part in step.parts:
             with self.strategy.one_pass(last=part is step.parts[-1]):
                 loss, outcome.outputs = self.strategy.forward(part, lookup)
-                self._agree(loss, outcome)
+                self._agree(loss, step.targets, outcome)
                 _require_finite("loss", outcome.loss_sum, number)
                 clock.charge("forward")
                 # The strategy averages over the ranks, where a sum is wanted.
-                self.strategy.backward(loss * (self.fabric.world_size / step.targets))
+                self.strategy.backward(loss * (self.fabric.world_size / outcome.targets))
             clock.charge("backward")
         outcome.gradient_norm = self.strategy.update(rate_factor)
         _require_finite("gradient", outcome.gradient_norm, number)
@@ -72,11 +73,15 @@ class Stepper:
         if self.fabric.device.type == "cuda":
             torch.cuda.manual_seed(seed)
 
-    def _agree(self, loss: Tensor, outcome: Outcome) -> None:
-        shared = torch.stack([loss.detach(), loss.new_tensor(self.stop.is_set())])
+    def _agree(self, loss: Tensor, targets: int, outcome: Outcome) -> None:
+        shared = loss.detach().double()
+        shared = torch.stack(
+            [shared, *(torch.full_like(shared, own) for own in (targets, self.stop.is_set()))]
+        )
         if self.fabric.world_size > 1:
             torch.distributed.all_reduce(shared)
-        loss_sum, stops = shared.tolist()
+        loss_sum, all_targets, stops = shared.tolist()
+        outcome.targets = max(int(all_targets), 1)
         outcome.loss_sum += loss_sum
         outcome.told_to_stop = stops > 0
 

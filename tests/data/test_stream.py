@@ -9,9 +9,11 @@ import numpy as np
 import pytest
 import torch
 
-from rec_pipeline.data import shard_writer
+from rec_pipeline.data import lanes, shard_writer
+from rec_pipeline.data.draws import uniform
+from rec_pipeline.data.lanes import Position
 from rec_pipeline.data.shards import Shards
-from rec_pipeline.data.stream import BatchStream, Position, load
+from rec_pipeline.data.stream import BatchStream, load
 from rec_pipeline.errors import PipelineError
 from tests.data.datasets import build, log_of, random_log, table
 
@@ -43,12 +45,17 @@ def shards(datasets):
     return shards
 
 
-def users_of(rows, position):
-    return rows.users.tolist()
+@pytest.fixture(params=[1024, 3], ids=["one lane", "five lanes"])
+def any_lanes(request, monkeypatch):
+    monkeypatch.setattr(lanes, "_PIECE_ROWS", request.param)
 
 
-def stream_of(shards, start=BEGINNING, epochs=2, batch_size=16, seed=0, collate=users_of):
-    return BatchStream(shards, batch_size, seed, collate, start, epochs)
+def users_of(share):
+    return share.rows.users.tolist()
+
+
+def stream_of(shards, start=BEGINNING, epochs=2, batch_size=16, seed=0, collate=users_of, **options):
+    return BatchStream(shards, batch_size, seed, collate, start, epochs, **options)
 
 
 def order(stream, epoch):
@@ -57,17 +64,16 @@ def order(stream, epoch):
 
 @pytest.mark.parametrize("name", ["uneven files", "one file", "one row"])
 @pytest.mark.parametrize(("ranks", "workers"), [(1, 0), (3, 0), (2, 3)])
-def test_each_row_comes_once_an_epoch_and_all_ranks_make_the_same_steps(datasets, name, ranks, workers):
+def test_each_row_comes_once_an_epoch_and_all_ranks_make_the_same_steps(
+    datasets, name, ranks, workers, any_lanes
+):
     dataset = datasets[name]
     expected = [row for file in dataset.names("train/") for row in table(dataset, file).to_pylist()]
     positions = [Position(epoch, batch) for epoch in (0, 1) for batch in range(-(-len(expected) // 16))]
     seen = {0: [], 1: []}
     for rank in range(ranks):
-
-        def share(rows, position, rank=rank):
-            return rows.take(np.arange(rank, len(rows), ranks))
-
-        batches = list(load(stream_of(Shards(dataset, "train"), collate=share), workers))
+        stream = stream_of(Shards(dataset, "train"), collate=lambda share: share.rows, rank=rank, ranks=ranks)
+        batches = list(load(stream, workers))
         assert [position for position, _ in batches] == positions
         for position, rows in batches:
             seen[position.epoch] += rows.to_arrow().to_pylist()
@@ -75,7 +81,39 @@ def test_each_row_comes_once_an_epoch_and_all_ranks_make_the_same_steps(datasets
         assert sorted(rows, key=str) == sorted(expected, key=str)
 
 
-def test_the_order_depends_on_the_seed_and_the_epoch_alone(shards):
+@pytest.mark.parametrize("ranks", [2, 3, 7, 20])
+def test_any_ranks_make_the_same_batches_together(shards, ranks, any_lanes):
+    """The epoch's last batch has two rows, which leaves lanes and ranks without any."""
+    size = (shards.rows - 2) // max(n for n in range(1, shards.rows // 15) if (shards.rows - 2) % n == 0)
+    options = {"batch_size": size, "collate": lambda share: share, "with_common": True}
+    streams = [
+        stream_of(shards, rank=rank, ranks=ranks, cost=lambda rows: rows.lengths, **options)
+        for rank in range(ranks)
+    ]
+    for (_, whole), *theirs in zip(stream_of(shards, **options), *streams, strict=True):
+        users, common = [users_of(share) for _, share in theirs], whole.common.users.tolist()
+        assert sorted(user for own in users for user in own) == sorted(users_of(whole))
+        assert max(map(len, users)) == -(-len(whole.rows) // ranks) and whole.batch_rows == len(whole.rows)
+        assert common and set(common) <= set(users_of(whole))
+        assert all(share.common.users.tolist() == common for _, share in theirs)
+
+
+def test_ranks_that_divide_a_lane_get_even_costs(shards):
+    def spread(**options):
+        options |= {
+            "batch_size": 64,
+            "collate": lambda share: share.rows.lengths.clip(0, 12).sum(),
+            "ranks": 2,
+            "epochs": 8,
+        }
+        return np.std(
+            np.diff([[cost for _, cost in stream_of(shards, rank=n, **options)] for n in (0, 1)], axis=0)
+        )
+
+    assert spread(cost=lambda rows: rows.lengths) < spread() / 2
+
+
+def test_within_a_lane_the_order_depends_on_the_seed_and_the_epoch_alone(shards):
     first = order(stream_of(shards), 0)
     for batch_size in (1, 7, shards.rows, 1000):
         stream = stream_of(shards, batch_size=batch_size, epochs=1)
@@ -87,13 +125,12 @@ def test_the_order_depends_on_the_seed_and_the_epoch_alone(shards):
     assert order(stream_of(shards, seed=1), 0) not in (first, order(stream_of(shards), 1))
 
 
-def test_a_batch_mixes_row_groups(shards):
+def test_a_batch_mixes_row_groups(shards, any_lanes):
     home = {user: number for number, group in shards.scan() for user in group["user"].to_pylist()}
-    neighbours = np.array([home[user] for user in order(stream_of(shards), 0)])
-    assert np.mean(neighbours[1:] == neighbours[:-1]) < 0.2
+    assert np.mean([len({home[user] for user in users}) / len(users) for _, users in stream_of(shards)]) > 0.6
 
 
-def test_a_stream_can_start_at_every_position(shards):
+def test_a_stream_can_start_at_every_position(shards, any_lanes):
     whole = list(stream_of(shards))
     for index, (position, _) in enumerate(whole):
         assert list(stream_of(shards, position)) == whole[index:]
@@ -134,6 +171,23 @@ def test_a_late_start_reads_only_the_last_window(shards):
     stream = stream_of(watched, Position(9, shards.rows - 1), epochs=10, batch_size=1)
     assert len(list(stream)) == 1
     assert 0 < len(watched.reads) <= 16
+
+
+def test_a_rank_reads_only_its_own_lanes(shards, monkeypatch):
+    monkeypatch.setattr(lanes, "_PIECE_ROWS", 2)
+    watched = WatchedShards(shards.artifact)
+    for rank in range(8):
+        list(stream_of(watched, epochs=1, rank=rank, ranks=8))
+    assert len(shards.groups) <= len(watched.reads) < len(shards.groups) + 8
+
+
+def test_draws_are_uniform_and_belong_to_their_keys():
+    users, places = np.arange(-50, 150)[:, None], np.arange(100)
+    draws = uniform([0, 1], users, places)
+    assert np.array_equal(uniform([0, 1], users[::-3], places), draws[::-3])
+    assert np.histogram(draws, 10, (0, 1))[0] == pytest.approx(np.full(10, 2000), rel=0.1)
+    for other in (uniform([0, 2], users, places), np.roll(draws, 1, 0), np.roll(draws, 1, 1)):
+        assert abs(np.corrcoef(draws.ravel(), other.ravel())[0, 1]) < 0.03
 
 
 def test_reading_runs_one_window_ahead_and_no_further(shards):

@@ -1,4 +1,4 @@
-"""From a global batch of edges to one rank's training step."""
+"""From a rank's share of a batch of edges to its training step."""
 
 import math
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import torch
 
 from rec_pipeline.config.train import TrainSettings
 from rec_pipeline.data.records.rows import Rows
-from rec_pipeline.data.stream import Position
+from rec_pipeline.data.stream import Share
 from rec_pipeline.tasks.graph.edges import EdgeEncoder, is_known
 from rec_pipeline.tasks.graph.model import Edges, Queries
 from rec_pipeline.tasks.graph.spec import GraphSpec
@@ -29,31 +29,24 @@ class _Draw:
 class Collate:
     """Builds a step. Negatives depend only on the seed and the position, not on the number of ranks."""
 
-    def __init__(
-        self, spec: GraphSpec, encoder: EdgeEncoder, train: TrainSettings, rank: int, ranks: int
-    ) -> None:
+    def __init__(self, spec: GraphSpec, encoder: EdgeEncoder, train: TrainSettings) -> None:
         self._settings, self._tables, self._encoder = spec.model, list(spec.tables.values()), encoder
-        self._train, self._rank, self._ranks = train, rank, ranks
+        self._train = train
         self._firsts = np.cumsum([0, *map(len, encoder.nodes)])
         self._nodes = int(self._firsts[-1])
         self._stride = self._nodes * (self._settings.sampling == "in_batch")
 
-    def __call__(self, batch: Rows, position: Position) -> Step:
-        known = np.flatnonzero(is_known(batch))  # A catch-up passes over the edges of new relations.
-        relations = batch["relation"][known]
-        ends = batch["ends"][known] + self._firsts[self._encoder.types[relations]]
-        keys = ends + self._stride * relations[:, None]
-        random = np.random.default_rng([self._train.seed, position.epoch, position.batch])
-        present = self._encoder.types[relations] if len(known) else self._encoder.types[:1]
+    def __call__(self, share: Share[Rows]) -> Step:
+        relations, ends, keys = self._numbered(share.rows)
+        theirs, _, common = (relations, ends, keys) if share.common is None else self._numbered(share.common)
+        random = np.random.default_rng([self._train.seed, share.position.epoch, share.position.batch])
         draws = [
-            self._draw(side, kind, keys[self._encoder.types[relations, side] == kind, side], random)
+            self._draw(side, kind, common[self._encoder.types[theirs, side] == kind, side], random)
             for side in (0, 1)
-            for kind in np.unique(present[:, side]).tolist()
+            for kind in np.unique(self._encoder.types[:, side]).tolist()
         ]
-        passes = self._train.accumulation
-        bounds = (np.arange(passes + 1) + self._rank * passes) * len(known) // (self._ranks * passes)
-        mine = ends[bounds[0] : bounds[-1]].ravel()
-        used = np.unique(np.concatenate([mine, *(draw.keys % self._nodes for draw in draws)]))
+        bounds = np.arange(self._train.accumulation + 1) * len(ends) // self._train.accumulation
+        used = np.unique(np.concatenate([ends.ravel(), *(draw.keys % self._nodes for draw in draws)]))
         parts: list[Batch] = [
             Edges(
                 torch.from_numpy(relations[own]),
@@ -65,9 +58,14 @@ class Collate:
         by_table = zip(
             self._tables, np.split(used, used.searchsorted(self._firsts[1:-1])), self._firsts, strict=False
         )
-        return Step(
-            {name: torch.from_numpy(own - first) for name, own, first in by_table}, parts, max(len(known), 1)
-        )
+        return Step({name: torch.from_numpy(own - first) for name, own, first in by_table}, parts, len(ends))
+
+    def _numbered(self, edges: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The edges' relations, and the node numbers and `_Draw.keys` of their ends."""
+        known = np.flatnonzero(is_known(edges))  # A catch-up passes over the edges of new relations.
+        relations = edges["relation"][known]
+        ends = edges["ends"][known] + self._firsts[self._encoder.types[relations]]
+        return relations, ends, ends + self._stride * relations[:, None]
 
     def _draw(self, side: int, kind: int, keys: np.ndarray, random: np.random.Generator) -> _Draw:
         first, size, count = self._firsts[kind], len(self._encoder.nodes[kind]), self._settings.negatives

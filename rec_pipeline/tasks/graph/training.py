@@ -44,11 +44,8 @@ class GraphTraining(RecordTraining):
         return []
 
     def steps(self, start: int) -> Generator[Step, None, None]:
-        fabric = self._fabric
-        collate = Collate(
-            self._spec, self._encoder, self._project.train, fabric.global_rank, fabric.world_size
-        )
-        return self._stream(start, self._encoder.encode, collate)
+        collate = Collate(self._spec, self._encoder, self._project.train)
+        return self._stream(start, self._encoder.encode, collate, self._spec.model.sampling == "in_batch")
 
     def diagnose(self, outputs: list[LossInputs]) -> dict[str, float]:
         """Only a softmax over dot products has such figures."""

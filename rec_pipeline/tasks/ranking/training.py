@@ -1,6 +1,7 @@
 """Ranking as a task of the training loop."""
 
 from collections.abc import Generator, Mapping
+from functools import cached_property
 from itertools import chain, islice, repeat
 
 import numpy as np
@@ -12,7 +13,7 @@ from torch import Tensor, nn
 from rec_pipeline.config.project import Project
 from rec_pipeline.data.records.rows import Rows
 from rec_pipeline.data.shards import Shards
-from rec_pipeline.data.stream import Position
+from rec_pipeline.data.stream import Share
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.tables.bags import POOLED
 from rec_pipeline.tables.base import Tables
@@ -93,15 +94,19 @@ class RankerTraining(RecordTraining):
         outcomes = {"labels": labels.astype(np.float32), "weights": weights.astype(np.float32)}
         return Rows(rows.arrays | outcomes, rows.lists)
 
-    def _collate(self, batch: Rows, position: Position) -> Step:
-        """Pads the batch with rows of weight 0, so that all ranks' micro-batches have the same size."""
-        fabric, passes = self._fabric, self._project.train.accumulation
-        size = -(-len(batch) // (fabric.world_size * passes))
-        numbers = np.arange(size * passes) + fabric.global_rank * size * passes
-        is_whole = len(numbers) == len(batch) and fabric.world_size == 1
-        rows = batch if is_whole else batch.take(numbers % len(batch))
+    @cached_property
+    def _filler(self) -> Rows:
+        return self._encode(self._train.read(self._train.groups[0])[:1])
+
+    def _collate(self, share: Share[Rows]) -> Step:
+        """Pads the share with rows of weight 0, so that all ranks' micro-batches have the same size."""
+        rows, count, passes = share.rows, len(share.rows), self._project.train.accumulation
+        size = -(-share.batch_rows // (self._fabric.world_size * passes))
+        numbers = np.arange(size * passes)
+        if count < len(numbers):
+            rows = (rows if count else self._filler).take(numbers % max(count, 1))
         inputs, labels = self._encoder.inputs(rows), torch.from_numpy(rows["labels"])
-        weights = torch.from_numpy(rows["weights"] * (numbers < len(batch))[:, None])
+        weights = torch.from_numpy(rows["weights"] * (numbers < count)[:, None])
         shares = [slice(start, start + size) for start in range(0, len(rows), size)]
         parts: list[Batch] = [Impressions(inputs.rows(own), own, labels[own], weights[own]) for own in shares]
-        return Step(self._encoder.bags(rows), parts, len(batch))
+        return Step(self._encoder.bags(rows), parts, count)

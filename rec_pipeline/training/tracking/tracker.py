@@ -26,8 +26,13 @@ class Tracker:
         for logger in loggers:
             logger.log_hyperparams(project.model_dump(mode="json"))
 
-    def add(self, targets: int, outcome: Outcome, waited: float) -> None:
-        sums = {"steps": 1, "targets": targets, "loss": outcome.loss_sum, "norm": outcome.gradient_norm}
+    def add(self, outcome: Outcome, waited: float) -> None:
+        sums = {
+            "steps": 1,
+            "targets": outcome.targets,
+            "loss": outcome.loss_sum,
+            "norm": outcome.gradient_norm,
+        }
         for name, value in sums.items():
             self._sums[name] += value
         self._seconds.update({"data": waited, **outcome.seconds})

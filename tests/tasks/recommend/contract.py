@@ -11,7 +11,6 @@ import torch
 from rec_pipeline import Recommender
 from rec_pipeline.data.sequences import Sequences
 from rec_pipeline.data.shards import Shards
-from rec_pipeline.data.stream import Position
 from rec_pipeline.errors import StoppedError
 from rec_pipeline.lifecycle.bundle import make_bundle
 from rec_pipeline.lifecycle.evaluation import evaluate
@@ -27,6 +26,7 @@ from rec_pipeline.tasks.recommend.sources.network.negatives import Negatives
 from rec_pipeline.tasks.recommend.sources.network.spec import NetworkSpec
 from rec_pipeline.tasks.registry import open_pipeline
 from tests.lab import ONLY_LAST_VALIDATED, PLAIN_SGD, assert_same_weights
+from tests.sequences import share_of
 
 
 class Bench:
@@ -57,7 +57,7 @@ class Bench:
                 parameter.add_(0.05 * torch.randn_like(parameter))
 
     def run(self, histories):
-        step = self.collate(histories, Position())
+        step = self.collate(share_of(histories))
         rows = {name: self.table[ids] for name, ids in step.lookups.items()}
         return self.model(step.parts[0], Lookup(step.lookups, rows, {}))
 

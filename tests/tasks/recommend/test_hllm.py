@@ -13,7 +13,6 @@ from safetensors.numpy import load_file
 from rec_pipeline import InputError, Recommender
 from rec_pipeline.config.loading import load_project
 from rec_pipeline.config.model import HLLMSettings
-from rec_pipeline.data.stream import Position
 from rec_pipeline.errors import StoppedError
 from rec_pipeline.tasks.recommend.features.backbone import Backbone
 from rec_pipeline.tasks.recommend.features.stored import SAMPLE_ITEMS
@@ -24,6 +23,7 @@ from rec_pipeline.tasks.recommend.sources.network.texts import lay_out
 from tests.backbones import PATIENTLY, hllm, write_backbone
 from tests.lab import ONLY_LAST_VALIDATED, PLAIN_SGD, assert_same_weights, zero
 from tests.nights import DATES, night
+from tests.sequences import share_of
 from tests.tasks.recommend.contract import Bench
 
 TEXTS = [[5, 6, 7], [9], [3, 4, 5, 6, 7, 8, 9, 10], [11, 2], [8, 8, 8]]
@@ -59,17 +59,17 @@ def test_a_tower_gives_what_the_backbone_gives_for_each_sequence_alone(kind, tmp
     torch.testing.assert_close(packed[5:7], start, atol=1e-4, rtol=0)
 
 
-def test_the_ranks_together_encode_each_item_of_a_batch_once(lab, backbones):
-    bench = Bench(lab, *hllm(backbones.llama, backbones.llama), "model.loss.negatives=5")
+def test_a_rank_encodes_each_of_its_items_once_and_only_its_share_of_the_candidates(lab, backbones):
+    bench = Bench(lab, *hllm(backbones.llama, backbones.llama), "model.loss.negatives=30")
     histories = bench.histories.slice(0, 6).last(17)
 
-    def encoded(rank, ranks):
-        [part] = replace(bench.collate, rank=rank, ranks=ranks)(histories, Position()).parts
+    def encoded(histories, rank, ranks):
+        [part] = replace(bench.collate, rank=rank, ranks=ranks)(share_of(histories)).parts
         return len(part.items.text_places) - SAMPLE_ITEMS
 
     distinct = len(np.unique(histories.items))
-    assert distinct <= encoded(0, 1) <= distinct + 5 and distinct < len(histories.items)
-    assert [encoded(rank, 3) for rank in range(3)] == [-(-encoded(0, 1) // 3)] * 3
+    assert distinct <= encoded(histories, 0, 1) <= distinct + 30 and distinct < len(histories.items)
+    assert [encoded(histories, rank, 3) for rank in range(3)] == [encoded(histories, 0, 1) - 20] * 3
 
 
 @pytest.fixture(scope="module")

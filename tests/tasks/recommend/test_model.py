@@ -1,11 +1,12 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 import torch
-from torch.nn.functional import cross_entropy, layer_norm
+from torch.nn.functional import cross_entropy, layer_norm, scaled_dot_product_attention
 
 from rec_pipeline.config.model import SASRecSettings
 from rec_pipeline.config.train import TrainSettings
-from rec_pipeline.data.stream import Position
 from rec_pipeline.tables.base import Lookup
 from rec_pipeline.tasks.recommend.sources.network import retriever
 from rec_pipeline.tasks.recommend.sources.network.collate import Collate
@@ -14,9 +15,9 @@ from rec_pipeline.tasks.recommend.sources.network.negatives import Negatives
 from rec_pipeline.tasks.recommend.sources.network.packing import Packing
 from rec_pipeline.tasks.recommend.sources.network.retriever import Retriever
 from rec_pipeline.tasks.recommend.sources.network.spec import NetworkSpec
-from rec_pipeline.training import losses
+from rec_pipeline.training import layers, losses
 from rec_pipeline.training.layers import Dropout
-from tests.sequences import sequences
+from tests.sequences import sequences, share_of
 
 ITEMS, CPU = 40, torch.device("cpu")
 RANDOM = np.random.default_rng(0)
@@ -68,7 +69,7 @@ def collate_of(settings, rank=0, ranks=1, **train):
 
 
 def step_of(settings, histories, rank=0, ranks=1, **train):
-    return collate_of(settings, rank, ranks, **train)(sequences(histories), Position())
+    return collate_of(settings, rank, ranks, **train)(share_of(sequences(histories), rank, ranks))
 
 
 def loss_of(model, table, step):
@@ -110,18 +111,46 @@ def test_loss_and_gradients_are_those_of_each_history_alone(settings, negatives,
         torch.testing.assert_close(mine, theirs, atol=1e-3, rtol=1e-3)
 
 
+@pytest.mark.parametrize("sampling", ["uniform", "in_batch"])
 @pytest.mark.parametrize("histories", [HISTORIES, HISTORIES[:1]])
-def test_ranks_and_passes_share_a_batch_out_exactly(settings, histories):
+def test_ranks_and_passes_share_a_batch_out_exactly(settings, histories, sampling):
+    loss = {"kind": "sampled_softmax", "negatives": 15, "sampling": sampling}
+    settings = SASRecSettings(**settings.model_dump() | {"loss": loss})
     model, table = RetrievalModel(NetworkSpec(model=settings)), torch.randn(ITEMS, 8)
-    shares = [step_of(settings, histories, rank, 3, accumulation=2) for rank in range(3)]
+    shares = [step_of(settings, histories, rank, 3, accumulation=2, window="random") for rank in range(3)]
+    whole = step_of(settings, histories, window="random")
     assert [len(share.parts) for share in shares] == [2, 2, 2]
+    assert sum(share.targets for share in shares) == whole.targets
     total = sum(loss_of(model, table, share) for share in shares)
-    torch.testing.assert_close(total, loss_of(model, table, step_of(settings, histories)))
+    torch.testing.assert_close(total, loss_of(model, table, whole))
+
+
+def test_attention_by_the_bounds_of_histories_equals_that_by_the_mask(settings, monkeypatch):
+    """Flash attention needs a GPU, so torch's plain attention on each span stands in for the kernel."""
+    calls = []
+
+    def by_spans(queries, keys, values, bounds, key_bounds, longest, longest_keys, window_size):
+        assert bounds.dtype == torch.int32 and (bounds[0], bounds[-1]) == (0, len(queries))
+        assert 0 < bounds.diff().min() <= bounds.diff().max() <= longest and window_size == (-1, 0)
+        calls.append(len(bounds))
+        heads = [part.transpose(0, 1) for part in (queries, keys, values)]
+        spans = [[part[:, start:stop] for part in heads] for start, stop in pairwise(bounds)]
+        return torch.cat([scaled_dot_product_attention(*own, is_causal=True) for own in spans], 1).transpose(
+            0, 1
+        )
+
+    model, table = RetrievalModel(NetworkSpec(model=settings)), torch.randn(ITEMS, 8)
+    step = step_of(settings, HISTORIES, accumulation=2)
+    masked = loss_of(model, table, step)
+    monkeypatch.setattr(layers, "varlen_attn", by_spans)
+    monkeypatch.setattr(layers.Spans, "fit", lambda *_: True)
+    torch.testing.assert_close(loss_of(model, table, step), masked)
+    assert len(calls) == 2 * settings.blocks
 
 
 def test_random_windows_reach_every_part_of_a_long_history(settings):
     collate = collate_of(settings, window="random")
-    steps = [collate(sequences([range(16)]), Position(epoch, 0)) for epoch in range(40)]
+    steps = [collate(share_of(sequences([range(16)]), epoch=epoch)) for epoch in range(40)]
     windows = {tuple(step.lookups["item"][step.parts[0].targets].tolist()) for step in steps}
     assert windows == {tuple(range(first, first + 12)) for first in (1, 2, 3, 4)}
 

@@ -1,14 +1,17 @@
-"""From a global batch of histories to one rank's training step."""
+"""From a rank's share of a batch of histories to its training step."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import torch
 
 from rec_pipeline.config.model import IdsAndFeatures
 from rec_pipeline.config.train import TrainSettings
+from rec_pipeline.data.draws import uniform
+from rec_pipeline.data.lanes import Position
 from rec_pipeline.data.sequences import Sequences
-from rec_pipeline.data.stream import Position
+from rec_pipeline.data.stream import Share
 from rec_pipeline.tables.stored import ITEM_TABLE
 from rec_pipeline.tasks.recommend.features.stored import ItemFeatures
 from rec_pipeline.tasks.recommend.sources.network.items import Descriptions, describe
@@ -18,9 +21,12 @@ from rec_pipeline.tasks.recommend.sources.network.packing import Packing, ages_o
 from rec_pipeline.tasks.recommend.sources.network.spec import NetworkSpec
 from rec_pipeline.training.batch import Batch, Step
 
+_WINDOWS, _ID_DROPOUT = 1, 2
+"""These keep apart the draws for different purposes."""
+
 
 @dataclass(frozen=True)
-class _GlobalBatch:
+class _Arranged:
     """Items are numbered as in the dataset. The arrays are `[rows, width]`."""
 
     packing: Packing
@@ -30,18 +36,19 @@ class _GlobalBatch:
     candidates: np.ndarray
     log_q: float | np.ndarray
 
-    def items(self, shares: list[slice]) -> np.ndarray:
+    def items(self, rows: slice = slice(None)) -> np.ndarray:
         """The distinct ones that these rows need, ascending."""
-        used = np.concatenate(
-            [array[rows].ravel() for rows in shares for array in (self.inputs, self.targets)]
-        )
+        used = np.concatenate([array[rows].ravel() for array in (self.inputs, self.targets)])
         ordered = np.sort(np.concatenate([used[used >= 0], self.candidates]))
         return ordered[np.diff(ordered, prepend=-1) > 0]  # `np.unique` hashes first, which is slower.
 
 
 @dataclass(frozen=True)
 class Collate:
-    """Windows and negatives depend on the seed and the position alone, so any ranks make the same batch."""
+    """Any ranks make the same batch together.
+
+    So what is drawn for a user or an item is a hash of it, and all ranks draw the same negatives.
+    """
 
     spec: NetworkSpec
     train: TrainSettings
@@ -52,40 +59,42 @@ class Collate:
     feature_rows: np.ndarray | None = None
     """For each item of the dataset."""
 
-    def __call__(self, histories: Sequences, position: Position) -> Step:
-        random = np.random.default_rng([self.train.seed, position.epoch, position.batch])
-        batch, passes = self._global_batch(self._windows(histories, random), random), self.train.accumulation
-        bounds = np.arange(self.ranks * passes + 1) * batch.packing.rows // (self.ranks * passes)
-        shares = list(map(slice, bounds[:-1], bounds[1:]))
-        mine, targets = shares[self.rank * passes : (self.rank + 1) * passes], int((batch.targets >= 0).sum())
-        if self.spec.has_table:
-            ids = batch.items(mine)
-            items = self._describe(ids, self._with_row(ids, random)) if self.features else None
-            parts = [self._part(batch, rows, ids, items, pooled=False) for rows in mine]
-            return Step({ITEM_TABLE: torch.from_numpy(ids)}, parts, targets)
+    def __call__(self, share: Share[Sequences]) -> Step:
+        position, passes = share.position, self.train.accumulation
+        batch = self._arrange(self._windows(share.rows, position), *self._draw_negatives(share))
+        bounds = np.arange(passes + 1) * batch.packing.rows // passes
+        mine, targets = [slice(*pair) for pair in pairwise(bounds)], int((batch.targets >= 0).sum())
+        if not self.spec.has_table:
+            return Step({}, [self._part_without_table(batch, rows) for rows in mine], targets)
+        ids = batch.items()
+        items = self._describe(ids, self._with_row(ids, position)) if self.features else None
+        parts = [self._part(batch, rows, ids, items) for rows in mine]
+        return Step({ITEM_TABLE: torch.from_numpy(ids)}, parts, targets)
 
-        parts = []
-        for number, rows in enumerate(mine):  # The ranks deal out the items of all their rows, and pool them.
-            ids = batch.items(shares[number::passes])
-            dealt = np.pad(ids, (0, -len(ids) % self.ranks), "edge")[self.rank :: self.ranks]
-            items = self._describe(dealt, np.zeros(len(dealt), dtype=bool))
-            parts.append(self._part(batch, rows, ids, items, pooled=self.ranks > 1))
-        return Step({}, parts, targets)
-
-    def _windows(self, histories: Sequences, random: np.random.Generator) -> Sequences:
+    def _windows(self, histories: Sequences, position: Position) -> Sequences:
         size = self.spec.model.length + 1
         if self.train.window == "random":
-            histories = histories.first(random.integers(size, np.maximum(histories.lengths, size) + 1))
+            draws = uniform([self.train.seed, position.epoch, _WINDOWS], histories.users)
+            choices = np.maximum(histories.lengths - size, 0) + 1
+            histories = histories.first(size + (draws * choices).astype(np.int64))
         return histories.last(size)
 
-    def _global_batch(self, windows: Sequences, random: np.random.Generator) -> _GlobalBatch:
+    def _draw_negatives(self, share: Share[Sequences]) -> tuple[np.ndarray, float | np.ndarray]:
+        position, targets = share.position, np.zeros(0, np.int64)
+        if self.negatives.in_batch:
+            assert share.common is not None
+            windows = self._windows(share.common, position)
+            targets = windows.last(windows.lengths - 1).items
+        random = np.random.default_rng([self.train.seed, position.epoch, position.batch])
+        return self.negatives.draw(targets, random)
+
+    def _arrange(self, windows: Sequences, candidates: np.ndarray, log_q: float | np.ndarray) -> _Arranged:
         model, lengths = self.spec.model, windows.lengths - 1
         inputs, targets = windows.first(lengths), windows.last(lengths)
-        candidates, log_q = self.negatives.draw(targets.items, random)
-        # A row for every pass of every rank, if only of padding: no network has to take an empty input.
-        packing = Packing.of_histories(lengths, model.length, self.ranks * self.train.accumulation)
+        # A row for every pass, if only of padding: no network has to take an empty input.
+        packing = Packing.of_histories(lengths, model.length, self.train.accumulation)
         last_times = windows.times[windows.offsets[1:] - 1]
-        return _GlobalBatch(
+        return _Arranged(
             packing,
             packing.arrange(inputs.items, padding=candidates[0]),
             packing.arrange(targets.items, padding=-1),
@@ -94,19 +103,27 @@ class Collate:
             log_q,
         )
 
-    def _with_row(self, ids: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        """Drawn by a hash, so that all ranks agree on an item whichever others they have."""
+    def _with_row(self, ids: np.ndarray, position: Position) -> np.ndarray:
         encoder = getattr(self.spec.model, "items", None)
         assert isinstance(encoder, IdsAndFeatures)
-        factor, offset = random.integers(2**64, size=2, dtype=np.uint64)
-        return (ids.astype(np.uint64) * factor + offset) / 2.0**64 >= encoder.id_dropout
+        seed = [self.train.seed, position.epoch, _ID_DROPOUT, position.batch]
+        return uniform(seed, ids) >= encoder.id_dropout
+
+    def _part_without_table(self, batch: _Arranged, rows: slice) -> Batch:
+        """All ranks need the candidates, so they deal those out and pool their vectors."""
+        pooled = batch.candidates[: len(batch.candidates) * (self.ranks > 1)]
+        own = np.setdiff1d(batch.items(rows), pooled, assume_unique=True)
+        pooled = np.pad(pooled, (0, -len(pooled) % self.ranks), "edge")
+        dealt = pooled[self.rank :: self.ranks]
+        items = self._describe(np.concatenate([dealt, own]), np.zeros(len(dealt) + len(own), dtype=bool))
+        return self._part(batch, rows, np.concatenate([pooled, own]), items, len(dealt))
 
     def _describe(self, ids: np.ndarray, with_row: np.ndarray) -> Descriptions:
         assert self.features and self.feature_rows is not None
         return describe(self.spec, self.features, self.feature_rows[ids], with_row)
 
     def _part(
-        self, batch: _GlobalBatch, rows: slice, ids: np.ndarray, items: Descriptions | None, pooled: bool
+        self, batch: _Arranged, rows: slice, ids: np.ndarray, items: Descriptions | None, pooled: int = 0
     ) -> Batch:
         # Left unset where unused, so that a large catalogue costs nothing. The last entry serves -1.
         number_of = np.empty(self.negatives.known[-1] + 2, dtype=np.int64)

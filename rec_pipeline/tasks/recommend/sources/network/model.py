@@ -62,8 +62,8 @@ class NextItems(Batch):
     catalogue: int
     """How many items the candidates are drawn from."""
     items: Descriptions | None
-    pooled: bool
-    """Whether `items` are only this rank's share, as `pool_rows` takes it."""
+    pooled: int
+    """So many of `items`, from the first, are this rank's share of the candidates. See `pool_rows`."""
 
 
 class QueryModel(nn.Module):
@@ -104,7 +104,8 @@ class RetrievalModel(QueryModel):
 
     def forward(self, batch: NextItems, lookup: Lookup) -> tuple[Tensor, LossInputs]:
         items = self.items(lookup.rows.get(ITEM_TABLE), batch.items)
-        items = pool_rows(items) if batch.pooled else items
+        if batch.pooled:
+            items = torch.cat([pool_rows(items[: batch.pooled]), items[batch.pooled :]])
         contest = LossInputs(
             queries=self.queries(items.index_select(0, batch.inputs), batch.packed),
             targets=items.index_select(0, batch.targets.clamp_min(0)),

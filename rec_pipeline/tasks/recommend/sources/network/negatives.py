@@ -13,6 +13,8 @@ class Negatives:
         self._loss = loss
         self.known = np.flatnonzero(counts)
         self._sampling = loss.sampling if isinstance(loss, SampledSoftmax) else "uniform"
+        self.in_batch = self._sampling == "in_batch"
+        """Whether `draw` reads its `targets`."""
         if self._sampling != "uniform":
             self._counts, self._ends = counts, counts.cumsum()
 

@@ -1,7 +1,7 @@
 """Laying histories of uneven length end to end in rows of one width.
 
-The rows come out nearly full, so there is next to no arithmetic on padding, every row costs the same,
-and ranks that get equally many rows are balanced. A mask keeps a row's histories apart.
+The rows come out nearly full, so there is next to no arithmetic on padding and every row costs the same.
+A mask keeps a row's histories apart. Flash attention needs only their bounds.
 """
 
 from bisect import bisect_left, insort
@@ -14,6 +14,7 @@ from torch import Tensor
 
 from rec_pipeline.data.sequences import Sequences
 from rec_pipeline.training.batch import Batch
+from rec_pipeline.training.layers import Spans, compute_dtype
 
 _WIDTH_STEP = 16
 """Few distinct shapes let oneDNN reuse the kernels that it generates for each."""
@@ -29,6 +30,17 @@ class Packed(Batch):
     """How many later events each event's history has."""
     ages: Tensor | None = None
     """Seconds from each event to its history's request, for a model that reads times."""
+    bounds: Tensor | None = None
+    """int32: the first slot of each history and of each run of padding, and then the number of slots."""
+
+    def causal_mask(self, head_size: int) -> Tensor | Spans:
+        """`Spans` where flash attention can run, and otherwise `attention_bias`."""
+        dtype = compute_dtype(self.starts.device)
+        if self.bounds is not None and (spans := Spans(self.bounds, self.starts.shape[1])).fit(
+            dtype, head_size
+        ):
+            return spans
+        return self.attention_bias(dtype)
 
     def attention_bias(self, dtype: torch.dtype, causal: bool = True) -> Tensor:
         """`[rows, width, width]`: 0 where the key is of the query's history and, if `causal`, not later."""
@@ -53,6 +65,8 @@ class Packing:
         self.lasts = firsts + lengths - 1
         """The slot of each history's last event. Slots count through the rows."""
         self._slots = np.repeat(self.lasts + 1 - lengths.cumsum(), lengths) + np.arange(lengths.sum())
+        self._bounds = np.zeros(rows * width + 1, dtype=bool)
+        self._bounds[::width] = self._bounds[firsts] = self._bounds[self.lasts + 1] = True
         self._starts = np.tile(np.arange(self.width), (self.rows, 1))
         self._starts.ravel()[self._slots] = np.repeat(firsts % self.width, lengths)
         self._positions = self.arrange(np.repeat(self.lasts, lengths) - self._slots, 0)
@@ -65,7 +79,9 @@ class Packing:
     @classmethod
     def of_histories(cls, lengths: np.ndarray, limit: int, least_rows: int = 0) -> Self:
         """In rows about as wide as the longest, which is not above `limit`."""
-        return cls.tight(lengths, min(-(-int(lengths.max()) // _WIDTH_STEP) * _WIDTH_STEP, limit), least_rows)
+        return cls.tight(
+            lengths, min(-(-int(lengths.max(initial=1)) // _WIDTH_STEP) * _WIDTH_STEP, limit), least_rows
+        )
 
     def arrange(self, values: np.ndarray, padding: int) -> np.ndarray:
         """One value for each event, in the histories' order, as int64 `[rows, width]`."""
@@ -75,8 +91,14 @@ class Packing:
 
     def packed(self, rows: slice = slice(None), ages: np.ndarray | None = None) -> Packed:
         """`ages` have been arranged."""
-        arrays = [self._starts, self._positions] + ([] if ages is None else [ages])
-        return Packed(*(torch.from_numpy(array[rows]) for array in arrays))
+        first, stop, _ = rows.indices(self.rows)
+        bounds = np.flatnonzero(self._bounds[first * self.width : stop * self.width + 1]).astype(np.int32)
+        return Packed(
+            torch.from_numpy(self._starts[rows]),
+            torch.from_numpy(self._positions[rows]),
+            None if ages is None else torch.from_numpy(ages[rows]),
+            torch.from_numpy(bounds),
+        )
 
 
 def _best_fit(lengths: np.ndarray, width: int) -> tuple[int, np.ndarray]:

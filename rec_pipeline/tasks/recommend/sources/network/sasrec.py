@@ -7,7 +7,7 @@ from torch.nn.functional import relu, scaled_dot_product_attention, silu
 from rec_pipeline.config.model import SASRecSettings
 from rec_pipeline.evaluation.products import product
 from rec_pipeline.tasks.recommend.sources.network.packing import Packed
-from rec_pipeline.training.layers import Dropout, Projection, attend_causally, compute_dtype
+from rec_pipeline.training.layers import Dropout, Projection, Spans, attend_causally, compute_dtype
 
 
 class SASRec(nn.Module):
@@ -17,11 +17,15 @@ class SASRec(nn.Module):
         self.dropout = Dropout(settings.dropout)
         self.blocks = nn.ModuleList(Block(settings) for _ in range(settings.blocks))
         self.norm = nn.LayerNorm(settings.width)
-        self.input_scale = settings.width**0.5
+        self.input_scale, self.head_size = settings.width**0.5, settings.width // settings.heads
 
     def forward(self, items: Tensor, packed: Packed, only: Tensor | None = None) -> Tensor:
         """From item vectors `[slots, width]` to the query after each slot, or after `only` these slots."""
-        bias = packed.attention_bias(compute_dtype(items.device))
+        bias = (
+            packed.causal_mask(self.head_size)
+            if only is None
+            else packed.attention_bias(compute_dtype(items.device))
+        )
         positions = self.positions.index_select(0, packed.positions.flatten())
         states = self.dropout(positions.add_(items, alpha=self.input_scale))
         for block in self.blocks:
@@ -36,10 +40,10 @@ class Block(nn.Module):
         self.attention = Branch(Attention(width, settings.heads), settings)
         self.feed_forward = Branch(SwiGLU(width, hidden) if ligr else FeedForward(width, hidden), settings)
 
-    def forward(self, states: Tensor, bias: Tensor, only: Tensor | None) -> Tensor:
+    def forward(self, states: Tensor, bias: Tensor | Spans, only: Tensor | None) -> Tensor:
         if only is None:
             return self.feed_forward(self.attention(states, bias))
-        assert isinstance(self.attention.layer, Attention)
+        assert isinstance(self.attention.layer, Attention) and isinstance(bias, Tensor)
         attended = self.attention.layer.at(self.attention.norm(states), bias, only)
         return self.feed_forward(self.attention.add(states.index_select(0, only), attended))
 
@@ -54,7 +58,7 @@ class Branch(nn.Module):
         self.dropout = Dropout(settings.dropout)
         self.gate = nn.Linear(settings.width, settings.width) if settings.block == "ligr" else None
 
-    def forward(self, states: Tensor, *context: Tensor) -> Tensor:
+    def forward(self, states: Tensor, *context: Tensor | Spans) -> Tensor:
         return self.add(states, self.layer(self.norm(states), *context))
 
     def add(self, states: Tensor, change: Tensor) -> Tensor:
@@ -69,7 +73,10 @@ class Attention(nn.Module):
         self.project = Projection(width, 3 * width)
         self.output = Projection(width, width)
 
-    def forward(self, states: Tensor, bias: Tensor) -> Tensor:
+    def forward(self, states: Tensor, bias: Tensor | Spans) -> Tensor:
+        if isinstance(bias, Spans):
+            parts = self.project(states).unflatten(1, (3, self.heads, -1)).unbind(1)
+            return self.output(bias.attend(*parts).flatten(1))
         if self.heads == 1 and len(states) > states.shape[1]:
             return self._with_one_head(states, bias)
         shape = (*bias.shape[:2], 3, self.heads, states.shape[1] // self.heads)

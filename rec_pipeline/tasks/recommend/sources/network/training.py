@@ -12,9 +12,10 @@ from torch import Tensor, nn
 
 from rec_pipeline.config.project import Project
 from rec_pipeline.data.id_numbers import numbers_in
+from rec_pipeline.data.lanes import Position
 from rec_pipeline.data.sequences import as_of_time
 from rec_pipeline.data.shards import Shards
-from rec_pipeline.data.stream import BatchStream, Position, load
+from rec_pipeline.data.stream import BatchStream, load
 from rec_pipeline.errors import InputError
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.parquet import read_parquet
@@ -37,6 +38,11 @@ from rec_pipeline.training.batch import Step
 from rec_pipeline.training.diagnostics import diagnose
 from rec_pipeline.training.losses import LossInputs
 from rec_pipeline.training.pooling import pool_rows
+
+_ROUND_GROUPS = 16
+"""A rank scores so many row groups, or up to 32,000 users, in one pass over the table."""
+_UNITS = 2**36
+"""Metrics are summed as whole multiples of one over this, so the sum does not depend on the ranks."""
 
 
 class NetworkTraining:
@@ -80,7 +86,18 @@ class NetworkTraining:
             features.rows_of(self._item_ids) if features else None,
         )
         position = Position(*divmod(start, self.steps_per_epoch))
-        stream = BatchStream(self._train, train.batch_size, train.seed, collate, position, train.epochs)
+        stream = BatchStream(
+            self._train,
+            train.batch_size,
+            train.seed,
+            collate,
+            position,
+            train.epochs,
+            rank=fabric.global_rank,
+            ranks=fabric.world_size,
+            cost=lambda rows: rows.lengths,
+            with_common=collate.negatives.in_batch,
+        )
         with closing(
             load(stream, self._project.compute.loader_workers, fabric.device.type == "cuda")
         ) as steps:
@@ -101,18 +118,15 @@ class NetworkTraining:
         )
         names = list(dict.fromkeys([project.train.early_stopping.metric, "ndcg@10", "recall@10"]))
         k = max(int(name.partition("@")[2]) for name in names) if facts.periods else 0
-        # A row for each group, so that the order of the final sum does not depend on the ranks.
-        sums = np.zeros((len(self._validation.groups), len(names) + 1))
-        for group, table in self._validation_rounds():
+        sums = np.zeros(len(names) + 1, dtype=np.int64)
+        for table in self._validation_rounds():
             rows = HeldOut.of(table, rules.filter_seen)
             at, _ = rows.request_times(as_of_time(facts.last_day), project.evaluation.request_time)
             found = policy.recommend(rows.histories, at, k, rules, targets=None if k else rows.targets)
             if rows:
-                sums[group] = [
-                    *(rows.ranks_in(found, items).per_list(name).sum() for name in names),
-                    len(rows),
-                ]
-        total = self._fabric.strategy.all_reduce(torch.from_numpy(sums).to(device), reduce_op="sum").sum(0)
+                values = [*map(rows.ranks_in(found, items).per_list, names), np.ones(len(rows))]
+                sums += np.rint(np.stack(values) * _UNITS).astype(np.int64).sum(1)
+        total = self._fabric.strategy.all_reduce(torch.from_numpy(sums).to(device), reduce_op="sum").double()
         if not total[-1]:
             raise InputError(
                 "Every validation target is a repeat, which recommend.filter_seen=true leaves out."
@@ -123,10 +137,13 @@ class NetworkTraining:
         """A table is read a tile at a time, so that no rank has to hold it. A tower's work is shared out."""
         inventory, device, ranks = self._inventory, self._fabric.device, self._fabric.world_size
 
+        trained = torch.from_numpy(inventory.trained).to(device)
+
         def from_table(items: Tensor) -> Tensor:
-            numbers = items.cpu().numpy()
-            rows = tables.read(ITEM_TABLE, torch.from_numpy(inventory.table_rows(numbers)).to(device))
-            return inventory.vectors(encoder, numbers, rows, device)
+            rows = tables.read(ITEM_TABLE, trained[items.clamp_max(len(trained) - 1)])
+            if not self._features:
+                return encoder(rows, None)
+            return inventory.vectors(encoder, items.cpu().numpy(), rows, device)  # Features stay on the host.
 
         if self.tables:
             return from_table
@@ -140,9 +157,9 @@ class NetworkTraining:
         """Each item of the dataset's number in the inventory, or -1."""
         return numbers_in(self._item_ids, self._inventory.ids)
 
-    def _validation_rounds(self) -> Iterator[tuple[int, pa.Table]]:
+    def _validation_rounds(self) -> Iterator[pa.Table]:
         """Equally many on every rank, the last perhaps empty: reading a sharded table takes them all."""
         shards, rank, ranks = self._validation, self._fabric.global_rank, self._fabric.world_size
-        yield from shards.scan(rank, ranks)
-        if len(shards.groups[rank::ranks]) < len(shards.groups[::ranks]):
-            yield 0, shards.read(shards.groups[0])[:0]
+        for first in range(0, len(shards.groups), _ROUND_GROUPS * ranks):
+            groups = shards.groups[first + rank : first + _ROUND_GROUPS * ranks : ranks]
+            yield pa.concat_tables(shards.read_each(groups)) if groups else shards.read(shards.groups[0])[:0]
