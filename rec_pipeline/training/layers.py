@@ -1,6 +1,7 @@
 """Layers that models share, in the forms that are fastest on each device."""
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple, TypeVar
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.attention.varlen import varlen_attn
 from torch.nn.functional import scaled_dot_product_attention
 
+from rec_pipeline.config.train import Precision
 from rec_pipeline.evaluation.products import product
 
 Module = TypeVar("Module", bound=nn.Module)
@@ -54,7 +56,8 @@ class Spans(NamedTuple):
     def fit(self, dtype: torch.dtype, head_size: int) -> bool:
         """Whether the kernel takes them."""
         sizes_fit = head_size % 8 == 0 and head_size <= 128 and len(self.bounds) <= _MOST_SPANS
-        return dtype == torch.bfloat16 and sizes_fit and _has_flash_attention(self.bounds.device)
+        can_run = _is_fast_in_bf16(self.bounds.device) and torch.backends.cuda.is_flash_attention_available()
+        return can_run and sizes_fit and dtype == torch.bfloat16
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         """Causal softmax attention within each sequence, on `[slots, heads, size]`."""
@@ -64,9 +67,22 @@ class Spans(NamedTuple):
         return mixed
 
 
-def _has_flash_attention(device: torch.device) -> bool:
-    is_built = device.type == "cuda" and torch.backends.cuda.is_flash_attention_available()
-    return is_built and torch.cuda.get_device_capability(device) >= (8, 0)
+def _is_fast_in_bf16(device: torch.device) -> bool:
+    """A GPU from Ampere on."""
+    return device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
+
+
+def language_autocast(precision: Precision, device: torch.device) -> AbstractContextManager[object]:
+    """bf16 for a language model on a GPU. A CPU encodes in fp32, so that all CPUs give the same vectors."""
+    if precision != "bf16" or not _is_fast_in_bf16(device):
+        return nullcontext()
+    avoid_attention_plans()
+    return torch.autocast(device.type, torch.bfloat16)
+
+
+def avoid_attention_plans() -> None:
+    """cuDNN plans attention anew for every shape, and packed batches come in many. torch's kernels do not."""
+    torch.backends.cuda.enable_cudnn_sdp(False)
 
 
 def attend(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor) -> Tensor:

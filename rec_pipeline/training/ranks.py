@@ -5,13 +5,13 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import Any, TypeVar
 
-import torch
 import torch.distributed as dist
 from lightning_fabric import Fabric
 from lightning_fabric.plugins.environments import TorchElasticEnvironment
 from lightning_fabric.strategies import DDPStrategy
 
 from rec_pipeline.config.train import Precision
+from rec_pipeline.training.layers import avoid_attention_plans
 
 Value = TypeVar("Value")
 
@@ -20,8 +20,7 @@ def join_ranks(device: str, precision: Precision, timeout: float) -> Fabric:
     ranks, ranks_here = int(os.environ["WORLD_SIZE"]), int(os.environ["LOCAL_WORLD_SIZE"])
     if device == "cpu" and ranks > 1:
         _let_threads_finish()
-    # cuDNN plans attention anew for every shape, and packed batches come in many. torch's own kernels do not.
-    torch.backends.cuda.enable_cudnn_sdp(False)
+    avoid_attention_plans()
     strategy = DDPStrategy(
         cluster_environment=TorchElasticEnvironment(),
         timeout=timedelta(seconds=timeout),

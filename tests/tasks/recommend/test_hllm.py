@@ -17,9 +17,11 @@ from rec_pipeline.errors import StoppedError
 from rec_pipeline.tasks.recommend.features.backbone import Backbone
 from rec_pipeline.tasks.recommend.features.stored import SAMPLE_ITEMS
 from rec_pipeline.tasks.recommend.sources.network.hllm import ItemTower, UserTower
+from rec_pipeline.tasks.recommend.sources.network.model import RetrievalModel
 from rec_pipeline.tasks.recommend.sources.network.packing import Packing
-from rec_pipeline.tasks.recommend.sources.network.spec import BERT_FAMILY, LLAMA_FAMILY
+from rec_pipeline.tasks.recommend.sources.network.spec import BERT_FAMILY, LLAMA_FAMILY, NetworkSpec
 from rec_pipeline.tasks.recommend.sources.network.texts import lay_out
+from rec_pipeline.training import layers
 from tests.backbones import PATIENTLY, hllm, write_backbone
 from tests.lab import ONLY_LAST_VALIDATED, PLAIN_SGD, assert_same_weights, zero
 from tests.nights import DATES, night
@@ -57,6 +59,25 @@ def test_a_tower_gives_what_the_backbone_gives_for_each_sequence_alone(kind, tmp
     packed = tower(items, Packing.tight(np.array([5, 3]), 8).packed())
     start = tower(items[5:7], Packing.tight(np.array([2]), 2).packed())
     torch.testing.assert_close(packed[5:7], start, atol=1e-4, rtol=0)
+
+
+@torch.no_grad()
+def test_on_a_gpu_the_towers_encode_in_the_precision_of_training(backbones, monkeypatch):
+    backbone = Backbone.find(backbones.llama, "backbone")
+    spec = NetworkSpec(model=HLLMSettings(dropout=0), item_tower=backbone, user_tower=backbone)
+    groups, _ = lay_out(FEATURES, np.arange(5), spec.model.item_tower)
+
+    def encoded(precision):
+        torch.manual_seed(0)
+        trained = NetworkSpec.of(spec.settings | {"train": {"precision": precision}})
+        model = RetrievalModel(NetworkSpec.of(trained.settings)).eval()  # As a bundle has it.
+        items = model.items.tower(groups)
+        return torch.cat([items, model.encoder(items, Packing.tight(np.array([5]), 5).packed())])
+
+    exact = encoded("bf16")
+    monkeypatch.setattr(layers, "_is_fast_in_bf16", lambda device: True)
+    assert torch.equal(encoded("fp32"), exact)
+    assert 0 < (encoded("bf16") - exact).norm() < 0.05 * exact.norm()
 
 
 def test_a_rank_encodes_each_of_its_items_once_and_only_its_share_of_the_candidates(lab, backbones):

@@ -7,17 +7,21 @@ from torch import Tensor, nn
 
 from rec_pipeline.config.model import HLLMSettings
 from rec_pipeline.config.towers import Tower
+from rec_pipeline.config.train import Precision
 from rec_pipeline.tasks.recommend.features.backbone import Backbone
 from rec_pipeline.tasks.recommend.features.pretrained import first_position, load_network, require_positions
 from rec_pipeline.tasks.recommend.sources.network.packing import Packed
 from rec_pipeline.tasks.recommend.sources.network.spec import LLAMA_FAMILY
 from rec_pipeline.tasks.recommend.sources.network.texts import Texts
-from rec_pipeline.training.layers import Dropout, compute_dtype, start_in_half
+from rec_pipeline.training.layers import Dropout, compute_dtype, language_autocast, start_in_half
 
 
 class _Tower(nn.Module):
-    def __init__(self, settings: Tower, backbone: Backbone, width: int, pretrained: bool) -> None:
+    def __init__(
+        self, settings: Tower, backbone: Backbone, width: int, pretrained: bool, precision: Precision
+    ) -> None:
         super().__init__()
+        self._precision = precision
         self.backbone = load_network(backbone, settings.layers, pretrained).train()
         self.input_width: int = self.backbone.get_input_embeddings().embedding_dim
         self.output = nn.Linear(self.backbone.config.hidden_size, width, bias=False)
@@ -35,9 +39,10 @@ class _Tower(nn.Module):
         """From input vectors `[slots, input_width]` to last states. Each sequence has its own positions."""
         rows, width = packed.starts.shape
         positions = torch.arange(width, device=vectors.device) - packed.starts + self._first_position
-        bias = packed.attention_bias(compute_dtype(vectors.device), causal).unsqueeze(1)
         inputs = vectors.float().view(rows, width, self.input_width)
-        outputs = self.backbone(inputs_embeds=inputs, attention_mask=bias, position_ids=positions)
+        with language_autocast(self._precision, vectors.device):
+            bias = packed.attention_bias(compute_dtype(vectors.device), causal).unsqueeze(1)
+            outputs = self.backbone(inputs_embeds=inputs, attention_mask=bias, position_ids=positions)
         return outputs.last_hidden_state.flatten(0, 1)
 
     def _adapt(self, settings: Tower) -> None:
@@ -56,8 +61,10 @@ class _Tower(nn.Module):
 
 
 class ItemTower(_Tower):
-    def __init__(self, settings: HLLMSettings, backbone: Backbone, pretrained: bool) -> None:
-        super().__init__(settings.item_tower, backbone, settings.width, pretrained)
+    def __init__(
+        self, settings: HLLMSettings, backbone: Backbone, pretrained: bool, precision: Precision = "fp32"
+    ) -> None:
+        super().__init__(settings.item_tower, backbone, settings.width, pretrained, precision)
         start_in_half(self.output.weight, 0)
         self._causal = backbone.config["model_type"] in LLAMA_FAMILY
         self.token = None
@@ -85,8 +92,10 @@ class ItemTower(_Tower):
 class UserTower(_Tower):
     """It reads item vectors in place of tokens, and only ever the past, whatever it was pretrained to do."""
 
-    def __init__(self, settings: HLLMSettings, backbone: Backbone, pretrained: bool) -> None:
-        super().__init__(settings.user_tower, backbone, settings.width, pretrained)
+    def __init__(
+        self, settings: HLLMSettings, backbone: Backbone, pretrained: bool, precision: Precision = "fp32"
+    ) -> None:
+        super().__init__(settings.user_tower, backbone, settings.width, pretrained, precision)
         require_positions(self.backbone, settings.length, "model.length")
         self.input = nn.Linear(settings.width, self.input_width, bias=False)
         start_in_half(self.output.weight, 1)

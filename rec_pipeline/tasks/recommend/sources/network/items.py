@@ -67,7 +67,7 @@ class ItemEncoder(nn.Module):
         if spec.item_tower and isinstance(settings, HLLMSettings):
             from rec_pipeline.tasks.recommend.sources.network.hllm import ItemTower
 
-            self.tower = ItemTower(settings, spec.item_tower, pretrained)
+            self.tower = ItemTower(settings, spec.item_tower, pretrained, spec.precision)
 
     @classmethod
     def restored(cls, spec: NetworkSpec, weights: Mapping[str, Tensor], device: torch.device) -> Self:

@@ -32,7 +32,7 @@ def _user_tower(spec: Any, pretrained: bool) -> nn.Module:
         UserTower,  # Importing transformers takes seconds.
     )
 
-    return UserTower(spec.model, spec.user_tower, pretrained)
+    return UserTower(spec.model, spec.user_tower, pretrained, spec.precision)
 
 
 ENCODERS: dict[str, Callable[[Any, bool], nn.Module]] = {

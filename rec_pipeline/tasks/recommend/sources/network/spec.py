@@ -2,10 +2,11 @@
 
 from typing import Any, Self
 
-from pydantic import BaseModel, Field
+from pydantic import AliasPath, BaseModel, Field
 
 from rec_pipeline.config.model import HLLMSettings, PluginSettings, RetrieverSettings
 from rec_pipeline.config.towers import Tower
+from rec_pipeline.config.train import Precision
 from rec_pipeline.errors import InputError
 from rec_pipeline.storage.artifact import Artifact, fingerprint
 from rec_pipeline.tables.spec import TableSpec
@@ -47,6 +48,10 @@ class NetworkSpec(ModelSpec):
     user_tower: Backbone | None = None
     encoder_version: str | None = None
     """Of a plug-in."""
+    precision: Precision = Field(
+        default="fp32", validation_alias=AliasPath("train", "precision"), exclude=True
+    )
+    """That of training, in which the towers also encode on a GPU."""
 
     @classmethod
     def from_settings(cls, model: RetrieverSettings, features: Artifact | None) -> Self:
@@ -69,6 +74,12 @@ class NetworkSpec(ModelSpec):
         if isinstance(model, PluginSettings):
             spec.encoder_version = installed_version(model)
         return spec
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """A bundle keeps the precision only where that has an effect."""
+        is_mixed = self.user_tower and self.precision != "fp32"
+        return super().settings | ({"train": {"precision": self.precision}} if is_mixed else {})
 
     @property
     def shape(self) -> dict[str, Any]:
