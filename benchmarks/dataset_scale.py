@@ -53,12 +53,11 @@ def measure_build(data: DataSettings, store: Store) -> dict[str, Any]:
 
 def measure_stream(store: Store) -> dict[str, Any]:
     """One epoch with nothing else to do, so a batch's mean time includes all reading and shuffling."""
-    from rec_pipeline.data.lanes import Position
-    from rec_pipeline.data.stream import BatchStream  # Keeps torch out of the other measurement.
+    from rec_pipeline.data.stream import BatchStream, Position  # Keeps torch out of the other measurement.
 
     before = peak_megabytes()
     shards = Shards(store.all("dataset")[-1], "train")
-    stream = BatchStream(shards, BATCH_SIZE, 0, lambda share: share, Position(), epochs=1)
+    stream = BatchStream(shards, BATCH_SIZE, 0, lambda rows, _: rows, Position(), epochs=1)
     waits = np.diff([time.perf_counter(), *(time.perf_counter() for _ in stream)]) * 1000
     return {
         "batch_median_ms": round(np.median(waits), 3),

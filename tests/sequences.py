@@ -1,8 +1,8 @@
 import numpy as np
 
-from rec_pipeline.data.lanes import Position, places
+from rec_pipeline.data.lanes import places
 from rec_pipeline.data.sequences import Sequences
-from rec_pipeline.data.stream import Share
+from rec_pipeline.data.stream import GlobalBatch
 
 
 def sequences(lists):
@@ -12,6 +12,6 @@ def sequences(lists):
 
 
 def share_of(histories, rank=0, ranks=1, epoch=0):
-    """Of a batch that is these histories."""
+    """The arguments of a rank's collate, for a batch that is these histories."""
     own = histories.take(places(rank, ranks, len(histories)))
-    return Share(own, Position(epoch), len(histories), common=histories)
+    return own, GlobalBatch(epoch, size=len(histories), common=histories)

@@ -24,21 +24,18 @@ Rows = TypeVar("Rows", bound=Examples)
 _GOLDEN = (5**0.5 - 1) / 2
 
 
-@dataclass(frozen=True)
-class Share(Generic[Rows]):
-    """One rank's part of a global batch."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class GlobalBatch(Position, Generic[Rows]):
+    """A position, with what every rank knows of the batch there."""
 
-    rows: Rows
-    """Perhaps none. The ranks' numbers of rows differ by one at most."""
-    position: Position
-    batch_rows: int
-    """How many rows all ranks have together."""
+    size: int
+    """How many rows all ranks have together. Their shares differ by one row at most, and can be empty."""
     common: Rows | None = None
     """If asked for, rows of the batch that every rank gets: all of them, or a sample of 1,024 or more."""
 
 
 class BatchStream(IterableDataset, Generic[Batch]):
-    """`(position, collate(share))` for each global batch from `start` to the end of `epochs` epochs.
+    """`(position, collate(rows, global_batch))` for each batch from `start` to the end of `epochs` epochs.
 
     Each row comes once an epoch. Which rows make a batch does not depend on the ranks, so a position holds
     for any number of them, and all make the same steps. A rank reads only the lanes that its share lies in.
@@ -49,7 +46,7 @@ class BatchStream(IterableDataset, Generic[Batch]):
         shards: Shards,
         batch_size: int,
         seed: int,
-        collate: Callable[[Share], Batch],
+        collate: Callable[[Any, GlobalBatch], Batch],
         start: Position,
         epochs: int,
         *,
@@ -85,7 +82,8 @@ class BatchStream(IterableDataset, Generic[Batch]):
                 size = lanes.rows_in(position.batch)
                 rows = self._joined([part for lane in own for part in self._mine(lane, pieces[lane], size)])
                 common = self._joined(pieces[0]) if self._with_common else None
-                yield position, self._collate(Share(rows, position, size, common))
+                whole = GlobalBatch(position.epoch, position.batch, size=size, common=common)
+                yield position, self._collate(rows, whole)
 
     def _mine(self, lane: int, parts: list[Examples], size: int) -> list[Examples]:
         """This rank's rows of what the lane gives a batch of that size."""

@@ -10,7 +10,7 @@ from rec_pipeline.config.project import Project
 from rec_pipeline.data.lanes import Position
 from rec_pipeline.data.records.rows import Rows
 from rec_pipeline.data.shards import Shards
-from rec_pipeline.data.stream import BatchStream, Share, load
+from rec_pipeline.data.stream import BatchStream, GlobalBatch, load
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.parquet import read_parquet
 from rec_pipeline.tables.stored import ids_name
@@ -31,7 +31,7 @@ class RecordTraining:
         self,
         start: int,
         encode: Callable[[pa.Table], Rows],
-        collate: Callable[[Share[Rows]], Step],
+        collate: Callable[[Rows, GlobalBatch[Rows]], Step],
         with_common: bool = False,
     ) -> Generator[Step, None, None]:
         train, position = self._project.train, Position(*divmod(start, self.steps_per_epoch))

@@ -50,8 +50,8 @@ def any_lanes(request, monkeypatch):
     monkeypatch.setattr(lanes, "_PIECE_ROWS", request.param)
 
 
-def users_of(share):
-    return share.rows.users.tolist()
+def users_of(rows, position):
+    return rows.users.tolist()
 
 
 def stream_of(shards, start=BEGINNING, epochs=2, batch_size=16, seed=0, collate=users_of, **options):
@@ -72,7 +72,7 @@ def test_each_row_comes_once_an_epoch_and_all_ranks_make_the_same_steps(
     positions = [Position(epoch, batch) for epoch in (0, 1) for batch in range(-(-len(expected) // 16))]
     seen = {0: [], 1: []}
     for rank in range(ranks):
-        stream = stream_of(Shards(dataset, "train"), collate=lambda share: share.rows, rank=rank, ranks=ranks)
+        stream = stream_of(Shards(dataset, "train"), collate=lambda rows, _: rows, rank=rank, ranks=ranks)
         batches = list(load(stream, workers))
         assert [position for position, _ in batches] == positions
         for position, rows in batches:
@@ -85,24 +85,27 @@ def test_each_row_comes_once_an_epoch_and_all_ranks_make_the_same_steps(
 def test_any_ranks_make_the_same_batches_together(shards, ranks, any_lanes):
     """The epoch's last batch has two rows, which leaves lanes and ranks without any."""
     size = (shards.rows - 2) // max(n for n in range(1, shards.rows // 15) if (shards.rows - 2) % n == 0)
-    options = {"batch_size": size, "collate": lambda share: share, "with_common": True}
+    options = {
+        "batch_size": size,
+        "collate": lambda rows, whole: (rows.users.tolist(), whole.size, whole.common.users.tolist()),
+        "with_common": True,
+    }
     streams = [
         stream_of(shards, rank=rank, ranks=ranks, cost=lambda rows: rows.lengths, **options)
         for rank in range(ranks)
     ]
-    for (_, whole), *theirs in zip(stream_of(shards, **options), *streams, strict=True):
-        users, common = [users_of(share) for _, share in theirs], whole.common.users.tolist()
-        assert sorted(user for own in users for user in own) == sorted(users_of(whole))
-        assert max(map(len, users)) == -(-len(whole.rows) // ranks) and whole.batch_rows == len(whole.rows)
-        assert common and set(common) <= set(users_of(whole))
-        assert all(share.common.users.tolist() == common for _, share in theirs)
+    for (_, (everyone, count, common)), *theirs in zip(stream_of(shards, **options), *streams, strict=True):
+        users, counts, commons = zip(*(share for _, share in theirs), strict=True)
+        assert sorted(user for own in users for user in own) == sorted(everyone)
+        assert max(map(len, users)) == -(-count // ranks) and set(counts) == {len(everyone)}
+        assert common and set(common) <= set(everyone) and commons == (common,) * ranks
 
 
 def test_ranks_that_divide_a_lane_get_even_costs(shards):
     def spread(**options):
         options |= {
             "batch_size": 64,
-            "collate": lambda share: share.rows.lengths.clip(0, 12).sum(),
+            "collate": lambda rows, _: rows.lengths.clip(0, 12).sum(),
             "ranks": 2,
             "epochs": 8,
         }

@@ -8,7 +8,7 @@ import torch
 
 from rec_pipeline.config.train import TrainSettings
 from rec_pipeline.data.records.rows import Rows
-from rec_pipeline.data.stream import Share
+from rec_pipeline.data.stream import GlobalBatch
 from rec_pipeline.tasks.graph.edges import EdgeEncoder, is_known
 from rec_pipeline.tasks.graph.model import Edges, Queries
 from rec_pipeline.tasks.graph.spec import GraphSpec
@@ -36,10 +36,10 @@ class Collate:
         self._nodes = int(self._firsts[-1])
         self._stride = self._nodes * (self._settings.sampling == "in_batch")
 
-    def __call__(self, share: Share[Rows]) -> Step:
-        relations, ends, keys = self._numbered(share.rows)
-        theirs, _, common = (relations, ends, keys) if share.common is None else self._numbered(share.common)
-        random = np.random.default_rng([self._train.seed, share.position.epoch, share.position.batch])
+    def __call__(self, edges: Rows, whole: GlobalBatch[Rows]) -> Step:
+        relations, ends, keys = self._numbered(edges)
+        theirs, _, common = (relations, ends, keys) if whole.common is None else self._numbered(whole.common)
+        random = np.random.default_rng([self._train.seed, whole.epoch, whole.batch])
         draws = [
             self._draw(side, kind, common[self._encoder.types[theirs, side] == kind, side], random)
             for side in (0, 1)

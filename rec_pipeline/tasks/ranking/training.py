@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from rec_pipeline.config.project import Project
 from rec_pipeline.data.records.rows import Rows
 from rec_pipeline.data.shards import Shards
-from rec_pipeline.data.stream import Share
+from rec_pipeline.data.stream import GlobalBatch
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.tables.bags import POOLED
 from rec_pipeline.tables.base import Tables
@@ -98,10 +98,10 @@ class RankerTraining(RecordTraining):
     def _filler(self) -> Rows:
         return self._encode(self._train.read(self._train.groups[0])[:1])
 
-    def _collate(self, share: Share[Rows]) -> Step:
-        """Pads the share with rows of weight 0, so that all ranks' micro-batches have the same size."""
-        rows, count, passes = share.rows, len(share.rows), self._project.train.accumulation
-        size = -(-share.batch_rows // (self._fabric.world_size * passes))
+    def _collate(self, rows: Rows, whole: GlobalBatch[Rows]) -> Step:
+        """Pads with rows of weight 0, so that all ranks' micro-batches have the same size."""
+        count, passes = len(rows), self._project.train.accumulation
+        size = -(-whole.size // (self._fabric.world_size * passes))
         numbers = np.arange(size * passes)
         if count < len(numbers):
             rows = (rows if count else self._filler).take(numbers % max(count, 1))

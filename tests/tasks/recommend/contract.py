@@ -57,7 +57,7 @@ class Bench:
                 parameter.add_(0.05 * torch.randn_like(parameter))
 
     def run(self, histories):
-        step = self.collate(share_of(histories))
+        step = self.collate(*share_of(histories))
         rows = {name: self.table[ids] for name, ids in step.lookups.items()}
         return self.model(step.parts[0], Lookup(step.lookups, rows, {}))
 

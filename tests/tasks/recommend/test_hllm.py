@@ -85,7 +85,7 @@ def test_a_rank_encodes_each_of_its_items_once_and_only_its_share_of_the_candida
     histories = bench.histories.slice(0, 6).last(17)
 
     def encoded(histories, rank, ranks):
-        [part] = replace(bench.collate, rank=rank, ranks=ranks)(share_of(histories)).parts
+        [part] = replace(bench.collate, rank=rank, ranks=ranks)(*share_of(histories)).parts
         return len(part.items.text_places) - SAMPLE_ITEMS
 
     distinct = len(np.unique(histories.items))

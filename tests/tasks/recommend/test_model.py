@@ -69,7 +69,7 @@ def collate_of(settings, rank=0, ranks=1, **train):
 
 
 def step_of(settings, histories, rank=0, ranks=1, **train):
-    return collate_of(settings, rank, ranks, **train)(share_of(sequences(histories), rank, ranks))
+    return collate_of(settings, rank, ranks, **train)(*share_of(sequences(histories), rank, ranks))
 
 
 def loss_of(model, table, step):
@@ -150,7 +150,7 @@ def test_attention_by_the_bounds_of_histories_equals_that_by_the_mask(settings, 
 
 def test_random_windows_reach_every_part_of_a_long_history(settings):
     collate = collate_of(settings, window="random")
-    steps = [collate(share_of(sequences([range(16)]), epoch=epoch)) for epoch in range(40)]
+    steps = [collate(*share_of(sequences([range(16)]), epoch=epoch)) for epoch in range(40)]
     windows = {tuple(step.lookups["item"][step.parts[0].targets].tolist()) for step in steps}
     assert windows == {tuple(range(first, first + 12)) for first in (1, 2, 3, 4)}
 

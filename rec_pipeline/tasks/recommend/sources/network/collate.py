@@ -11,7 +11,7 @@ from rec_pipeline.config.train import TrainSettings
 from rec_pipeline.data.draws import uniform
 from rec_pipeline.data.lanes import Position
 from rec_pipeline.data.sequences import Sequences
-from rec_pipeline.data.stream import Share
+from rec_pipeline.data.stream import GlobalBatch
 from rec_pipeline.tables.stored import ITEM_TABLE
 from rec_pipeline.tasks.recommend.features.stored import ItemFeatures
 from rec_pipeline.tasks.recommend.sources.network.items import Descriptions, describe
@@ -59,9 +59,9 @@ class Collate:
     feature_rows: np.ndarray | None = None
     """For each item of the dataset."""
 
-    def __call__(self, share: Share[Sequences]) -> Step:
-        position, passes = share.position, self.train.accumulation
-        batch = self._arrange(self._windows(share.rows, position), *self._draw_negatives(share))
+    def __call__(self, histories: Sequences, position: GlobalBatch[Sequences]) -> Step:
+        batch = self._arrange(self._windows(histories, position), *self._draw_negatives(position))
+        passes = self.train.accumulation
         bounds = np.arange(passes + 1) * batch.packing.rows // passes
         mine, targets = [slice(*pair) for pair in pairwise(bounds)], int((batch.targets >= 0).sum())
         if not self.spec.has_table:
@@ -79,11 +79,11 @@ class Collate:
             histories = histories.first(size + (draws * choices).astype(np.int64))
         return histories.last(size)
 
-    def _draw_negatives(self, share: Share[Sequences]) -> tuple[np.ndarray, float | np.ndarray]:
-        position, targets = share.position, np.zeros(0, np.int64)
+    def _draw_negatives(self, position: GlobalBatch[Sequences]) -> tuple[np.ndarray, float | np.ndarray]:
+        targets = np.zeros(0, np.int64)
         if self.negatives.in_batch:
-            assert share.common is not None
-            windows = self._windows(share.common, position)
+            assert position.common is not None
+            windows = self._windows(position.common, position)
             targets = windows.last(windows.lengths - 1).items
         random = np.random.default_rng([self.train.seed, position.epoch, position.batch])
         return self.negatives.draw(targets, random)
