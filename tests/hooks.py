@@ -1,6 +1,7 @@
 """Things that befall a rank of the pool during one job. Arguments arrive as text."""
 
 import errno
+import json
 import os
 import signal
 import time
@@ -15,6 +16,8 @@ from rec_pipeline.storage import disk, files
 from rec_pipeline.tables.base import Tables
 from rec_pipeline.tasks.recommend.sources.network import model
 from rec_pipeline.training.snapshots import tensors
+from rec_pipeline.training.stepping import Stepper
+from tests.syncs import recording_syncs
 
 
 def _is_last_rank():
@@ -112,6 +115,32 @@ def nan_loss_at(watchdog, step, folder):
 
     with patch.object(model, "softmax_loss", poisoned):
         yield
+
+
+def nan_gradient_at(watchdog, step):
+    loss, calls = model.softmax_loss, []
+
+    def poisoned(inputs):
+        calls.append(value := loss(inputs))
+        value.register_hook(lambda gradient: gradient * torch.nan if len(calls) == int(step) else None)
+        return value
+
+    return patch.object(model, "softmax_loss", poisoned)
+
+
+def record_syncs(watchdog, folder):
+    """Leaves the functions in which rank 0 waited for its device during the third step."""
+    take = Stepper.take
+
+    def recorded(stepper, step, number, factor):
+        if number != 3 or stepper.fabric.global_rank:
+            return take(stepper, step, number, factor)
+        with recording_syncs(stepper.fabric.device) as syncs:
+            outcome = take(stepper, step, number, factor)
+        Path(folder, "syncs.json").write_text(json.dumps(syncs))
+        return outcome
+
+    return patch.object(Stepper, "take", recorded)
 
 
 def equal_item_vectors(watchdog):

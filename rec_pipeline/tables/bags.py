@@ -16,8 +16,8 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from rec_pipeline.errors import PipelineError
-from rec_pipeline.tables.base import Lookup, Pieces, Sent, Tables
-from rec_pipeline.tables.local import LocalTables
+from rec_pipeline.tables.base import Lookup, Pieces, Sent, Tables, advance
+from rec_pipeline.tables.local import GradientSum, LocalTables
 from rec_pipeline.tables.spec import Shard, TableSpec, by_collection
 
 POOLED = "pooled"
@@ -54,12 +54,12 @@ class BagTables(Tables):
         super().__init__(specs, device)
         self._pools = pools
         self._table_of = [spec for spec in specs for _ in spec.features]
-        self._limits = torch.tensor([spec.rows for spec in self._table_of], device=device)
+        self._limits = torch.tensor([spec.rows for spec in self._table_of])
         self._members = [
             [number for number, spec in enumerate(self._table_of) if spec in pool.specs] for pool in pools
         ]
-        pooled_order = [number for members in self._members for number in members]
-        self._order = torch.tensor(pooled_order, device=device).argsort()
+        self._columns = [torch.tensor(members, device=device) for members in self._members]
+        self._order = torch.cat(self._columns).argsort()
 
     @classmethod
     def local(cls, specs: Sequence[TableSpec], device: torch.device, optimizer: str) -> "BagTables":
@@ -76,16 +76,19 @@ class BagTables(Tables):
                 f"Table {spec.name} has {spec.rows} rows, but row {int(ids['ids'][place])} was asked for."
             )
 
-    def send(self, ids: Bags) -> Sent:
+    def prepare(self, ids: Bags) -> dict[str, Bags]:
+        """Each pool's bags, by the name of its first table."""
         self.check(ids)
-        sent = (pool.send(bags) for pool, bags in zip(self._pools, self._divided(ids), strict=True))
-        return {pool.specs[0].name: own for pool, own in zip(self._pools, sent, strict=True) if own}
+        return {pool.specs[0].name: bags for pool, bags in zip(self._pools, self._divided(ids), strict=True)}
 
-    def lookup(self, ids: Bags, rates: Mapping[str, float], sent: Sent | None = None) -> Lookup:
-        sent, parts = self.send(ids) if sent is None else sent, []
-        for pool, bags in zip(self._pools, self._divided(ids), strict=True):
-            first = pool.specs[0].name
-            parts.append((bags, pool.forward(bags, rates.get(first), sent.get(first))))
+    def send(self, ids: Mapping[str, Bags]) -> Sent:
+        sent = {name: pool.send(ids[name]) for name, pool in zip(ids, self._pools, strict=True)}
+        return {name: own for name, own in sent.items() if own}
+
+    def lookup(self, ids: Mapping[str, Bags], rates: Mapping[str, float], sent: Sent | None = None) -> Lookup:
+        sent, parts = advance(advance(self.send(ids))) if sent is None else sent, []
+        for pool, (name, bags) in zip(self._pools, ids.items(), strict=True):
+            parts.append((bags, pool.forward(bags, rates.get(name), sent.get(name))))
         outputs = [output.detach() for _, output in parts]
         pooled = outputs[0] if len(outputs) == 1 else torch.cat(outputs, 1).index_select(1, self._order)
         return _PooledLookup(ids, {POOLED: pooled.requires_grad_()}, rates, parts=parts)
@@ -93,9 +96,9 @@ class BagTables(Tables):
     def update(self, lookup: Lookup) -> None:
         gradient = lookup.rows[POOLED].grad
         assert isinstance(lookup, _PooledLookup) and gradient is not None
-        for pool, members, (bags, output) in zip(self._pools, self._members, lookup.parts, strict=True):
+        for pool, columns, (bags, output) in zip(self._pools, self._columns, lookup.parts, strict=True):
             if (rate := lookup.rates.get(pool.specs[0].name)) is not None:
-                pool.backward(bags, output, gradient[:, members] if len(self._pools) > 1 else gradient, rate)
+                pool.backward(bags, output, gradient[:, columns] if len(self._pools) > 1 else gradient, rate)
 
     def weights(self) -> dict[str, Pieces]:
         return {name: pieces for pool in self._pools for name, pieces in pool.weights().items()}
@@ -108,7 +111,7 @@ class BagTables(Tables):
 
     def _divided(self, bags: Bags) -> list[Bags]:
         if len(self._pools) == 1:
-            return [bags]
+            return [dict(bags)]
         sizes = bags["lengths"].sum(1).tolist()
         by_feature = {key: bags[key].split(sizes) for key in bags if key != "lengths"}
         return [
@@ -132,12 +135,15 @@ class LocalPool:
         [self._weights] = self._table.weights()[self._ALL].held.values()
         firsts = [first for first, spec in zip(self._bounds, specs, strict=False) for _ in spec.features]
         self._firsts = torch.tensor(firsts, device=device)
+        self._sum: GradientSum | None = None
 
     def send(self, bags: Bags) -> None:
         return None
 
     def forward(self, bags: Bags, rate: float | None = None, sent: object = None) -> Tensor:
         lengths, rows = bags["lengths"], bags["ids"] + _for_each_id(self._firsts, bags)
+        if rate is not None:
+            self._sum = GradientSum(rows, len(self._weights))
         if _has_one_each(bags):
             return self._weights.index_select(0, rows.view_as(lengths).T.flatten()).view(*lengths.T.shape, -1)
         starts = lengths.flatten().cumsum(0) - lengths.flatten()
@@ -145,14 +151,12 @@ class LocalPool:
         return pooled.view(*lengths.shape, -1).transpose(0, 1).contiguous()
 
     def backward(self, bags: Bags, output: Tensor, gradient: Tensor, rate: float) -> None:
-        distinct, places = _distinct(bags["ids"] + _for_each_id(self._firsts, bags), len(self._weights))
+        assert self._sum
         shares = gradient.transpose(0, 1).flatten(0, 1)
         if not _has_one_each(bags):
-            shares = shares.repeat_interleave(bags["lengths"].flatten(), 0) * bags["weights"].unsqueeze(1)
-        sums = shares.new_zeros(len(distinct), shares.shape[1])
-        self._table.apply(
-            self._ALL, distinct, sums.scatter_add_(0, places[:, None].expand_as(shares), shares), rate
-        )
+            shares = shares.repeat_interleave(bags["lengths"].flatten(), 0, output_size=len(bags["ids"]))
+            shares *= bags["weights"].unsqueeze(1)
+        self._table.apply(self._ALL, *self._sum(shares), rate)
 
     def weights(self) -> dict[str, Pieces]:
         return self._by_table(self._table.weights())
@@ -185,10 +189,3 @@ def _for_each_id(by_feature: Tensor, bags: Bags) -> Tensor:
     if _has_one_each(bags):
         return by_feature[:, None].expand_as(bags["lengths"]).flatten()
     return by_feature.repeat_interleave(bags["lengths"].sum(1), output_size=len(bags["ids"]))
-
-
-def _distinct(ids: Tensor, rows: int) -> tuple[Tensor, Tensor]:
-    """As `unique` with its inverse, but without a sort and in no set order."""
-    places, marks = torch.arange(len(ids), device=ids.device), ids.new_empty(rows)
-    distinct = ids[marks.scatter_(0, ids, places).index_select(0, ids) == places]
-    return distinct, marks.scatter_(0, distinct, places[: len(distinct)]).index_select(0, ids)

@@ -22,7 +22,7 @@ EPSILON = 1e-8
 """Added to the root of Adagrad's sum of squares."""
 
 Sent = dict[str, tuple[Any, Any]]
-"""By table: TorchRec's context of a lookup, and the ids that reached this rank."""
+"""By table: TorchRec's context of a lookup, and the ids that reached this rank or their awaitable."""
 
 _SEEDED_ROWS = 16_384
 _DRAWN_NUMBERS = 2**20
@@ -46,7 +46,7 @@ class Pieces:
 class Lookup:
     """The rows that one step uses."""
 
-    ids: Mapping[str, Tensor]
+    ids: Mapping[str, Any]
     """By table: distinct row numbers, int64 `[n]`."""
     rows: dict[str, Tensor]
     """By table: fp32 `[n, width]`, leaves that collect gradients."""
@@ -56,8 +56,16 @@ class Lookup:
     """The same rows, still attached to the fused optimizer of a sharded table."""
 
 
+def advance(sending: Sent) -> Sent:
+    """Waits for a round of the exchange that `Tables.send` began. There are two: the counts, and the ids."""
+    return {name: (context, pending.wait()) for name, (context, pending) in sending.items()}
+
+
 class Tables(ABC):
-    """All ranks call `lookup` and `update` together, with the same tables but ids of their own."""
+    """All ranks call `lookup` and `update` together, with the same tables but ids of their own.
+
+    Neither waits for the device. What must be read of the ids is read in `prepare`, on the host.
+    """
 
     def __init__(self, specs: Sequence[TableSpec], device: torch.device) -> None:
         self.specs = {spec.name: spec for spec in specs}
@@ -67,15 +75,18 @@ class Tables(ABC):
     pipelined = False
     """Whether the loop should call `send` ahead of `lookup`, on a stream of its own."""
 
-    def send(self, ids: Mapping[str, Tensor]) -> Sent:
-        """Sends the ids to the ranks that own their rows. No weight is read, so this can run steps ahead."""
+    def prepare(self, ids: Mapping[str, Tensor]) -> dict[str, Any]:
+        """The ids as `send` and `lookup` take them. Raises `PipelineError` for one that is not a row."""
+        self.check(ids)
+        return dict(ids)
+
+    def send(self, ids: Mapping[str, Any]) -> Sent:
+        """Starts sending the ids to the ranks that own their rows. It reads no weight, so can run ahead."""
         return {}
 
     @abstractmethod
-    def lookup(
-        self, ids: Mapping[str, Tensor], rates: Mapping[str, float], sent: Sent | None = None
-    ) -> Lookup:
-        """Raises `PipelineError` for an id that is not a row. fbgemm needs the rates this early."""
+    def lookup(self, ids: Mapping[str, Any], rates: Mapping[str, float], sent: Sent | None = None) -> Lookup:
+        """`rates` are those of the tables that `update` is to change. fbgemm needs them this early."""
 
     @abstractmethod
     def update(self, lookup: Lookup) -> None:
@@ -94,7 +105,7 @@ class Tables(ABC):
     def read(self, table: str, ids: Tensor) -> Tensor:
         """Rows for scoring, without gradients."""
         with torch.no_grad():
-            return self.lookup({table: ids}, {}).rows[table].detach()
+            return self.lookup(self.prepare({table: ids}), {}).rows[table].detach()
 
     def check(self, ids: Mapping[str, Tensor]) -> None:
         """Refuses ids out of range. fbgemm would return row 0, and torch would wrap a negative id."""

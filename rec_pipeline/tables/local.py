@@ -5,10 +5,41 @@ from collections.abc import Mapping, Sequence
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch.nn.functional import pad
 
 from rec_pipeline.tables.base import EPSILON, Lookup, Pieces, Sent, Tables
+from rec_pipeline.tables.readback import Readback
 from rec_pipeline.tables.spec import Shard, TableSpec
+
+
+class GradientSum:
+    """Adds up the gradients of equal ids over all ranks. Only rows in use are sent; all get equal results.
+
+    Make it at the lookup. The number of distinct ids has then reached the host when the gradient is ready.
+    """
+
+    def __init__(self, ids: Tensor, rows: int) -> None:
+        self._ids, self._places = ids, ids.new_empty(rows)
+        self._is_shared = dist.is_initialized() and dist.get_world_size() > 1
+        if self._is_shared:
+            self._marks = ids.new_zeros(rows, dtype=torch.uint8).index_fill_(0, ids, 1)
+            dist.all_reduce(self._marks, dist.ReduceOp.MAX)
+        else:  # One place of each id, found without a sort.
+            self._marks = self._places_in(ids) == torch.arange(len(ids), device=ids.device)
+        self._count = Readback(self._marks.count_nonzero())
+
+    def __call__(self, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        """From a row of `gradient` for each id, to the distinct ids and their sums."""
+        marked = self._marks.nonzero_static(size=int(self._count.read())).flatten()
+        distinct = marked if self._is_shared else self._ids.index_select(0, marked)
+        sums = gradient.new_zeros(len(distinct), gradient.shape[1])
+        sums.scatter_add_(0, self._places_in(distinct)[:, None].expand_as(gradient), gradient)
+        if self._is_shared:
+            dist.all_reduce(sums)
+        return distinct, sums
+
+    def _places_in(self, others: Tensor) -> Tensor:
+        places = torch.arange(len(others), device=others.device)
+        return self._places.scatter_(0, others, places).index_select(0, self._ids)
 
 
 class LocalTables(Tables):
@@ -21,11 +52,13 @@ class LocalTables(Tables):
             for name, weights in self._weights.items()
             if optimizer != "sgd"
         }
+        self._sums: dict[str, GradientSum] = {}
 
     def lookup(
         self, ids: Mapping[str, Tensor], rates: Mapping[str, float], sent: Sent | None = None
     ) -> Lookup:
-        self.check(ids)
+        shared = [name for name in ids if name in rates and self._ranks > 1]
+        self._sums = {name: GradientSum(ids[name], self.specs[name].rows) for name in shared}
         rows = {name: self._weights[name].index_select(0, ids[name]).requires_grad_() for name in ids}
         return Lookup(ids, rows, rates)
 
@@ -34,13 +67,12 @@ class LocalTables(Tables):
             if name in self.specs:
                 gradient = lookup.rows[name].grad
                 assert gradient is not None
-                self.apply(name, lookup.ids[name], gradient, rate)
+                ids, total = self._sums[name](gradient) if self._sums else (lookup.ids[name], gradient)
+                self.apply(name, ids, total, rate)
 
     @torch.no_grad()
     def apply(self, name: str, ids: Tensor, gradient: Tensor, rate: float) -> None:
-        """One optimizer step on the sum of all ranks' gradients for their distinct ids."""
-        if self._ranks > 1:
-            ids, gradient = self._sum_over_ranks(ids, gradient)
+        """One optimizer step for distinct ids, on this rank."""
         if (all_squares := self._squares.get(name)) is not None:
             new = gradient.square() if all_squares.dim() == 2 else gradient.square().mean(1)
             squares = all_squares.index_select(0, ids).add_(new)
@@ -48,18 +80,6 @@ class LocalTables(Tables):
             gradient = gradient / squares.sqrt_().add_(EPSILON).unsqueeze(-1).flatten(1)
         weights = self._weights[name]
         weights.index_put_((ids,), weights.index_select(0, ids).sub_(gradient, alpha=rate))
-
-    def _sum_over_ranks(self, ids: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
-        """Sums gradients over the ranks. Only rows in use are sent, and all ranks get bit-equal results."""
-        longest = torch.tensor(len(ids), device=self.device)
-        dist.all_reduce(longest, dist.ReduceOp.MAX)
-        gathered = ids.new_empty(self._ranks * int(longest))
-        dist.all_gather_single(gathered, pad(ids, (0, int(longest) - len(ids)), value=-1))
-        used = gathered[gathered >= 0].unique()
-        total = gradient.new_zeros(len(used), gradient.shape[1])
-        total.index_put_((torch.searchsorted(used, ids),), gradient)
-        dist.all_reduce(total)
-        return used, total
 
     def weights(self) -> dict[str, Pieces]:
         return {name: Pieces.whole(weights) for name, weights in self._weights.items()}

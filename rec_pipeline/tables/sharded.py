@@ -13,7 +13,7 @@ from torchrec.distributed.comm_ops import set_gradient_division
 from torchrec.distributed.types import EmbeddingModuleShardingPlan, ShardingEnv, ShardingPlan
 
 from rec_pipeline.config.compute import ShardingSettings
-from rec_pipeline.tables.base import Lookup, Pieces, Sent, Tables
+from rec_pipeline.tables.base import Lookup, Pieces, Sent, Tables, advance
 from rec_pipeline.tables.local import LocalTables
 from rec_pipeline.tables.planning import declare, plan_tables, sharders
 from rec_pipeline.tables.spec import Shard, TableSpec, by_collection
@@ -30,7 +30,7 @@ class Collection:
 
     def send(self, features: KeyedJaggedTensor) -> tuple[Any, Any]:
         context = self.module.create_context()
-        return context, self.module.input_dist(context, features).wait().wait()
+        return context, self.module.input_dist(context, features)
 
     def compute(self, sent: tuple[Any, Any], rate: float | None) -> Any:
         if rate is not None:
@@ -114,7 +114,6 @@ class ShardedTables(Tables):
         self._copied = LocalTables(copied, device, optimizer)
 
     def send(self, ids: Mapping[str, Tensor]) -> Sent:
-        self.check(ids)
         sent = {}
         for name, collection in self._collections.items():
             if name in ids:
@@ -128,7 +127,7 @@ class ShardedTables(Tables):
     def lookup(
         self, ids: Mapping[str, Tensor], rates: Mapping[str, float], sent: Sent | None = None
     ) -> Lookup:
-        sent = sent or self.send(ids)
+        sent = advance(advance(self.send(ids))) if sent is None else sent
         rows = self._copied.lookup({name: ids[name] for name in ids if name not in sent}, rates).rows
         outputs = {}
         for name, own in sent.items():

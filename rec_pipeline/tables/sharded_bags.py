@@ -28,6 +28,7 @@ class _ShardedPool:
     def __init__(self, collection: Collection) -> None:
         self.specs, self._collection = collection.specs, collection
         self._features = [feature for spec in self.specs for feature in spec.features]
+        self._order: Tensor | None = None
 
     def send(self, bags: Bags) -> tuple[Any, Any]:
         lengths = bags["lengths"]
@@ -44,8 +45,10 @@ class _ShardedPool:
     def forward(self, bags: Bags, rate: float | None, sent: tuple[Any, Any] | None) -> Tensor:
         assert sent
         pooled = self._collection.compute(sent, rate)
-        order = [pooled.keys().index(feature) for feature in self._features]
-        return pooled.values().view(bags["lengths"].shape[1], len(order), -1)[:, order]
+        if self._order is None:
+            order = [pooled.keys().index(feature) for feature in self._features]
+            self._order = torch.tensor(order, device=self._collection.device)
+        return pooled.values().view(bags["lengths"].shape[1], len(self._features), -1)[:, self._order]
 
     def backward(self, bags: Bags, output: Tensor, gradient: Tensor, rate: float) -> None:
         output.backward(gradient)

@@ -1,7 +1,7 @@
 """What a task hands to the loop for one optimizer step."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import torch
@@ -28,12 +28,14 @@ class Batch:
 class Step(Batch):
     """One rank's share of a global batch."""
 
-    lookups: dict[str, Tensor]
-    """By table: the distinct ids that the parts use."""
+    lookups: dict[str, Any]
+    """By table: the distinct ids that the parts use. `Tables.prepare` may rearrange them."""
     parts: list[Batch]
     """The micro-batches. Every rank has the same number of them, though some may hold no target."""
     targets: int
     """The number of this rank's targets."""
+    sending: Sent = field(default_factory=dict)
+    """The exchanges of ids that are under way."""
     sent: Sent | None = None
     """Set if the ids have already been sent to the ranks that own their rows."""
 

@@ -47,12 +47,16 @@ class Loop:
                 self._count(history, outcome, perf_counter() - started)
 
                 validating = self._validation_is_due(history.step)
+                tracking = validating or history.step % self.tracker.every == 0
+                saving = outcome.told_to_stop or self._save_is_due(history)
                 self.tracker.add(outcome, waited)
-                if validating or history.step % self.tracker.every == 0:
+                if tracking or saving:
+                    self.stepper.check_gradient()
+                if tracking:
                     self.tracker.log_training(history.step, factor, self.task.diagnose(outcome.outputs))
                 if validating:
                     self._validate(history)
-                if outcome.told_to_stop or self._save_is_due(history):
+                if saving:
                     self.checkpointer.save(history)
                 if outcome.told_to_stop:
                     self.checkpointer.flush()

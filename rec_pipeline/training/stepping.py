@@ -1,4 +1,4 @@
-"""One optimizer step."""
+"""One optimizer step. The host waits for the device only to check each pass's loss."""
 
 import math
 from collections.abc import Mapping
@@ -15,6 +15,7 @@ from torch import Tensor
 from rec_pipeline.config.train import TrainSettings
 from rec_pipeline.errors import DivergedError
 from rec_pipeline.tables.base import Lookup, Tables
+from rec_pipeline.tables.readback import Readback
 from rec_pipeline.training.batch import Step
 from rec_pipeline.training.strategies.base import Strategy
 
@@ -25,7 +26,7 @@ class Outcome:
 
     loss_sum: float = 0.0
     targets: int = 0
-    gradient_norm: float = 0.0
+    gradient_norm: Readback = field(init=False)
     told_to_stop: bool = False
     outputs: Any = None
     """The model's outputs for this rank's last micro-batch."""
@@ -42,6 +43,8 @@ class Stepper:
     settings: TrainSettings
     stop: Event
     """When any rank sets this, all ranks see `told_to_stop` in the same step."""
+    _unchecked: dict[int, Readback] = field(default_factory=dict)
+    """The gradient's norm, by step."""
 
     def take(self, step: Step, number: int, rate_factor: float) -> Outcome:
         """Takes one step. The loss is summed over all ranks and micro-batches, and divided by the targets."""
@@ -53,17 +56,23 @@ class Stepper:
             with self.strategy.one_pass(last=part is step.parts[-1]):
                 loss, outcome.outputs = self.strategy.forward(part, lookup)
                 self._agree(loss, step.targets, outcome)
+                self.check_gradient()
                 _require_finite("loss", outcome.loss_sum, number)
                 clock.charge("forward")
                 # The strategy averages over the ranks, where a sum is wanted.
                 self.strategy.backward(loss * (self.fabric.world_size / outcome.targets))
             clock.charge("backward")
-        outcome.gradient_norm = self.strategy.update(rate_factor)
-        _require_finite("gradient", outcome.gradient_norm, number)
+        outcome.gradient_norm = self._unchecked[number] = Readback(self.strategy.update(rate_factor))
         self._update_tables(lookup)
         clock.charge("update")
         outcome.seconds = clock.seconds
         return outcome
+
+    def check_gradient(self) -> None:
+        """Of the last step. The next one does so anyway; call it before the weights are read or saved."""
+        if self._unchecked:
+            number, norm = self._unchecked.popitem()
+            _require_finite("gradient", norm.read(), number)
 
     def _seed(self, number: int) -> None:
         """Reseeds this rank's generator from the step number, so a snapshot needs no generator state."""
@@ -109,6 +118,6 @@ class _Clock:
 def _require_finite(what: str, value: float, number: int) -> None:
     if not math.isfinite(value):
         raise DivergedError(
-            f"The {what} is {value} at step {number}, so training stops before it is applied to the tables. "
+            f"The {what} is {value} at step {number}, so training stops. No snapshot holds that step. "
             "Lower train.optimizer.rate or train.table_optimizer.rate, or set train.clip_norm."
         )

@@ -44,7 +44,7 @@ def test_weighted_bags_in_a_shared_table_are_pooled_and_updated(tables):
     for _ in range(2):
         rows = [[brand[4], item[8], torch.zeros(4)], [brand[4], item[2], 2.5 * item[8] - item[0]]]
         expected = torch.stack([torch.stack(row) for row in rows])
-        lookup = tables.lookup(BAGS, {"brand": 0.1, "item": 0.1})
+        lookup = tables.lookup(tables.prepare(BAGS), {"brand": 0.1, "item": 0.1})
         torch.testing.assert_close(lookup.rows[POOLED], expected)
         reference.zero_grad()
         for pooled in (lookup.rows[POOLED], expected):
@@ -56,4 +56,4 @@ def test_weighted_bags_in_a_shared_table_are_pooled_and_updated(tables):
 
 def test_an_id_out_of_range_is_an_error(tables):
     with pytest.raises(PipelineError, match="Table brand has 5 rows, but row 5"):
-        tables.lookup(BAGS | {"ids": BAGS["ids"] + 1}, {})
+        tables.prepare(BAGS | {"ids": BAGS["ids"] + 1})

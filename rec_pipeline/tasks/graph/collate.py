@@ -84,4 +84,6 @@ class Collate:
         arrays = (edges, used.searchsorted(draw.keys % self._nodes), clashes)
         own, candidates, clashing = map(torch.from_numpy, arrays)
         only_for = torch.from_numpy(draw.keys // self._nodes) if self._stride else None
-        return Queries(draw.side, own, candidates, clashing, only_for, draw.log_q)
+        distinct = np.flatnonzero(np.bincount(relations[edges]))
+        present, among = map(torch.from_numpy, (distinct, distinct.searchsorted(relations[edges])))
+        return Queries(draw.side, own, candidates, clashing, only_for, present, among, draw.log_q)

@@ -34,6 +34,10 @@ class Queries(Batch):
     """`[n]`: the candidate that is the edge's own node, or `m` if none is."""
     only_for: Tensor | None
     """`[m]`: for in-batch negatives, the one relation for which each candidate is a negative."""
+    relations: Tensor
+    """The distinct relations of these edges."""
+    relation_places: Tensor
+    """`[n]`: each edge's among those."""
     log_q: float
     """The logarithm of a candidate's chance to be drawn."""
 
@@ -142,7 +146,7 @@ class GraphModel(nn.Module):
                 (queries * targets).sum(1), queries.square().sum(1), targets.square().sum(1)
             )
             products = plain @ candidates.T + (shifts[:, None] if isinstance(shifts, Tensor) else 0)
-            squares = None if settings.similarity == "dot" else _squares(second, relations, candidates)
+            squares = None if settings.similarity == "dot" else _squares(second, asked, candidates)
             negatives = self._scores(products, queries.square().sum(1, keepdim=True), squares)
         counts = torch.arange(len(candidates), device=given.device) != asked.clashes[:, None]
         if asked.only_for is not None:
@@ -199,12 +203,11 @@ class GraphModel(nn.Module):
         return torch.cat([nodes, nodes.square().sum(1, keepdim=True)], 1)
 
 
-def _squares(operator: Bound, relations: Tensor, candidates: Tensor) -> Tensor:
+def _squares(operator: Bound, asked: Queries, candidates: Tensor) -> Tensor:
     """The candidates' squared lengths under each row's relation, as `[n, m]` or the same for all as `[m]`."""
-    if operator.is_identity or not len(relations):
+    if operator.is_identity or not len(asked.edges):
         return candidates.square().sum(1)
-    distinct, places = relations.unique(return_inverse=True)
     by_relation = [
-        operator.apply(one.expand(len(candidates)), candidates).square().sum(1) for one in distinct
+        operator.apply(one.expand(len(candidates)), candidates).square().sum(1) for one in asked.relations
     ]
-    return torch.stack(by_relation).index_select(0, places)
+    return torch.stack(by_relation).index_select(0, asked.relation_places)

@@ -71,7 +71,7 @@ class RankerTraining(RecordTraining):
         filler = repeat((None, self._validation.read(groups[-1])))
         for group, fields in islice(chain(share, filler), -(-len(groups) // fabric.world_size)):
             rows = self._encoder.encode(fields).take(np.arange(size) % len(fields))
-            bags = {key: values.to(fabric.device) for key, values in self._encoder.bags(rows).items()}
+            bags = Step(tables.prepare(self._encoder.bags(rows)), [], 0).to(fabric.device).lookups
             pooled = tables.lookup(bags, {}).rows[POOLED] if bags else None
             probabilities = model.probabilities(self._encoder.inputs(rows).to(fabric.device), pooled)
             if group is not None:

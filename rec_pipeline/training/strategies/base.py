@@ -30,7 +30,7 @@ class Strategy(Protocol):
     def backward(self, loss: Tensor) -> None:
         """Gradients add up over a step's passes, and are averaged over the ranks."""
 
-    def update(self, rate_factor: float) -> float:
+    def update(self, rate_factor: float) -> Tensor:
         """Clips and applies the gradients, and returns their norm before clipping."""
 
     def weights(self) -> dict[str, Tensor]:

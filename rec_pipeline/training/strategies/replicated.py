@@ -55,7 +55,7 @@ class Replicated:
     def backward(self, loss: Tensor) -> None:
         self._fabric.backward(loss)
 
-    def update(self, rate_factor: float) -> float:
+    def update(self, rate_factor: float) -> Tensor:
         norm = get_total_norm([parameter.grad for parameter in self._trained], foreach=True)
         if self._clip_norm:
             clip_grads_with_norm_(self._trained, self._clip_norm, norm)
@@ -63,7 +63,7 @@ class Replicated:
             group["lr"] = group["base_lr"] * rate_factor
         self._optimizer.step()
         self._optimizer.zero_grad()
-        return float(norm)
+        return norm
 
     def weights(self) -> dict[str, Tensor]:
         return self._model.state_dict()

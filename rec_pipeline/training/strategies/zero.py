@@ -92,12 +92,12 @@ class Zero:
     def backward(self, loss: Tensor) -> None:
         self._engine.backward(loss, scale_wrt_gas=False)
 
-    def update(self, rate_factor: float) -> float:
+    def update(self, rate_factor: float) -> Tensor:
         for group in self._optimizer.param_groups:
             group["lr"] = group["base_lr"] * rate_factor
         self._engine.step()
         norm = float(self._engine.get_global_grad_norm())
-        return norm if norm >= 0 else torch.nan  # The engine reports a non-finite norm as -1.
+        return torch.tensor(norm if norm >= 0 else torch.nan)  # The engine reports a non-finite norm as -1.
 
     def weights(self) -> dict[str, Tensor]:
         return {name: self._gather("weights", parameter) for name, parameter in self._parameters.items()}

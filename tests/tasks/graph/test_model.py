@@ -61,7 +61,11 @@ def build(**settings):
 
 
 def loss_of(model, nodes):
-    asked = [Queries(side, torch.arange(3), torch.arange(6), ENDS[:, side], None, 0.0) for side in (0, 1)]
+    distinct = RELATIONS.unique(return_inverse=True)
+    asked = [
+        Queries(side, torch.arange(3), torch.arange(6), ENDS[:, side], None, *distinct, 0.0)
+        for side in (0, 1)
+    ]
     return model(Edges(RELATIONS, ENDS, asked), Lookup({}, {"node": nodes}, {}))[0]
 
 
