@@ -25,8 +25,8 @@ RUN = (
     "train.schedule.warmup_steps=9",
     "train.checkpoint_every=3",
 )
-BRIEF = (*RUN, "train.max_steps=12", "train.checkpoint_every=100")
-"""From a stop after step 7, it passes the end of the warm-up and of an epoch."""
+BRIEF = (*RUN, "train.max_steps=12", "train.checkpoint_every=100", "train.validate_every_epochs=2")
+"""From a stop after step 7, it passes the end of the warm-up and of an epoch. The best weights come later."""
 ACROSS_RANKS = (*BRIEF, "model.dropout=0", ONLY_LAST_VALIDATED)
 
 PLACEMENTS = {
