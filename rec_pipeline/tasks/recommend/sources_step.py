@@ -11,7 +11,6 @@ from rec_pipeline.config.project import Project
 from rec_pipeline.data.catalogue import catalogue_digest, read_titles
 from rec_pipeline.data.database import open_database
 from rec_pipeline.data.id_numbers import numbers_in
-from rec_pipeline.data.prefetch import prefetched
 from rec_pipeline.data.sequences import DAY, Sequences, as_date, as_of_time
 from rec_pipeline.data.shards import Shards
 from rec_pipeline.lifecycle.task import Pipeline
@@ -22,21 +21,13 @@ from rec_pipeline.storage.parquet import read_parquet
 from rec_pipeline.tasks.recommend.bundled_items import described
 from rec_pipeline.tasks.recommend.facts import SequenceDatasetFacts, SourcesFacts
 from rec_pipeline.tasks.recommend.results import COUNTED_BASELINES
-from rec_pipeline.tasks.recommend.sources.counted import Arrays, Cut
-from rec_pipeline.tasks.recommend.sources.counts import write_counts
-from rec_pipeline.tasks.recommend.sources.fitting import (
-    count_types,
-    fit_sources,
-    load_events,
-    number_items,
-    own_schema,
-)
-from rec_pipeline.tasks.recommend.sources.registry import in_order, plugin_versions
+from rec_pipeline.tasks.recommend.sources.counted import Cut, Past
+from rec_pipeline.tasks.recommend.sources.counts import write_cut, write_source
+from rec_pipeline.tasks.recommend.sources.pair_log import PairLog
+from rec_pipeline.tasks.recommend.sources.registry import in_order, plugin_versions, source_class
 from rec_pipeline.tasks.recommend.sources.terms import Terms, read_terms
 
-_CODE_VERSION = 2
-_BYTES_AN_EVENT = 1000
-"""More than counting two cuts takes."""
+_CODE_VERSION = 3
 
 
 def wanted_sources(project: Project, dataset: Artifact) -> list[str]:
@@ -79,40 +70,41 @@ def _count(
     logged = read_parquet(dataset, "items.parquet", ["item_id"])["item_id"].combine_chunks()
     catalogued = titles["item_id"].combine_chunks().cast(logged.type).sort()
 
-    def fit(time: int) -> tuple[Cut, pa.Table, dict[str, Arrays]]:
-        with own_schema(database, time) as cursor:
-            ids = logged.take(number_items(cursor, time))
-            ids = pa.concat_arrays([ids, catalogued.filter(numbers_in(catalogued, ids) < 0)])
-            types = facts.event_types[: count_types(cursor, time)]
-            cut = Cut(
-                time=time,
-                horizon_days=periods.horizon_days,
-                items=len(ids),
-                event_types=types,
-                target_types=periods.target_types,
-                plugins=plugin_versions(names),
-            )
-            items = described(ids, dataset, titles) if time == max(plan) else pa.table({"item_id": ids})
-            return cut, items, fit_sources(cursor, cut, plan[time], terms.of(ids) if terms else None)
+    def past_at(time: int) -> Past:
+        ids = logged.filter(log.items_before(time))
+        ids = pa.concat_arrays([ids, catalogued.filter(numbers_in(catalogued, ids) < 0)])
+        cut = Cut(
+            time=time,
+            horizon_days=periods.horizon_days,
+            items=len(ids),
+            event_types=facts.event_types[: log.types_before(time)],
+            target_types=periods.target_types,
+            plugins=plugin_versions(names),
+        )
+        write_cut(
+            draft, cut, described(ids, dataset, titles) if time == max(plan) else pa.table({"item_id": ids})
+        )
+        return Past(log, database, cut, terms.of(ids) if terms else None)
 
-    # DuckDB leaves cores idle on a small log, so two cuts are counted at once where memory is plentiful.
-    is_small = facts.events * _BYTES_AN_EVENT < project.data.memory_limit
+    counted = sorted(set().union(*plan.values()))
     with (
         files.scratch_folder() as scratch,
         open_database(project.data.memory_limit, scratch) as database,
-        threadpool_limits(1, "blas"),  # Its threads would spin while DuckDB's work.
+        threadpool_limits(1, "blas"),  # Cuts are counted side by side.
     ):
+        progress.report("Counting", 0, len(counted))
         parts = ("histories", "guests") if facts.guest_events else ("histories",)
         histories = (
             Sequences.from_arrow(table) for part in parts for _, table in Shards(dataset, part).scan()
         )
-        load_events(database, histories, periods.target_types)
-        for done, counted in enumerate(prefetched(fit, plan, 2) if is_small else map(fit, plan), 1):
-            write_counts(draft, *counted)
-            progress.report("Counting", done, len(plan))
-    return SourcesFacts(
-        sources=sorted(set().union(*plan.values())), cuts=[as_date(time // DAY) for time in plan]
-    )
+        log = PairLog(scratch, histories, len(logged), periods.target_types)
+        pasts = list(map(past_at, plan))
+        for done, name in enumerate(counted, 1):
+            asked = [past for past in pasts if name in plan[past.cut.time]]
+            for past, arrays in zip(asked, source_class(name).fit_each(asked), strict=True):
+                write_source(draft, past.cut, name, arrays)
+            progress.report("Counting", done, len(counted))
+    return SourcesFacts(sources=counted, cuts=[as_date(time // DAY) for time in plan])
 
 
 def _plan(facts: SequenceDatasetFacts, names: list[str]) -> Iterator[tuple[int, set[str]]]:

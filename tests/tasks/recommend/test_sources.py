@@ -8,10 +8,11 @@ import pytest
 
 from rec_pipeline.config.outputs import SOURCE_NAMES
 from rec_pipeline.data import sequences as data
-from rec_pipeline.tasks.recommend.sources import ease
+from rec_pipeline.storage import files
+from rec_pipeline.tasks.recommend.sources import ease, neighbours, pair_log
 from rec_pipeline.tasks.recommend.sources.base import ItemRules, Query
-from rec_pipeline.tasks.recommend.sources.counted import Cut
-from rec_pipeline.tasks.recommend.sources.fitting import fit_sources, load_events, number_items
+from rec_pipeline.tasks.recommend.sources.counted import Cut, Past
+from rec_pipeline.tasks.recommend.sources.pair_log import PairLog
 from rec_pipeline.tasks.recommend.sources.pairs import Pairs, keys_of
 from rec_pipeline.tasks.recommend.sources.registry import COUNTED
 from rec_pipeline.tasks.recommend.sources.terms import read_terms
@@ -128,10 +129,9 @@ class CountedContract(SourceContract):
 
 
 def fitted(name, histories, cut, terms=None):
-    with duckdb.connect(config={"threads": 1}) as database:
-        load_events(database, [histories], None)
-        number_items(database, cut.time)
-        return COUNTED[name](cut, fit_sources(database, cut, [name], terms)[name])
+    with files.scratch_folder() as scratch, duckdb.connect(config={"threads": 1}) as database:
+        log = PairLog(scratch, [histories], histories.items.max() + 1, None)
+        return COUNTED[name](cut, COUNTED[name].fit(Past(log, database, cut, terms)))
 
 
 def histories_of(*users):
@@ -193,6 +193,31 @@ class TestCoOccurrence(CountedContract):
     def test_a_user_counts_once_for_a_pair(self):
         devoted = " ".join(f"a{day} b{day}" for day in range(20))
         assert list(listed(self.name, [devoted, "a1 c1", "a1 c1"], "a29")) == ["c", "b"]
+
+    def test_in_a_large_log_one_users_pair_counts_only_while_it_is_fresh(self, monkeypatch):
+        log = ["a1 b1", "a2 c2", "a3 c3", "a20 d20"]
+        assert set(listed(self.name, log, "a29")) == {"b", "c", "d"}
+        monkeypatch.setattr(neighbours, "_FRESH", 2)
+        assert set(listed(self.name, log, "a29")) == {"c", "d"}
+
+    def test_cuts_that_are_counted_together_and_in_pieces_equal_each_alone(self, monkeypatch, tmp_path):
+        monkeypatch.setattr(neighbours, "_FRESH", 150)
+        random = np.random.default_rng(0)
+        rows = sequences(random.integers(200, size=(40, 15)).tolist())
+        rows = replace(rows, times=np.sort(random.integers(30, size=(40, 15))).ravel() * data.DAY)
+
+        def pasts(parts, days):
+            (folder := tmp_path / str(days)).mkdir()
+            log = PairLog(folder, parts, 200, None)
+            for time in np.array(days) * data.DAY:
+                yield Past(log, None, Cut(time=time, horizon_days=7, items=log.items_before(time).sum()))
+
+        source, days = COUNTED[self.name], [10, 20, 30]
+        alone = [source.fit(*pasts([rows.where(rows.times < day * data.DAY)], [day])) for day in days]
+        monkeypatch.setattr(pair_log, "_CHUNK_EVENTS", 100)
+        monkeypatch.setattr(neighbours, "_PLACES_AT_ONCE", 50)
+        together = source.fit_each(list(pasts([rows.slice(n, n + 10) for n in range(0, 40, 10)], days)))
+        np.testing.assert_equal(list(together), alone)
 
 
 class TestEase(CountedContract):

@@ -2,9 +2,10 @@ import duckdb
 import numpy as np
 
 from rec_pipeline.data.sequences import DAY, Sequences
+from rec_pipeline.storage import files
 from rec_pipeline.tasks.recommend.sources.base import ItemRules, Query, each_alone
-from rec_pipeline.tasks.recommend.sources.counted import Cut
-from rec_pipeline.tasks.recommend.sources.fitting import fit_sources, load_events, number_items
+from rec_pipeline.tasks.recommend.sources.counted import Cut, Past
+from rec_pipeline.tasks.recommend.sources.pair_log import PairLog
 from rec_pipeline.tasks.recommend.sources.together import Together
 
 CUT, MINUTE = 100, 1 / 1440
@@ -17,11 +18,11 @@ def together(events, item=0, target_types=None):
     users, items, orders, types = (rows[:, column].astype(int) for column in (0, 1, 3, 4))
     columns = {"orders": orders, "types": types}
     each = Sequences(users, np.arange(len(users) + 1), items, (rows[:, 2] * DAY).astype(int), columns)
-    with duckdb.connect() as database:
-        load_events(database, [each], target_types)
-        known = number_items(database, CUT * DAY)
+    with files.scratch_folder() as scratch, duckdb.connect() as database:
+        log = PairLog(scratch, [each], items.max() + 1, target_types)
+        known = np.flatnonzero(log.items_before(CUT * DAY))
         cut = Cut(time=CUT * DAY, horizon_days=7, items=len(known))
-        source = Together(cut, fit_sources(database, cut, ["together"], None)["together"])
+        source = Together(cut, Together.fit(Past(log, database, cut)))
     query = Query(each_alone(known.searchsorted([item])), np.array([cut.time]), ItemRules(filter_seen=True))
     [found] = source.candidates(query, 5).items
     return known[found[found >= 0]].tolist()

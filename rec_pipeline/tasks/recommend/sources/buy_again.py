@@ -4,7 +4,8 @@ import numpy as np
 
 from rec_pipeline.evaluation.lists import Ranking
 from rec_pipeline.tasks.recommend.sources.base import Features, Query
-from rec_pipeline.tasks.recommend.sources.counted import UNIT, Arrays, CountedSource, Past
+from rec_pipeline.tasks.recommend.sources.counted import Arrays, CountedSource, Past
+from rec_pipeline.tasks.recommend.sources.pair_log import Had
 from rec_pipeline.tasks.recommend.sources.pairs import Pairs, Scores
 
 _HALF_LIVES = (0.25, 1, 4, 16, np.inf)
@@ -19,13 +20,15 @@ class BuyAgain(CountedSource):
 
     @classmethod
     def fit(cls, past: Past) -> Arrays:
-        found = past.by_item(f"""
-            SELECT item, sum({past.decayed("last", past.cut.horizon_days)}) / {UNIT} AS recent_users,
-                count_if(days > 1)::DOUBLE / (count(*) + 2) AS repeat_rate
-            FROM had WHERE user >= 0 GROUP BY item
-        """)
-        recent = np.nan_to_num(found["recent_users"])
-        return {"popularity": recent / recent.max(initial=1e-9), "repeat_rate": found["repeat_rate"]}
+        def values(had: Had) -> dict[str, np.ndarray]:
+            is_user = had["user"] >= 0
+            recent = past.decayed(had["last"], past.cut.horizon_days) * is_user
+            return {"recent": recent, "users": is_user, "repeating": is_user & (had["days"] > 1)}
+
+        found = past.totals(values)
+        recent = found["recent"].astype(np.float32)
+        rates = np.where(found["users"] > 0, found["repeating"] / (found["users"] + 2), np.nan)
+        return {"popularity": recent / recent.max(initial=1e-9), "repeat_rate": rates.astype(np.float32)}
 
     def candidates(self, query: Query, k: int) -> Ranking:
         return query.best(self._scores(query), k)

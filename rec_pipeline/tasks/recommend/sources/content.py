@@ -6,7 +6,7 @@ import numpy as np
 
 from rec_pipeline.evaluation.lists import Ranking
 from rec_pipeline.tasks.recommend.sources.base import Features, Query, strongest
-from rec_pipeline.tasks.recommend.sources.counted import UNIT, Arrays, CountedSource, Cut, Past, matrix_arrays
+from rec_pipeline.tasks.recommend.sources.counted import Arrays, CountedSource, Cut, Past, matrix_arrays
 from rec_pipeline.tasks.recommend.sources.pairs import Pairs, Scores, entries, keys_of
 
 _ITEMS_A_TERM = 60
@@ -35,9 +35,9 @@ class Content(CountedSource):
     def fit(cls, past: Past) -> Arrays:
         if not past.terms:  # A champion's blend can outlast the catalogue.
             return {}
-        activity = past.decayed("last", _HALF_LIFE * past.cut.horizon_days)
-        [users] = past.by_item(f"SELECT item, sum({activity}) / {UNIT} FROM had GROUP BY item").values()
-        prior = (1 + np.nan_to_num(users)) ** np.float32(0.25)
+        half_life = _HALF_LIFE * past.cut.horizon_days
+        [users] = past.totals(lambda had: {"users": past.decayed(had["last"], half_life)}).values()
+        prior = (1 + users.astype(np.float32)) ** np.float32(0.25)
         found = {f"number {name}": values for name, values in past.terms.numbers.items()}
         for kind, matrix in past.terms.matrices.items():
             index = Scores.of_matrix(matrix.T.tocsr())

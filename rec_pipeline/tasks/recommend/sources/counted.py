@@ -1,19 +1,30 @@
 """The base of the sources that count, and the log that they count in."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import ClassVar
 
 import duckdb
 import numpy as np
+import pyarrow as pa
 from pydantic import BaseModel
 from scipy.sparse import csr_array, safely_cast_index_arrays
 
+from rec_pipeline.data.prefetch import prefetched
 from rec_pipeline.data.sequences import DAY
 from rec_pipeline.tasks.recommend.sources.base import Source
+from rec_pipeline.tasks.recommend.sources.pair_log import NEVER, Had, PairLog
 from rec_pipeline.tasks.recommend.sources.terms import Terms
 
 Arrays = Mapping[str, np.ndarray]
+UNIT = 2**30
+THREADS = min(len(os.sched_getaffinity(0)), 4)
+_OPTIONAL_COLUMNS = {
+    "type": ("type", "-1::SMALLINT"),
+    "value": ("value", "'NaN'::FLOAT"),
+    "orders": ("nullif(orders, 0)", "NULL::BIGINT"),
+}
+"""SQL for each, in a log with and without it."""
 
 
 class Cut(BaseModel):
@@ -30,39 +41,86 @@ class Cut(BaseModel):
     """The version of each source that is one."""
 
 
-@dataclass(frozen=True)
 class Past:
     """All that is known at a cut.
 
-    The database's table `had` has a row for each `user` and `item` before the cut: the times `first` and
-    `last`, the numbers of `days` and `events`, the time of the `last_target` event, and the
-    `first_order` and `tie` of the first event. The view `past` has the events themselves.
+    The table `had` has a row for each `user` and `item` before the cut: the times `first` and `last`, the
+    numbers of `days` and `events`, and the time of the `last_target` event. The table `past` has the
+    events themselves: `user`, `item`, `time`, `is_target`, `type`, `value` and `orders`.
     Each basket of a guest is a `user` of its own, with a negative number.
     """
 
-    cut: Cut
-    database: duckdb.DuckDBPyConnection
-    terms: Terms | None
-    """Of the catalogue, with a row for each item."""
+    def __init__(
+        self, log: PairLog, database: duckdb.DuckDBPyConnection, cut: Cut, terms: Terms | None = None
+    ) -> None:
+        """`terms` are the catalogue's, with a row for each item. Items with events come first."""
+        self._log, self._database, self.cut, self.terms = log, database, cut, terms
+        self.scratch, self.columns = log.folder, log.columns
+        known = log.items_before(cut.time)
+        self.dataset_numbers = np.flatnonzero(known)
+        self.numbers = np.where(known, known.cumsum() - 1, -1)
+        """The cut's number of each item of the dataset, or -1."""
 
-    def decayed(self, time: str, half_life: float, cut: int | None = None) -> str:
-        """SQL for a weight that halves every `half_life` days before the cut.
+    def had(self, time: int | None = None) -> Iterator[Had]:
+        """That table, a part at a time. With a `time` before the cut, as it was then."""
+        return self._log.had(self.cut.time if time is None else min(time, self.cut.time), self.numbers)
 
-        It is a whole number of `UNIT`ths, so that a sum does not depend on the order of its terms.
+    def totals(
+        self,
+        values: Callable[[Had], Mapping[str, np.ndarray | float]],
+        by: np.ufunc = np.add,
+        time: int | None = None,
+    ) -> dict[str, np.ndarray]:
+        """float64 `[items]`: the sums of these values of `had`, or `by` `np.maximum` the highest."""
+        found: dict[str, np.ndarray] = {}
+        for had in self.had(time):
+            for name, own in values(had).items():
+                if name not in found:
+                    found[name] = np.full(self.cut.items, 0.0 if by is np.add else -np.inf)
+                by.at(found[name], had["item"], np.asarray(own, np.float64))
+        return found
+
+    def decayed(self, times: np.ndarray, half_life: float, cut: int | None = None) -> np.ndarray:
+        """Weights that halve every `half_life` days before the cut.
+
+        They are whole numbers of `UNIT`ths, so that a sum does not depend on the order of its terms.
         """
-        rate = np.log(2) / (half_life * DAY)
-        return f"({UNIT} * exp(({time} - {self.cut.time if cut is None else cut}) * {rate:.17e}))::BIGINT"
+        weights = (times - (self.cut.time if cut is None else cut)) * (np.log(2) / (half_life * DAY))
+        np.maximum(weights, -30, out=weights)  # Smaller numbers are slow, and round to 0.
+        np.exp(weights, out=weights)
+        return np.rint(weights * UNIT, out=weights) / UNIT
+
+    def sql(self, query: str) -> pa.Table:
+        """The result of a query on `had` and `past`. On a large log, `totals` is many times as fast."""
+        from pyarrow.dataset import dataset  # It imports pandas, which a rank does not need.
+
+        with self._database.cursor() as cursor:
+            cursor.register("log", dataset(self._log.paths, format="arrow"))
+            numbers = {"item": self.dataset_numbers, "number": np.arange(len(self.dataset_numbers))}
+            cursor.register("numbers", pa.table(numbers))
+            extras = (
+                f"{own if name in self.columns else none} AS {name}"
+                for name, (own, none) in _OPTIONAL_COLUMNS.items()
+            )
+            before = f"FROM log JOIN numbers USING (item) WHERE last < {self.cut.time}"
+            cursor.execute(f"""
+                SET enable_progress_bar = false;
+                CREATE TEMP VIEW past AS
+                SELECT user, number::INTEGER AS item, last AS time, is_target, {", ".join(extras)} {before};
+                CREATE TEMP VIEW had AS
+                SELECT user, number::INTEGER AS item, first, last, days, events,
+                    nullif(last_target, {-NEVER}) AS last_target
+                {before} AND next >= {self.cut.time}
+            """)
+            return cursor.sql(query).to_arrow_table()
 
     def by_item(self, query: str) -> dict[str, np.ndarray]:
         """The query's other columns as float32 `[items]`, by its column `item`. Missing ones are NaN."""
-        table = self.database.sql(query).to_arrow_table()
+        table = self.sql(query)
         found = {name: np.full(self.cut.items, np.nan, np.float32) for name in table.column_names[1:]}
         for name, values in found.items():
             values[table["item"].to_numpy()] = table[name].to_numpy()
         return found
-
-
-UNIT = 2**30
 
 
 class CountedSource(Source):
@@ -78,6 +136,11 @@ class CountedSource(Source):
     @classmethod
     def fit(cls, past: Past) -> Arrays:
         return {}
+
+    @classmethod
+    def fit_each(cls, pasts: Sequence[Past]) -> Iterator[Arrays]:
+        """For several cuts of one log, oldest first."""
+        return prefetched(cls.fit, pasts, THREADS)
 
     def _matrix(self, name: str) -> csr_array:
         *parts, shape = (self.arrays[f"{name}.{part}"] for part in ("data", "indices", "indptr", "shape"))

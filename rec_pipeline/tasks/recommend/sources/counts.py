@@ -64,17 +64,23 @@ def load_together(artifact: Artifact, time: int) -> Together | None:
     return Together(Cut.model_validate_json(artifact.read(cut_file)), load(artifact.read(file)))
 
 
-def write_counts(draft: Draft, cut: Cut, items: pa.Table, fitted: Mapping[str, Arrays]) -> None:
-    cut_file, items_file, *others = file_names(cut.time, fitted)
+def write_cut(draft: Draft, cut: Cut, items: pa.Table) -> None:
+    cut_file, items_file, *_ = file_names(cut.time, [])
     draft.write(cut_file, cut.model_dump_json(indent=1).encode())
     write_parquet(draft, items_file, items)
-    for name, file in zip(_counted(fitted), others, strict=True):
-        draft.write(file, save(dict(fitted[name])))
+
+
+def write_source(draft: Draft, cut: Cut, name: str, arrays: Arrays) -> None:
+    draft.write(_file_name(cut.time, f"{name}.safetensors"), save(dict(arrays)))
 
 
 def file_names(time: int, names: Iterable[str]) -> tuple[str, ...]:
     own = ("cut.json", "items.parquet", *(f"{name}.safetensors" for name in _counted(names)))
-    return tuple(f"counts/{as_date(time // DAY)}/{name}" for name in own)
+    return tuple(_file_name(time, name) for name in own)
+
+
+def _file_name(time: int, name: str) -> str:
+    return f"counts/{as_date(time // DAY)}/{name}"
 
 
 def _counted(names: Iterable[str]) -> list[str]:

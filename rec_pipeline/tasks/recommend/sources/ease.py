@@ -4,12 +4,11 @@ from functools import lru_cache
 
 import numpy as np
 from scipy.linalg import inv
-from scipy.sparse import csr_array
 
 from rec_pipeline.evaluation.lists import Ranking
 from rec_pipeline.tasks.recommend.sources.base import Features, Query, strongest
 from rec_pipeline.tasks.recommend.sources.counted import Arrays, CountedSource, Cut, Past
-from rec_pipeline.tasks.recommend.sources.pairs import Pairs, Scores, keys_of
+from rec_pipeline.tasks.recommend.sources.pairs import Pairs, Scores, begins, keys_of, stable_order
 
 _ITEMS = 2500
 _RIDGE = 250
@@ -17,7 +16,6 @@ _HALF_LIFE = 8
 """In periods: of an item's activity, and of the items in a history."""
 _PROPOSED = 40
 _OWN_ITEMS = 300
-_USERS_AT_ONCE = 50_000
 
 
 class Ease(CountedSource):
@@ -32,25 +30,21 @@ class Ease(CountedSource):
 
     @classmethod
     def fit(cls, past: Past) -> Arrays:
-        activity = past.decayed("last", _HALF_LIFE * past.cut.horizon_days)
-        past.database.execute(f"""
-            CREATE OR REPLACE TABLE active AS
-            SELECT item, row_number() OVER (ORDER BY item) - 1 AS place
-            FROM (SELECT item FROM had GROUP BY item ORDER BY sum({activity}) DESC, item LIMIT {_ITEMS})
-        """)
-        items = past.database.sql("SELECT item FROM active ORDER BY item").fetchnumpy()["item"]
-        gram = np.eye(len(items), dtype=np.float32) * _RIDGE
-        users = past.database.sql(
-            "SELECT list(place) FROM had JOIN active USING (item) WHERE user >= 0 GROUP BY user"
-        )
-        for batch in users.to_arrow_reader(_USERS_AT_ONCE):
-            places, offsets = batch[0].values.to_numpy(), batch[0].offsets.to_numpy()
-            had = csr_array((np.ones(len(places), np.float32), places, offsets), (len(batch), len(items)))
-            gram += (had.T @ had).toarray()
+        half_life, known = _HALF_LIFE * past.cut.horizon_days, len(past.dataset_numbers)
+        [activity] = past.totals(lambda had: {"activity": past.decayed(had["last"], half_life)}).values()
+        items = np.sort(np.argsort(-activity[:known], kind="stable")[:_ITEMS]).astype(np.int32)
+        places = np.full(known, -1, np.int32)
+        places[items] = np.arange(len(items))
+        shared = np.zeros((len(items), len(items)), np.int32)
+        for had in past.had():
+            rows = np.flatnonzero((places[had["item"]] >= 0) & (had["user"] >= 0))
+            _count_shared(Pairs(np.sort(keys_of(had["user"][rows], places[had["item"][rows]]))), shared)
+        gram = (shared + np.triu(shared, 1).T).astype(np.float32)
+        gram[np.diag_indices(len(items))] += _RIDGE
         inverse = inv(gram, overwrite_a=True, assume_a="pos")
         weights = inverse / -np.diag(inverse)
         np.fill_diagonal(weights, 0)
-        return {"items": np.asarray(items), "weights": weights.astype(np.float16, order="C")}
+        return {"items": items, "weights": weights.astype(np.float16, order="C")}
 
     def candidates(self, query: Query, k: int) -> Ranking:
         offered = query.rules.offered
@@ -92,3 +86,14 @@ class Ease(CountedSource):
             return (self._weights[columns] * weights.values[:, None]).sum(0, keepdims=True)
         pairs = Pairs(keys_of(weights.pairs.rows, columns))
         return Scores(pairs, weights.values).as_matrix(len(query), len(self._items)) @ self._weights
+
+
+def _count_shared(had: Pairs, counts: np.ndarray) -> None:
+    """Adds to the upper triangle the users who had both items. Round `n` pairs those `n` places apart."""
+    starts = np.flatnonzero(begins(had.rows))
+    sizes = np.diff(starts, append=len(had))
+    later = (starts + sizes).repeat(sizes) - np.arange(len(had))
+    places, cells = stable_order(-later), counts.ravel()
+    rows = had.items[places] * len(counts)
+    for step, left in enumerate(len(had) - np.bincount(later).cumsum()[:-1]):
+        np.add.at(cells, rows[:left] + had.items[step:].take(places[:left]), np.int32(1))

@@ -126,22 +126,30 @@ class Scores:
 
         Equal scores keep the order of the items, so a user's list does not depend on the other users.
         """
-        bits = (np.float32(0) - self.values.astype(np.float32, copy=False)).view(np.int32)
-        order = _stable_order(bits ^ (bits >> 31 & 0x7FFFFFFF))  # These sort as the floats do.
-        return order if users == 1 else order[_stable_order(self.pairs.rows[order])]
+        order = stable_order(_falling(self.values))
+        return order if users == 1 else order[stable_order(self.pairs.rows[order])]
 
     def best(self, users: int, k: int) -> Ranking:
-        (order, ranks), found = self._first(users, k), Ranking.empty(users, k)
-        rows = self.pairs.rows[order]
-        found.items[rows, ranks], found.scores[rows, ranks] = self.pairs.items[order], self.values[order]
+        kept = self if users == 1 else self.highest(users, k)
+        order, found = kept.order(users), Ranking.empty(users, k)
+        order = order[:k] if users == 1 else order
+        rows = kept.pairs.rows[: len(order)]
+        ranks = np.arange(len(order)) - (0 if users == 1 else kept.pairs.offsets(users)[rows])
+        found.items[rows, ranks], found.scores[rows, ranks] = kept.pairs.items[order], kept.values[order]
         return found
 
     def highest(self, users: int, most: int) -> "Scores":
-        """Each user's `most` highest scores."""
-        if len(self.values) <= most or self.pairs.counts(users).max() <= most:
+        """Each user's `most` highest scores. Of equal ones, those of the first items."""
+        if len(self.values) <= most or (counts := self.pairs.counts(users)).max() <= most:
             return self
-        keep = np.zeros(len(self.values), bool)
-        keep[self._first(users, most)[0]] = True
+        if not most:
+            return self.where(np.zeros(len(self.values), bool))
+        keys = self.pairs.rows << 32 | _falling(self.values).view(np.uint32) ^ 1 << 31
+        ordered, lasts = np.sort(keys), counts.cumsum() - counts + np.minimum(counts, most) - 1
+        limits = ordered[lasts].repeat(counts)
+        keep, ties = keys < limits, np.flatnonzero(keys == limits)
+        room, rows = lasts + 1 - ordered.searchsorted(ordered[lasts]), self.pairs.rows[ties]
+        keep[ties] = np.arange(len(ties)) < (rows.searchsorted(np.arange(users)) + room)[rows]
         return self.where(keep)
 
     def shares(self, users: int, most: int) -> "Scores":
@@ -150,17 +158,14 @@ class Scores:
         totals = np.bincount(kept.pairs.rows, kept.values, users)
         return Scores(kept.pairs, (kept.values / totals[kept.pairs.rows]).astype(np.float32))
 
-    def _first(self, users: int, k: int) -> tuple[np.ndarray, np.ndarray]:
-        """Each user's best `k` pairs, and their ranks from 0."""
-        order = self.order(users)
-        if users == 1:
-            return order[:k], np.arange(min(k, len(order)))
-        starts = self.pairs.offsets(users)[:-1]
-        rows, places = spans(starts, np.minimum(self.pairs.counts(users), k))
-        return order[places], places - starts[rows]
+
+def _falling(values: np.ndarray) -> np.ndarray:
+    """int32 numbers that sort as the floats' negatives do."""
+    bits = (np.float32(0) - values.astype(np.float32, copy=False)).view(np.int32)
+    return bits ^ (bits >> 31 & 0x7FFFFFFF)
 
 
-def _stable_order(values: np.ndarray) -> np.ndarray:
+def stable_order(values: np.ndarray) -> np.ndarray:
     """A stable `argsort` of 32-bit numbers. NumPy sorts values many times as fast as it sorts places."""
     packed = values.astype(np.int64) << 32 | np.arange(len(values))
     packed.sort()

@@ -44,7 +44,7 @@ class Together(CountedSource):
 
     @classmethod
     def fit(cls, past: Past) -> Arrays:
-        events = past.database.sql(f"""
+        events = past.sql(f"""
             SELECT user, coalesce(orders, 0) AS orders, time, item FROM past
             WHERE is_target AND time // {_PAUSE} >= (
                 SELECT min(slot) FROM (
@@ -54,8 +54,8 @@ class Together(CountedSource):
                 ) WHERE later < {_EVENTS}
             )
             ORDER BY ALL
-        """).fetchnumpy()
-        users, orders, times, items = (np.asarray(column) for column in events.values())
+        """)
+        users, orders, times, items = (column.to_numpy() for column in events.columns)
         ages, size = (past.cut.time - times) / (past.cut.horizon_days * DAY), past.cut.items
         owners = np.append(0, (np.diff(users) != 0).cumsum())[: len(users)]
         table = _neighbours(baskets_of(users, orders, times), owners, items, ages, np.ones(size, bool))

@@ -1,16 +1,20 @@
 """The same items for everyone, by a decayed count of distinct users. No one user can make an item trend."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from rec_pipeline.data.sequences import DAY
 from rec_pipeline.evaluation.lists import Ranking
 from rec_pipeline.tasks.recommend.sources.base import Features, Query
-from rec_pipeline.tasks.recommend.sources.counted import UNIT, Arrays, CountedSource, Cut, Past
+from rec_pipeline.tasks.recommend.sources.counted import Arrays, CountedSource, Cut, Past
+from rec_pipeline.tasks.recommend.sources.pair_log import Had
 from rec_pipeline.tasks.recommend.sources.pairs import Pairs
 from rec_pipeline.tasks.recommend.sources.popular import PopularSource
 
 _HALF_LIVES = {"1h": 1 / 24, "5h": 0.2, "1d": 1, "3d": 3, "7d": 7, "30d": 30, "90d": 90}
 _RATIOS = (("5h", "3d"), ("1d", "7d"), ("3d", "30d"), ("7d", "90d"))
+_OF_TARGETS = ("3d", "30d")
 _PROPOSED = {"1d": 25, "7d": 25, "30d": 20}
 _TRIED_ITEMS = 10
 
@@ -30,33 +34,30 @@ class Trending(CountedSource):
 
     @classmethod
     def fit(cls, past: Past) -> Arrays:
-        def counts(time: str, prefix: str) -> str:
-            sums = (
-                f"sum({past.decayed(time, days)}) / {UNIT} AS {prefix}_{n}" for n, days in _HALF_LIVES.items()
-            )
-            return ", ".join(sums)
+        def values(had: Had) -> dict[str, np.ndarray | float]:
+            found = {f"users_{name}": past.decayed(had["last"], days) for name, days in _HALF_LIVES.items()}
+            for name in _OF_TARGETS:
+                found[f"targets_{name}"] = past.decayed(had["last_target"], _HALF_LIVES[name])
+            return {**found, "users": 1.0, "events": np.minimum(had["events"], 5)}
 
-        time, horizon = past.cut.time, past.cut.horizon_days
-        found = past.by_item(f"""
-            SELECT item, count(*) AS users, {counts("last", "users")}, {counts("last_target", "targets")}
-            FROM had GROUP BY item
-        """)
-        found = {name: np.nan_to_num(values) for name, values in found.items()}
-        found |= past.by_item(f"""
-            SELECT item, ({time} - min(first)) / {DAY} AS first_age, ({time} - max(last)) / {DAY} AS last_age,
-                sum(least(events, 5))::DOUBLE / (count(*) + 2) AS events_a_user
-            FROM had GROUP BY item
-        """)
-        found |= past.by_item(f"""
-            SELECT item, avg(price) AS price, avg(price) FILTER (time >= {time - horizon * DAY}) AS last_price
-            FROM (SELECT item, time, TRY_CAST(value AS DECIMAL(18, 4)) AS price, value FROM past)
-            WHERE isfinite(value) GROUP BY item
-        """)
-        crowd = _crowd(past.decayed("last_target", _HALF_LIVES[_best_half_life(past)]))
-        [chosen] = past.by_item(f"SELECT item, {crowd} / {UNIT} FROM had GROUP BY item").values()
-        found["chosen"] = np.nan_to_num(chosen)
-        unused = {f"targets_{name}" for name in _HALF_LIVES} - {"targets_3d", "targets_30d"}
-        return {name: values for name, values in found.items() if name not in unused}
+        time, horizon, found = past.cut.time, past.cut.horizon_days, past.totals(values)
+        times = past.totals(lambda had: {"first": -had["first"], "last": had["last"]}, np.maximum)
+        for name, own in {
+            "first_age": (time + times["first"]) / DAY,
+            "last_age": (time - times["last"]) / DAY,
+            "events_a_user": found.pop("events") / (found["users"] + 2),
+        }.items():
+            found[name] = np.where(found["users"] > 0, own, np.nan)
+        found |= dict.fromkeys(["price", "last_price"], np.full(past.cut.items, np.nan))
+        if "value" in past.columns:
+            found |= past.by_item(f"""
+                SELECT item, avg(price) AS price,
+                    avg(price) FILTER (time >= {time - horizon * DAY}) AS last_price
+                FROM (SELECT item, time, TRY_CAST(value AS DECIMAL(18, 4)) AS price, value FROM past)
+                WHERE isfinite(value) GROUP BY item
+            """)
+        [found["chosen"]] = _crowds(past, [_best_half_life(past)], time).values()
+        return {name: own.astype(np.float32) for name, own in found.items()}
 
     def candidates(self, query: Query, k: int) -> Ranking:
         return self.recent.candidates(query, k)
@@ -85,27 +86,29 @@ class Trending(CountedSource):
         }
 
 
-def _crowd(weight: str) -> str:
-    """SQL for a sum in which no user weighs more than all others. In a quiet hour, one would top the list."""
-    return f"least(sum({weight}), 2 * (sum({weight}) - max({weight})))::DOUBLE"
+def _crowds(past: Past, names: Collection[str], time: int) -> dict[str, np.ndarray]:
+    """By half-life: the items' users with a target before that time.
+
+    No user weighs more than all others together. In a quiet hour, one would top the list.
+    """
+
+    def weights(times: np.ndarray) -> dict[str, np.ndarray]:
+        return {name: past.decayed(times, _HALF_LIVES[name], time) for name in names}
+
+    [latest] = past.totals(lambda had: {"latest": had["last_target"]}, np.maximum, time).values()
+    sums, most = past.totals(lambda had: weights(had["last_target"]), time=time), weights(latest)
+    return {name: np.minimum(own, 2 * (own - most[name])).astype(np.float32) for name, own in sums.items()}
 
 
 def _best_half_life(past: Past) -> str:
     """The one whose top items, a period ago, were then had by the most users. Ties go to the longer."""
     start = past.cut.time - past.cut.horizon_days * DAY
-    sums = (f'{_crowd(past.decayed("time", days, start))} AS "{n}"' for n, days in _HALF_LIVES.items())
-    before = past.by_item(f"""
-        SELECT item, {", ".join(sums)}
-        FROM (SELECT item, max(time) AS time FROM past WHERE is_target AND time < {start} GROUP BY user, item)
-        GROUP BY item
-    """)
-    [since] = past.by_item(
-        f"SELECT item, count(*) FROM had WHERE last_target >= {start} GROUP BY item"
-    ).values()
+    before = _crowds(past, _HALF_LIVES, start)
+    [since] = past.totals(lambda had: {"users": had["last_target"] >= start}).values()
 
     def gain(name: str) -> float:
-        top = np.argsort(-np.nan_to_num(before[name]), kind="stable")[:_TRIED_ITEMS]
-        return np.nansum(since[top] * (before[name][top] > 0) / np.log2(np.arange(len(top)) + 2))
+        top = np.argsort(-before[name], kind="stable")[:_TRIED_ITEMS]
+        return np.sum(since[top] * (before[name][top] > 0) / np.log2(np.arange(len(top)) + 2))
 
     return max(reversed(_HALF_LIVES), key=gain)
 
@@ -117,7 +120,7 @@ def _item_features(arrays: Arrays) -> Features:
     found = {f"item_share_of_{name}": values for name, values in shares.items() if name.startswith("users")}
     for short, long in _RATIOS:
         found[f"item_rise_{short}_over_{long}"] = shares[f"users_{short}"] / (shares[f"users_{long}"] + 1e-9)
-    for name in ("3d", "30d"):
+    for name in _OF_TARGETS:
         if not np.array_equal(counts[f"targets_{name}"], counts[f"users_{name}"]):
             found[f"item_share_of_targets_{name}"] = shares[f"targets_{name}"]
     if not np.isnan(arrays["price"]).all():
