@@ -2,8 +2,9 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -28,17 +29,24 @@ from rec_pipeline.tasks.recommend.bundle import Bundle, Limits, Related
 from rec_pipeline.tasks.recommend.dataset.encoding import basket_order
 from rec_pipeline.tasks.recommend.item_columns import as_cells, stored_item_columns
 from rec_pipeline.tasks.recommend.list_tables import as_table
+from rec_pipeline.tasks.recommend.model_evaluation import Evaluation
 from rec_pipeline.tasks.recommend.policy import Lists
+from rec_pipeline.tasks.recommend.saving import save_model
 
 Time = datetime | float | str
 """A number is Unix seconds."""
 
 
 class Recommender:
-    """A promoted model, ready to use."""
+    """A trained model, ready to use. `fit` and `Recommender.load` make one."""
 
-    def __init__(self, bundle: Bundle) -> None:
-        self._bundle = bundle
+    def __init__(
+        self,
+        bundle: Bundle,
+        evaluation: Evaluation | None = None,
+        fitted_on: Callable[[], Iterable[tuple[pa.Array, Sequences]]] | None = None,
+    ) -> None:
+        self._bundle, self._evaluation, self._fitted_on = bundle, evaluation, fitted_on
 
     @classmethod
     def load(
@@ -55,7 +63,7 @@ class Recommender:
         diversity: Mapping[str, object] | None = None,
         new_items: Mapping[str, object] | None = None,
     ) -> "Recommender":
-        """Reads a bundle, from a folder or from `gs://`, and checks its files against their checksums.
+        """Reads a bundle or a saved model, from a folder or from `gs://`, and checks its files.
 
         Only items in `allow`, if it is given, are recommended, and none in `block`. With the bundle of
         a `ranker`, that orders the best `candidates`, and the scores are its own.
@@ -86,6 +94,15 @@ class Recommender:
             _check_items(bundle, ids, name, strict=True)
         return cls(bundle)
 
+    def save(self, uri: str | os.PathLike[str]) -> None:
+        """To a folder or to `gs://`, for `load`. It holds no user's events, and none of `load`'s rules."""
+        save_model(self._bundle.artifact, self.evaluation, os.fspath(uri))
+
+    @cached_property
+    def evaluation(self) -> Evaluation | None:
+        """None for a bundle that has been taken out of its store, or that the gate never judged."""
+        return self._evaluation or Evaluation.find(self._bundle.artifact)
+
     @property
     def version(self) -> str:
         return self._bundle.artifact.version
@@ -97,7 +114,7 @@ class Recommender:
 
     def recommend(
         self,
-        events: pd.DataFrame,
+        events: pd.DataFrame | None = None,
         k: int = 10,
         users: Iterable[str | int] | None = None,
         *,
@@ -112,7 +129,7 @@ class Recommender:
         `events` has `user_id`, `item_id` and `timestamp` (datetimes or Unix seconds). Under the time split,
         a user's events of equal time are a basket, in which the order plays no part. Under `leave_one_out`,
         or without a `timestamp`, they count in the order of their rows. A blend also reads `event_type` and
-        `quantity`, if they are there.
+        `quantity`, if they are there. The result of `fit` needs no `events`: it then goes by its own.
 
         The answer is for `users`, by default all in `events`. Those without an event on an item that the
         model knows get the trending items, whose score is their recent number of users.
@@ -132,7 +149,7 @@ class Recommender:
 
     def rerank(
         self,
-        events: pd.DataFrame,
+        events: pd.DataFrame | None,
         items: Iterable[str | int],
         users: Iterable[str | int] | None = None,
         *,
@@ -193,8 +210,10 @@ class Recommender:
         return pa.concat_tables(tables).to_pandas()
 
     def _histories(
-        self, events: pd.DataFrame, users: Iterable[str | int] | None
+        self, events: pd.DataFrame | None, users: Iterable[str | int] | None
     ) -> tuple[pa.Array, Sequences]:
+        if events is None:
+            return self._own_histories(users)
         user_ids, item_ids, times = _columns(events, self._bundle.as_of)
         wanted = (user_ids if users is None else as_ids(users, "users")).unique()
         _check_items(self._bundle, item_ids, "item_id")
@@ -214,6 +233,22 @@ class Recommender:
             },
         )
         return wanted, histories
+
+    def _own_histories(self, users: Iterable[str | int] | None) -> tuple[pa.Array, Sequences]:
+        ids, known, histories = self._fitted
+        if users is None:
+            return ids, histories
+        known.refuse_misspelt(wanted := as_ids(users, "users").unique(), "users")
+        rows = known.exact.numbers(wanted)
+        own = histories.take(np.maximum(rows, 0))
+        return wanted, own.first(np.where(rows < 0, 0, own.lengths))
+
+    @cached_property
+    def _fitted(self) -> tuple[pa.Array, KnownIds, Sequences]:
+        if not self._fitted_on:
+            raise RequestError("A loaded model holds no histories. Give it the users' `events`.")
+        ids, parts = zip(*self._fitted_on(), strict=True)
+        return (users := pa.concat_arrays(ids)), KnownIds(Vocabulary(users)), Sequences.concatenate(parts)
 
 
 def _settings(**given: object) -> RecommendSettings:
