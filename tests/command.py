@@ -15,7 +15,7 @@ from unittest import mock
 from typer.testing import CliRunner
 
 from rec_pipeline.errors import PipelineError
-from tests.rank_pool import shared_pool
+from rec_pipeline.testing.rank_pool import shared_pool
 
 BIN = Path(sys.executable).parent
 

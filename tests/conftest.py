@@ -103,10 +103,10 @@ def _own_dagster_home(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def lab(tmp_path_factory):
-    from tests.lab import Lab
-    from tests.rank_pool import shared_pool
+    from rec_pipeline.testing.lab import Lab
+    from rec_pipeline.testing.rank_pool import shared_pool
 
-    return Lab(tmp_path_factory.mktemp("lab"), shared_pool())
+    return Lab(tmp_path_factory.mktemp("lab"), shared_pool(), hooks="tests.hooks")
 
 
 @pytest.fixture(scope="session")

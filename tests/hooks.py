@@ -15,23 +15,10 @@ from rec_pipeline import progress
 from rec_pipeline.storage import disk, files
 from rec_pipeline.tables.base import Tables
 from rec_pipeline.tasks.recommend.sources.network import model
+from rec_pipeline.testing.rank_pool import is_last_rank, stop_after
 from rec_pipeline.training.snapshots import tensors
 from rec_pipeline.training.stepping import Stepper
 from tests.syncs import recording_syncs
-
-
-def _is_last_rank():
-    return int(os.environ["RANK"]) == int(os.environ["WORLD_SIZE"]) - 1
-
-
-def stop_after(watchdog, step):
-    """Only the last rank is told to stop."""
-
-    def listen(update):
-        if update.done == int(step) - 1 and _is_last_rank():
-            watchdog.stop.set()
-
-    return progress.listening(listen)
 
 
 @contextmanager
@@ -62,7 +49,7 @@ def killed_while_saving(watchdog, step):
     create = files.create
 
     def dying(uri, content):
-        if f"step-{int(step):09d}" in uri and _is_last_rank():
+        if f"step-{int(step):09d}" in uri and is_last_rank():
             os.kill(os.getpid(), signal.SIGKILL)
         return create(uri, content)
 
@@ -111,7 +98,7 @@ def nan_loss_at(watchdog, step, folder):
         if len(calls) < int(step):
             return value
         value.register_hook(lambda _: Path(folder, os.environ["RANK"]).touch())
-        return value * torch.nan if _is_last_rank() else value
+        return value * torch.nan if is_last_rank() else value
 
     with patch.object(model, "softmax_loss", poisoned):
         yield

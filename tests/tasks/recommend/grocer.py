@@ -1,4 +1,4 @@
-"""A small shop with repeats, trends, baskets and views, and the graph's steps over any log."""
+"""The grocer's dates, and the graph's steps over any log."""
 
 from datetime import date
 from functools import cached_property
@@ -26,8 +26,11 @@ from rec_pipeline.tasks.recommend.blend_step import fit_blend
 from rec_pipeline.tasks.recommend.bundle import Bundle, Night
 from rec_pipeline.tasks.recommend.sources_step import count_sources
 from rec_pipeline.tasks.registry import open_pipeline
-from tests.data.datasets import DAY, START, ids
+from rec_pipeline.testing.grocer import DAY, START, UNSOLD, catalogue, events, item
+from tests.data.datasets import ids
 from tests.lab import ONLY_LAST_VALIDATED, TINY
+
+__all__ = ["UNSOLD", "catalogue", "events", "item"]
 
 AS_OF = date(2024, 2, 25)
 END = START + 56 * DAY
@@ -40,46 +43,6 @@ SETTINGS = (
     *("split.kind=time", "split.validation_days=14", "split.test_days=14", "recommend.horizon_days=7"),
     *("train.optimizer.rate=0.01", ONLY_LAST_VALIDATED, "train.warm_start=false", "evaluation.resamples=200"),
 )
-
-_AISLES = ("bread", "cheese", "fruit", "tea", "soap", "wine", "fish", "rice")
-_STAPLES = 96
-"""The items that are on sale throughout. From then on, one more is launched every other day."""
-UNSOLD = "unsold"
-"""In the catalogue, and without events."""
-
-
-def item(number):
-    return f"item-{number:03}"
-
-
-def catalogue():
-    """It lacks every other item that is launched."""
-    numbers = [number for number in range(_STAPLES + 29) if number < _STAPLES or number % 2]
-    rows = [(item(n), f"{_AISLES[n % 8]} of brand{n % 5}", _AISLES[n % 8], 1 + n % 7) for n in numbers]
-    return pd.DataFrame(
-        [*rows, (UNSOLD, "tea of brand3", "tea", 4)], columns=["item_id", "title", "category", "price"]
-    )
-
-
-def events(users=300):
-    """A user buys favourites, from one aisle, what has just been launched, and what was viewed last time."""
-    random, rows = np.random.default_rng(0), []
-    for user in range(users):
-        aisle = np.arange(user % 8, _STAPLES, 8)
-        favourites, viewed = (_STAPLES * random.random(3) ** 2).astype(int), []
-        first = max(random.integers(-150, 57), 0) if user % 50 else 56
-        for day in (day for day in range(first, 57) if day == first or random.random() < 0.15):
-            time, order = START + day * DAY + random.integers(8 * 3600, 18 * 3600), f"order-{user}-{day}"
-            launched = _STAPLES + max(day // 2 - random.integers(3), 0)
-            wanted = np.array([*favourites, launched, *random.choice(aisle, 2), *viewed])
-            for one in np.unique(
-                wanted[random.random(len(wanted)) < [0.25] * 3 + [0.45] * 3 + [0.7] * len(viewed)]
-            ):
-                rows.append((f"user-{user:03}", item(one), time, "Purchase", 1 + one % 3, 1 + one % 7, order))
-            viewed = random.choice(_STAPLES, 1)
-            rows.append((f"user-{user:03}", item(viewed[0]), time + 60, "View", None, None, None))
-    columns = ["user_id", "item_id", "timestamp", "event_type", "quantity", "price", "order_id"]
-    return pd.DataFrame(rows, columns=columns)
 
 
 class Run:
