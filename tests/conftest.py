@@ -109,6 +109,23 @@ def lab(tmp_path_factory):
     return Lab(tmp_path_factory.mktemp("lab"), shared_pool(), hooks="tests.hooks")
 
 
+@pytest.fixture
+def fit_small(lab, monkeypatch):
+    """Call it to give `rec_pipeline.fit` the grocer's settings and these, and the lab's ranks."""
+    import rec_pipeline
+    from rec_pipeline.notebook import fitting
+    from tests.tasks.recommend.grocer import SETTINGS
+
+    def with_settings(**own):
+        def fit(events, items=None, settings=()):
+            return fitting.fit(events, items, dict(one.split("=") for one in SETTINGS) | own | dict(settings))
+
+        monkeypatch.setitem(vars(rec_pipeline), "fit", fit)
+
+    monkeypatch.setattr(fitting, "run_relayed", lab.pool)
+    return with_settings
+
+
 @pytest.fixture(scope="session")
 def backbones(tmp_path_factory):
     """The folders of a tiny `bert` and a tiny `llama`."""

@@ -1,4 +1,4 @@
-"""The docs' links, and their Python on the released stores. `graph/test_readme.py` runs the README's."""
+"""The docs' links, and their Python on the released stores. `test_fit.py` runs the README's."""
 
 import re
 
@@ -9,6 +9,7 @@ from rec_pipeline.serving.opening import champion_bundle
 from rec_pipeline.storage.artifact import FORMAT
 from rec_pipeline.storage.parquet import read_parquet
 from rec_pipeline.storage.store import Store
+from rec_pipeline.testing import grocer
 from tests import readme, records
 
 EVENTS = pd.DataFrame({"user_id": "alice", "item_id": ["sku-0002", "sku-0003"], "timestamp": [1, 2]})
@@ -64,6 +65,14 @@ def test_serving():
     left = run("serving", bundle_uri=bundle_uri("retriever"), events=EVENTS, **rules)
     assert left["model"].recommend(EVENTS, k=10)["rank"].tolist() == list(range(1, 11))
     assert left["limited"].recommend(EVENTS, k=10)["item_id"].tolist() == ["sku-0004"]
+
+
+def test_python(fit_small, tmp_path):
+    """`test_plugins.py` runs the other blocks."""
+    fit_small(**{"recommend.sources": "ease", "train.max_steps": 1, "train.refit_epochs": 0})
+    left = {"events": grocer.events(100), "items": grocer.catalogue(), "folder": tmp_path}
+    exec(readme.blocks("python", "docs/python.md")[0], left)
+    assert len(left["again"]) == len(left["lists"]) == 1000
 
 
 def test_ranking():

@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 import requests
 
+from rec_pipeline import Recommender
 from tests import readme
 from tests.command import BIN, command, serving, sets, wait_for
 
@@ -29,9 +30,8 @@ def test_make_demo(tmp_path):
 
 def test_serve_and_python_give_the_same_list(finished):
     events, user = pd.concat(map(pd.read_csv, sorted(Path(finished.events).iterdir()))), "shopper-0007"
-    [code], names = readme.blocks("python"), {"bundle_uri": finished.result["bundle"], "events": events}
-    exec(code, names)
+    lists = Recommender.load(finished.result["bundle"]).recommend(events)
     with serving([BIN / "rec-pipeline", *readme.arguments("serve")], finished.folder) as url:
         answer = wait_for(lambda: requests.get(f"{url}/users/{user}/recommendations", timeout=60), 60).json()
-    listed = names["lists"].query("user_id == @user")["item_id"].tolist()
+    listed = lists.query("user_id == @user")["item_id"].tolist()
     assert [item["item_id"] for item in answer["items"]] == listed
