@@ -160,23 +160,26 @@ class SourceContract(CandidatesContract):
     settings: ClassVar[tuple[str, ...]] = ()
     """As for `--set`."""
 
-    def events(self) -> pd.DataFrame:
+    @classmethod
+    def events(cls) -> pd.DataFrame:
         return grocer.events()
 
-    def items(self) -> pd.DataFrame | None:
+    @classmethod
+    def items(cls) -> pd.DataFrame | None:
         return grocer.catalogue()
 
     @pytest.fixture(scope="class")
-    def frozen(self, tmp_path_factory: pytest.TempPathFactory) -> Frozen:
+    @classmethod
+    def frozen(cls, tmp_path_factory: pytest.TempPathFactory) -> Frozen:
         folder = tmp_path_factory.mktemp("source")
-        overrides = [f"store={folder}/store", f"recommend.sources={self.name}", *self.settings]
-        for name, frame in {"events": self.events(), "items": self.items()}.items():
+        overrides = [f"store={folder}/store", f"recommend.sources={cls.name}", *cls.settings]
+        for name, frame in {"events": cls.events(), "items": cls.items()}.items():
             if frame is not None:
                 frame.to_parquet(folder / f"{name}.parquet", index=False)
                 overrides.append(f"data.{name}={folder}/{name}.parquet")
         pipeline = open_pipeline(project := load_project(overrides=overrides))
         dataset = make_dataset(pipeline, events := read_events(pipeline), choose_as_of(events, project, None))
-        return Frozen.of(project, dataset, count_sources(pipeline, dataset), self.name)
+        return Frozen.of(project, dataset, count_sources(pipeline, dataset), cls.name)
 
     def test_the_order_within_a_basket_changes_nothing(self, frozen: Frozen) -> None:
         own = replace(frozen.some, times=frozen.some.times // DAY * DAY)  # So that any log has baskets.

@@ -24,6 +24,7 @@ LOG = events().loc[lambda log: log["timestamp"] < END]
 
 
 def test_the_readme_gives_what_the_steps_give_on_files(grocer, fit_small):
+    assert grocer.evaluation
     fit_small(store=grocer.lab.copy(grocer.store).uri, **{"train.refit_epochs": 0})
     [code], names = readme.blocks("python"), {"events": LOG, "items": catalogue()}
     exec(code, names)

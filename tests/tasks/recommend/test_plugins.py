@@ -50,7 +50,7 @@ class TestVersions:
         monkeypatch.setattr(source_class("replenishment"), "version", 2)
         new = count_sources(run.pipeline, run.dataset)
         assert new.version != old.version and Counts.load(new, END * 10**6, ["replenishment"])
-        with pytest.raises(InputError, match="Version 1 of the source 'replenishment' .* version 2 is inst"):
+        with pytest.raises(InputError, match=r"Version 1 of the source .* version 2 is installed"):
             Counts.load(old, END * 10**6, ["replenishment"])
 
     def test_an_encoder_is_trained_anew_and_old_weights_are_used_if_they_fit(self, monkeypatch, caplog):
@@ -61,7 +61,7 @@ class TestVersions:
         new = spec_of("model.options.half_life=0.5")
         assert new.settings != old.settings and new.shape != old.shape
         assert QueryModel.restored(old, model.state_dict(), CPU) and "version 2 is installed" in caplog.text
-        with pytest.raises(InputError, match="version 1 of the encoder 'decay'.* do not fit"):
+        with pytest.raises(InputError, match=r"version 1 of the encoder 'decay'.* do not fit"):
             QueryModel.restored(old, {}, CPU)
 
     @pytest.mark.parametrize("option", ["half_life=soon", "halflife=2"])
@@ -93,7 +93,7 @@ def test_a_broken_plugin_is_named_before_any_work(name, target, message, tmp_pat
 
 
 def test_a_plugin_that_is_not_installed_is_named():
-    with pytest.raises(InputError, match="encoder 'decay' is not installed.* rec_pipeline.encoders"):
+    with pytest.raises(InputError, match=r"encoder 'decay' is not installed.* rec_pipeline.encoders"):
         load_project(overrides=DECAY)
 
 

@@ -20,9 +20,10 @@ class InTheGrocers:
     """Reuses the session's counts, and its network."""
 
     @pytest.fixture(scope="class")
-    def frozen(self, grocer):
-        source = grocer.at(TEST_CUTS[-1])[0].sources["model"] if self.name == "model" else None
-        return Frozen.of(grocer.project, grocer.dataset, grocer.sources, self.name, source)
+    @classmethod
+    def frozen(cls, grocer):
+        source = grocer.at(TEST_CUTS[-1])[0].sources["model"] if cls.name == "model" else None
+        return Frozen.of(grocer.project, grocer.dataset, grocer.sources, cls.name, source)
 
 
 class CountedContract(InTheGrocers, SourceContract):
