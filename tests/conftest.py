@@ -18,7 +18,6 @@ os.environ.update(
     OMP_WAIT_POLICY="PASSIVE",
     OPENBLAS_NUM_THREADS="1",
 )
-pytest.register_assert_rewrite("tests.tasks.recommend.contract")
 
 
 GROUPS = ("daemon", "shop", "finished", "training", "lab", None)

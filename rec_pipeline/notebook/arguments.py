@@ -76,6 +76,6 @@ def _as_array(values: pd.Series) -> pa.Array:
 
 
 def _as_text(value: object) -> str | None:
-    if pd.api.types.is_scalar(value) and pd.isna(value):  # type: ignore[call-overload]
+    if pd.api.types.is_scalar(value) and pd.isna(value):
         return None
     return str(int(value)) if isinstance(value, float | np.floating) and value.is_integer() else str(value)

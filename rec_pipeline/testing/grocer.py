@@ -34,7 +34,7 @@ def events(users: int = 300) -> pd.DataFrame:
     for user in range(users):
         aisle = np.arange(user % 8, _STAPLES, 8)
         favourites, viewed = (_STAPLES * random.random(3) ** 2).astype(int), np.zeros(0, int)
-        first = max(random.integers(-150, 57), 0) if user % 50 else 56
+        first = max(int(random.integers(-150, 57)), 0) if user % 50 else 56
         for day in (day for day in range(first, 57) if day == first or random.random() < 0.15):
             time, order = START + day * DAY + random.integers(8 * 3600, 18 * 3600), f"order-{user}-{day}"
             launched = _STAPLES + max(day // 2 - random.integers(3), 0)

@@ -45,7 +45,7 @@ class RankPool:
 
     def run_in(self, job: Job, folder: Path, *_: object, hook: Sequence[object] = ()) -> None:
         """Stands in for `run_torchrun`."""
-        group = _, ranks = job.placement.device, job.placement.ranks
+        group = job.placement.device, (ranks := job.placement.ranks)
         if group not in self._groups:
             self._groups[group] = self._start(*group)
         process, queue, numbers = self._groups[group]

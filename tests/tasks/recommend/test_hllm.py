@@ -21,12 +21,12 @@ from rec_pipeline.tasks.recommend.sources.network.model import RetrievalModel
 from rec_pipeline.tasks.recommend.sources.network.packing import Packing
 from rec_pipeline.tasks.recommend.sources.network.spec import BERT_FAMILY, LLAMA_FAMILY, NetworkSpec
 from rec_pipeline.tasks.recommend.sources.network.texts import lay_out
+from rec_pipeline.testing.encoder import Bench
 from rec_pipeline.training import layers
 from tests.backbones import PATIENTLY, hllm, write_backbone
 from tests.lab import ONLY_LAST_VALIDATED, PLAIN_SGD, assert_same_weights, zero
 from tests.nights import DATES, night
 from tests.sequences import share_of
-from tests.tasks.recommend.contract import Bench
 
 TEXTS = [[5, 6, 7], [9], [3, 4, 5, 6, 7, 8, 9, 10], [11, 2], [8, 8, 8]]
 FEATURES = SimpleNamespace(
