@@ -10,10 +10,9 @@ import pytest
 import torch
 
 from rec_pipeline import Recommender
-from rec_pipeline.data.lanes import Position
 from rec_pipeline.data.sequences import Sequences
 from rec_pipeline.data.shards import Shards
-from rec_pipeline.data.stream import Share
+from rec_pipeline.data.stream import GlobalBatch
 from rec_pipeline.errors import StoppedError
 from rec_pipeline.lifecycle.bundle import make_bundle
 from rec_pipeline.lifecycle.evaluation import evaluate
@@ -51,9 +50,9 @@ class Bench:
             NetworkSpec.from_settings(project.model, features),
             read_parquet(dataset, "items.parquet"),
         )
-        self.features: Any = features and ItemFeatures(features)
+        self.features = ItemFeatures(features) if features else None
         described: tuple[Any, ...] = (
-            (self.features, self.features.rows_of(items["item_id"])) if features else ()
+            (self.features, self.features.rows_of(items["item_id"])) if self.features else ()
         )
         negatives = Negatives(project.model.loss, items["train_events"].to_numpy())
         self.collate = Collate(spec, project.train, negatives, 0, 1, *described)
@@ -66,7 +65,7 @@ class Bench:
                 parameter.add_(0.05 * torch.randn_like(parameter))
 
     def run(self, histories: Sequences) -> tuple[torch.Tensor, LossInputs]:
-        step = self.collate(*Share(histories, Position(), len(histories), common=histories))
+        step = self.collate(histories, GlobalBatch(0, size=len(histories), common=histories))
         rows = {name: self.table[ids] for name, ids in step.lookups.items()}
         return self.model(step.parts[0], Lookup(step.lookups, rows, {}))
 
@@ -155,7 +154,7 @@ class EncoderContract:
         assert (bench.table.grad is not None) == bench.collate.spec.has_table
 
     def test_no_position_sees_the_future(self, bench: Bench) -> None:
-        history = bench.histories.take(bench.histories.lengths.argmax(keepdims=True)).first(10)
+        history = bench.histories.take(bench.histories.lengths.argmax(0, keepdims=True)).first(10)
         later = np.arange(10) >= 6  # The query at position 5 is for the time of event 6, which stays.
         items = np.where(later, history.items[::-1], history.items)
         changed = replace(history, items=items, times=history.times + 10**12 * (np.arange(10) >= 7))

@@ -37,7 +37,7 @@ def events(users: int = 300) -> pd.DataFrame:
         first = max(int(random.integers(-150, 57)), 0) if user % 50 else 56
         for day in (day for day in range(first, 57) if day == first or random.random() < 0.15):
             time, order = START + day * DAY + random.integers(8 * 3600, 18 * 3600), f"order-{user}-{day}"
-            launched = _STAPLES + max(day // 2 - random.integers(3), 0)
+            launched = _STAPLES + max(day // 2 - int(random.integers(3)), 0)
             wanted = np.array([*favourites, launched, *random.choice(aisle, 2), *viewed])
             for one in np.unique(
                 wanted[random.random(len(wanted)) < [0.25] * 3 + [0.45] * 3 + [0.7] * len(viewed)]
