@@ -44,8 +44,14 @@ def export_checked(
             dynamic_axes={name: axes.get(name, {0: first_axis}) for name in (*traced, *outputs)},
         )
     onnxruntime.disable_telemetry_events()
-    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    error = float(np.abs(session.run(None, dict(checked))[0] - expected).max())
+    try:
+        session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+        error = float(np.abs(session.run(None, dict(checked))[0] - expected).max())
+    except Exception as failure:  # onnxruntime's errors have no base of their own.
+        raise PipelineError(
+            f"{path.name} does not run on other inputs than it was traced with. Tracing freezes loops, "
+            f"branches and sizes that come from len() instead of shape. {failure}"
+        ) from None
     if not error <= _TOLERANCE * np.abs(expected).max():
         raise PipelineError(f"{path.name} differs from the model in torch by {error:.3g}.")
     return error

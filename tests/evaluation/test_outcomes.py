@@ -19,9 +19,9 @@ CUT = end_of(TERMS.as_of)
 
 @pytest.fixture
 def score(tmp_path):
-    def run(events, lists, excluded=(), others=None, **terms):
+    def run(events, lists, excluded=(), others=None, main="for_you", **terms):
         paths = {}
-        for name, frame in {"events": events, "for_you": lists, **(others or {})}.items():
+        for name, frame in {"events": events, main: lists, **(others or {})}.items():
             paths[name] = [tmp_path / f"{name}[1].parquet"]
             frame.to_parquet(paths[name][0])
         return score_lists(
@@ -129,6 +129,14 @@ def test_better_predictions_alone_are_no_lift(score):
     found = [score(*reacting_shop(seed, response=0, users=600)) for seed in range(12)]
     assert all(one.personalized.ndcg > 1.1 * one.ndcg for one in found)
     assert sum(low < 0 < high for low, high in (one.lift.events.interval for one in found)) >= 10
+
+
+def test_buy_again_lists_get_no_lift(score):
+    """Only buyers have one, so the groups are not alike. The same lists as `for_you` show a lift."""
+    shop = reacting_shop(0, response=0.2, users=300)
+    assert score(*shop).lift.events.interval[0] > 0
+    found = score(*shop, main="buy_again", targets="repeats")
+    assert found.lift is None and found.users > 0
 
 
 def test_a_few_held_out_users_give_no_interval(score):
