@@ -9,7 +9,6 @@ import onnxruntime
 import pytest
 import torch
 
-from rec_pipeline import Recommender
 from rec_pipeline.data.sequences import Sequences
 from rec_pipeline.data.shards import Shards
 from rec_pipeline.data.stream import GlobalBatch
@@ -21,6 +20,7 @@ from rec_pipeline.lifecycle.item_features import compute_features
 from rec_pipeline.storage.parquet import read_parquet
 from rec_pipeline.tables.base import Lookup
 from rec_pipeline.tasks.recommend.features.stored import ItemFeatures
+from rec_pipeline.tasks.recommend.recommender import Recommender
 from rec_pipeline.tasks.recommend.service import Service
 from rec_pipeline.tasks.recommend.sources.network.collate import Collate
 from rec_pipeline.tasks.recommend.sources.network.model import RetrievalModel
