@@ -6,7 +6,6 @@ from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
-from torch.nn.attention.varlen import varlen_attn
 from torch.nn.functional import scaled_dot_product_attention
 
 from rec_pipeline.config.train import Precision
@@ -61,6 +60,8 @@ class Spans(NamedTuple):
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         """Causal softmax attention within each sequence, on `[slots, heads, size]`."""
+        from torch.nn.attention.varlen import varlen_attn  # Importing it takes a second.
+
         bounds, longest = self
         mixed = varlen_attn(queries, keys, values, bounds, bounds, longest, longest, window_size=(-1, 0))
         assert isinstance(mixed, Tensor)

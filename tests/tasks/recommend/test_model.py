@@ -142,7 +142,7 @@ def test_attention_by_the_bounds_of_histories_equals_that_by_the_mask(settings, 
     model, table = RetrievalModel(NetworkSpec(model=settings)), torch.randn(ITEMS, 8)
     step = step_of(settings, HISTORIES, accumulation=2)
     masked = loss_of(model, table, step)
-    monkeypatch.setattr(layers, "varlen_attn", by_spans)
+    monkeypatch.setattr("torch.nn.attention.varlen.varlen_attn", by_spans)
     monkeypatch.setattr(layers.Spans, "fit", lambda *_: True)
     torch.testing.assert_close(loss_of(model, table, step), masked)
     assert len(calls) == 2 * settings.blocks
