@@ -8,6 +8,8 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
 
+import pandas  # noqa: F401 (PyArrow would import it in every rank)
+
 from rec_pipeline.launch.forkserver import ForkRequest
 from rec_pipeline.launch.rank.dispatch import load_program, run_rank
 from rec_pipeline.tasks.registry import load_worker

@@ -2,12 +2,14 @@
 
 import gc
 import os
+import sys
 import time
 import traceback
 from collections.abc import Callable
 from functools import cache, partial
+from importlib import import_module
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from rec_pipeline.launch.job import FAILURE_KINDS, JOB_FILE, Failure, Job, answer_file, failure_file
 from rec_pipeline.launch.rank.context import Rank
@@ -46,7 +48,8 @@ def load_program(load_worker: Callable[[str], TaskWorker], task: str, kind: str)
     try:
         worker = load_worker(task)
         if kind in ("checkpoint", "refit"):
-            from rec_pipeline.launch.rank.train import train  # Only training pays for importing Fabric.
+            _import_fabric()
+            from rec_pipeline.launch.rank.train import train
 
             return partial(train, worker)
         from rec_pipeline.launch.rank.evaluate import evaluate
@@ -59,6 +62,17 @@ def load_program(load_worker: Callable[[str], TaskWorker], task: str, kind: str)
     finally:
         gc.freeze()
         gc.enable()
+
+
+def _import_fabric() -> None:
+    """Without torchmetrics, whose version alone it reads, and which imports transformers and Matplotlib."""
+    modules: dict[str, Any] = sys.modules
+    modules.setdefault("torchmetrics", None)
+    try:
+        import_module("lightning_fabric")
+    finally:
+        if not modules["torchmetrics"]:
+            del modules["torchmetrics"]
 
 
 def record_failure(folder: Path, error: BaseException) -> None:

@@ -2,12 +2,14 @@
 
 from safetensors.numpy import load, save
 
+from rec_pipeline.config.compute import ComputeSettings
+from rec_pipeline.config.placement import place
 from rec_pipeline.data.catalogue import read_titles
 from rec_pipeline.data.facts import DatasetFacts
 from rec_pipeline.data.sequences import as_of_time
+from rec_pipeline.launch.job import Job
 from rec_pipeline.lifecycle.item_embeddings import embed_items
 from rec_pipeline.lifecycle.task import Pipeline
-from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import Artifact, Recipe
 from rec_pipeline.storage.draft import Draft
 from rec_pipeline.storage.parquet import from_bytes, write_parquet
@@ -17,15 +19,11 @@ from rec_pipeline.tasks.recommend.bundled_items import bundled_items
 from rec_pipeline.tasks.recommend.facts import BlendFacts, RecommenderBundleFacts
 from rec_pipeline.tasks.recommend.item_columns import CATALOGUE, read_item_columns
 from rec_pipeline.tasks.recommend.sources.counts import file_names
-from rec_pipeline.tasks.recommend.sources.network.single import QUERY_ENCODER
-from rec_pipeline.tasks.recommend.sources.network.spec import NetworkSpec
 
 
 def write_bundle(
     pipeline: Pipeline, draft: Draft, recipe: Recipe, weights: Artifact
 ) -> RecommenderBundleFacts:
-    from rec_pipeline.tasks.recommend.sources.network.onnx import export_query_encoder  # It needs torch.
-
     store, inputs, sources, search = pipeline.store, recipe.inputs, ["model"], "exact"
     # The item encoder has done its work once the vectors exist.
     dense = save(
@@ -33,9 +31,7 @@ def write_bundle(
     )
     draft.write(DENSE, dense)
     draft.write(EMBEDDINGS, vectors := embed_items(pipeline, weights).read(EMBEDDINGS))
-    with files.scratch_folder(near=draft.uri) as folder:
-        error = export_query_encoder(NetworkSpec.of(recipe.settings), dense, folder / QUERY_ENCODER)
-        draft.add_all(folder)
+    error = _export_encoder(pipeline, draft, recipe)
     known, dataset = from_bytes(vectors, ["item_id"])["item_id"], store.open("dataset", inputs["dataset"])
     write_parquet(
         draft, "items.parquet", items := bundled_items(dataset, known, read_titles(pipeline.project.data))
@@ -59,3 +55,12 @@ def write_bundle(
         sources=sources,
         search=search,
     )
+
+
+def _export_encoder(pipeline: Pipeline, draft: Draft, recipe: Recipe) -> float:
+    """On a rank of this machine, which has often imported torch already. Gives the ONNX file's error."""
+    compute = ComputeSettings(device="cpu", threads=pipeline.project.compute.threads)
+    project = pipeline.project.model_copy(update={"compute": compute})
+    [answer] = pipeline.launch(Job(recipe=recipe, project=project, placement=place(compute), draft=draft.uri))
+    draft.checksums |= answer.files
+    return answer.facts["error"]

@@ -10,25 +10,27 @@ import torch
 from rec_pipeline import progress
 from rec_pipeline.data.sequences import Sequences
 from rec_pipeline.data.shards import Shards
-from rec_pipeline.launch.job import Job
+from rec_pipeline.launch.job import Answer, Job
 from rec_pipeline.launch.rank.context import Rank
 from rec_pipeline.launch.rank.worker import FOLDER, Program
 from rec_pipeline.serving.rules import Rules
 from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import Artifact
+from rec_pipeline.storage.draft import Draft
 from rec_pipeline.storage.parquet import from_bytes
 from rec_pipeline.storage.store import Store
+from rec_pipeline.tables.stored import DENSE
 from rec_pipeline.tasks.ranking.reranking import Reranker
 from rec_pipeline.tasks.recommend.blend import Blend
 from rec_pipeline.tasks.recommend.blend_worker import learn_blend
 from rec_pipeline.tasks.recommend.bundle import Bundle, Night
 from rec_pipeline.tasks.recommend.evaluation_worker import tester as tester
-from rec_pipeline.tasks.recommend.features.encode import encode_texts
 from rec_pipeline.tasks.recommend.features.stored import ItemFeatures
 from rec_pipeline.tasks.recommend.item_columns import CATALOGUE
 from rec_pipeline.tasks.recommend.list_tables import as_table
 from rec_pipeline.tasks.recommend.nightly_lists import SERVED, as_served
 from rec_pipeline.tasks.recommend.sources.network.embed import embed_items
+from rec_pipeline.tasks.recommend.sources.network.single import QUERY_ENCODER
 from rec_pipeline.tasks.recommend.sources.network.spec import NetworkSpec
 
 if TYPE_CHECKING:
@@ -36,10 +38,28 @@ if TYPE_CHECKING:
 
     from rec_pipeline.training.task import Trainable
 
+
+def _encode_texts(job: Job, rank: Rank) -> Answer:
+    from rec_pipeline.tasks.recommend.features.encode import encode_texts  # It imports transformers.
+
+    return encode_texts(job, rank)
+
+
+def _export_encoder(job: Job, rank: Rank) -> Answer:
+    """Adds the ONNX file to a bundle that has its dense weights."""
+    from rec_pipeline.tasks.recommend.sources.network.onnx import export_query_encoder  # It imports ONNX.
+
+    draft, dense = Draft(job.draft), files.read_bytes(files.join(job.draft, DENSE))
+    error = export_query_encoder(NetworkSpec.of(job.recipe.settings), dense, rank.scratch / QUERY_ENCODER)
+    draft.add_all(rank.scratch)
+    return Answer(files=draft.checksums, facts={"error": error})
+
+
 PROGRAMS: Mapping[str, Program] = {
-    "item_features": encode_texts,
+    "item_features": _encode_texts,
     "item_embeddings": embed_items,
     "blend": learn_blend,
+    "bundle": _export_encoder,
 }
 
 
