@@ -41,6 +41,8 @@ class RecommendationFacts(Facts):
     rows: int
     users: Omittable[int] = None
     """The number of users who have a list."""
+    reused_users: Omittable[int] = None
+    """Of those, the ones whose lists were taken from the same night's under earlier rules."""
     nodes: Omittable[int] = None
     """The number of nodes whose neighbours are listed."""
     rejected: Omittable[int] = None

@@ -16,7 +16,7 @@ from rec_pipeline.storage.champion import current_champion
 from rec_pipeline.storage.current import publish, published
 from rec_pipeline.storage.draft import Draft
 
-_CODE_VERSION = 1
+_CODE_VERSION = 2
 
 
 def recommend_all(pipeline: Pipeline, bundle: Artifact, rules: Rules | None = None) -> Artifact:

@@ -87,8 +87,13 @@ class Rules(BaseModel):
         return fingerprint(self)
 
     def offered(self, item_ids: pa.Array | pa.ChunkedArray) -> np.ndarray:
-        allowed = True if self.allowed_items is None else _among(item_ids, self.allowed_items)
-        return allowed & ~_among(item_ids, self.blocked_items)
+        return self.allowed(item_ids) & ~_among(item_ids, self.blocked_items)
+
+    def allowed(self, item_ids: pa.Array | pa.ChunkedArray) -> np.ndarray:
+        """Whether or not they are blocked."""
+        if self.allowed_items is None:
+            return np.ones(len(item_ids), bool)
+        return _among(item_ids, self.allowed_items)
 
     @cached_property
     def excluded(self) -> UserSet:

@@ -1,7 +1,7 @@
 """The interface between a rank and a task. Each task's module `worker` implements it."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Protocol
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import pyarrow as pa
 
@@ -19,8 +19,19 @@ if TYPE_CHECKING:
 
 Program = Callable[[Job, Rank], Answer]
 """Does one rank's share of a job."""
-FOLDER = b"folder"
-"""The key in a table's metadata that sends it to a folder beside the main lists, such as `_buy_again/`."""
+
+
+class Part(NamedTuple):
+    """Some of the lists."""
+
+    tables: Mapping[str, pa.Table]
+    """By folder: the main lists have `""`, and others one like `_buy_again/`."""
+    counts: Mapping[str, int]
+    """Their sums over the parts become facts."""
+
+
+def part_name(folder: str, number: int) -> str:
+    return f"{folder}part-{number:05d}.parquet"
 
 
 class TaskWorker(Protocol):
@@ -36,5 +47,5 @@ class TaskWorker(Protocol):
     ) -> Callable[[pa.Table], pa.Table]:
         """A function from the rows of one of the test's `groups` to their results."""
 
-    def lists(self, job: Job, rank: Rank, rules: Rules, counts: dict[str, int]) -> Iterator[pa.Table]:
-        """Yields this rank's lists, after an empty table that gives the schema. It may add to `counts`."""
+    def lists(self, job: Job, rank: Rank, rules: Rules) -> tuple[int, Callable[[int], Part]]:
+        """How many parts the lists have, at least one, and a function that makes the part of a number."""

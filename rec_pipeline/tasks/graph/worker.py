@@ -1,6 +1,7 @@
 """The graph task's implementation of `TaskWorker`."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -8,7 +9,6 @@ import pyarrow as pa
 import torch
 from safetensors.torch import load
 
-from rec_pipeline import progress
 from rec_pipeline.data.records.dataset import scan_whole
 from rec_pipeline.data.records.reader import PARTS
 from rec_pipeline.data.records.rows import Rows
@@ -17,7 +17,7 @@ from rec_pipeline.data.shards import RowGroup, Shards
 from rec_pipeline.evaluation.metrics import with_null_misses
 from rec_pipeline.launch.job import Job
 from rec_pipeline.launch.rank.context import Rank
-from rec_pipeline.launch.rank.worker import Program
+from rec_pipeline.launch.rank.worker import Part, Program
 from rec_pipeline.serving.rules import Rules
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.tables.stored import DENSE
@@ -69,14 +69,20 @@ def tester(
     return score
 
 
-def lists(job: Job, rank: Rank, rules: Rules, counts: dict[str, int]) -> Iterator[pa.Table]:
-    settings, counts["nodes"] = job.project.recommend, 0
-    yield NEIGHBOURS.empty_table()
-    for kind, (ids, vectors) in listed_nodes(job.input("bundle"), rules.excluded).items():
-        if settings.node_types is None or kind in settings.node_types:
-            nodes = Nodes(kind, ids, vectors, torch.device(rank.device))
-            mine = np.array_split(np.arange(len(ids)), rank.placement.ranks)[rank.number]
-            for start in range(0, len(mine), _NODES_AT_ONCE):
-                yield nodes.nearest(mine[start : start + _NODES_AT_ONCE], settings.k)
-                progress.report("Finding neighbours", min(start + _NODES_AT_ONCE, len(mine)), len(mine), kind)
-            counts["nodes"] += len(mine)
+def lists(job: Job, rank: Rank, rules: Rules) -> tuple[int, Callable[[int], Part]]:
+    settings, listed = job.project.recommend, listed_nodes(job.input("bundle"), rules.excluded)
+    nodes_of = lru_cache(1)(lambda kind: Nodes(kind, *listed[kind], torch.device(rank.device)))
+    parts = [
+        (kind, range(len(ids))[start : start + _NODES_AT_ONCE])
+        for kind, (ids, _) in listed.items()
+        if settings.node_types is None or kind in settings.node_types
+        for start in range(0, len(ids), _NODES_AT_ONCE)
+    ]
+
+    def part(number: int) -> Part:
+        if not parts:
+            return Part({"": NEIGHBOURS.empty_table()}, {"nodes": 0})
+        kind, nodes = parts[number]
+        return Part({"": nodes_of(kind).nearest(np.array(nodes), settings.k)}, {"nodes": len(nodes)})
+
+    return max(len(parts), 1), part

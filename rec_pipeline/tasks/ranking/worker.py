@@ -1,17 +1,16 @@
 """The ranking task's implementation of `TaskWorker`."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 import torch
 
-from rec_pipeline import progress
 from rec_pipeline.data.shards import RowGroup, Shards
 from rec_pipeline.launch.job import Job
 from rec_pipeline.launch.rank.context import Rank
-from rec_pipeline.launch.rank.worker import Program
+from rec_pipeline.launch.rank.worker import Part, Program
 from rec_pipeline.serving.rules import Rules
 from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import Artifact
@@ -58,20 +57,17 @@ def tester(
     return score
 
 
-def lists(job: Job, rank: Rank, rules: Rules, counts: dict[str, int]) -> Iterator[pa.Table]:
-    """Each rank scores consecutive chunks, so the ranks' files together keep the order of the rows."""
+def lists(job: Job, rank: Rank, rules: Rules) -> tuple[int, Callable[[int], Part]]:
+    """A part is a chunk of the rows, so the files keep their order."""
     scoring, folder = Scoring(job.input("bundle"), torch.device(rank.device)), files.join(job.draft, PENDING)
     test, names = Shards(job.input("dataset"), "test"), sorted(files.list_names(folder))
+    columns = user_columns(scoring.declared)
 
-    def read(number: int) -> pa.Table:
+    def part(number: int) -> Part:
         if names:
-            return from_bytes(files.read_bytes(files.join(folder, names[number])))
-        return test.read(test.groups[number])
+            rows = from_bytes(files.read_bytes(files.join(folder, names[number])))
+        else:
+            rows = test.read(test.groups[number])
+        return Part({"": scoring.table(rows.filter(~columns.rows_of(rules.excluded, rows)))}, {})
 
-    excluded, columns = rules.excluded, user_columns(scoring.declared)
-    mine = np.array_split(np.arange(len(names or test.groups)), rank.placement.ranks)[rank.number]
-    yield scoring.table(read(0)[:0])
-    for done, number in enumerate(mine.tolist(), 1):
-        rows = read(number)
-        yield scoring.table(rows.filter(~columns.rows_of(excluded, rows)))
-        progress.report("Scoring", done, len(mine))
+    return len(names or test.groups), part

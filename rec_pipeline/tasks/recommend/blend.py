@@ -14,6 +14,8 @@ from rec_pipeline.tasks.recommend.sources.pairs import Pairs, Scores, distinct, 
 from rec_pipeline.tasks.recommend.trees import Trees
 
 TREES, CAUGHT_UP_TREES = "trees.json", "caught_up_trees.json"
+_MOST_BLOCKED = 1 / 3
+"""A share of the items, and of their recent users."""
 
 
 @dataclass(frozen=True)
@@ -112,8 +114,23 @@ class Blend(Source):
         return found
 
     def _score(self, query: Query) -> tuple[Candidates, Scores]:
-        candidates = Candidates.of(self.sources, query)
-        return replace(candidates, features={}), candidates.scores(self.trees)
+        candidates = Candidates.of(self.sources, query.unblocked())
+        scores, blocked = candidates.scores(self.trees), query.rules.blocked
+        scores = scores if blocked is None else scores.where(~blocked[scores.pairs.items])
+        return replace(candidates, features={}), scores
+
+
+def few_blocked(unblocked: np.ndarray, offered: np.ndarray, popularity: np.ndarray) -> np.ndarray | None:
+    """Marks the blocked items, unless they would crowd the others out of a blend's candidates.
+
+    While they stay candidates, the others keep their ranks and scores. So blocking an item changes only the
+    lists that held it.
+    """
+    blocked = unblocked & ~offered
+    are_few = all(
+        own[blocked].sum() <= _MOST_BLOCKED * own[unblocked].sum() for own in (popularity, unblocked)
+    )
+    return blocked if are_few and blocked.any() else None
 
 
 @dataclass(frozen=True)

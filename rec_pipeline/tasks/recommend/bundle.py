@@ -1,6 +1,6 @@
 """A loaded bundle: the policy that is served, with its items and rules."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, Self
@@ -21,7 +21,7 @@ from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.parquet import read_parquet
 from rec_pipeline.storage.store import Store
 from rec_pipeline.tasks.ranking.reranking import Reranker
-from rec_pipeline.tasks.recommend.blend import Blending
+from rec_pipeline.tasks.recommend.blend import Blending, few_blocked
 from rec_pipeline.tasks.recommend.facts import RecommenderBundleFacts, SequenceDatasetFacts
 from rec_pipeline.tasks.recommend.filters import ItemFilters, offered_by
 from rec_pipeline.tasks.recommend.policy import Lists, Policy
@@ -62,17 +62,23 @@ class Night:
         sources = store.open("sources", inputs["sources"]) if "sources" in inputs else None
         return cls(store.open("dataset", inputs["dataset"]), sources)
 
-    def histories(
-        self, bundle: "Bundle", rules: Rules, rank: int = 0, ranks: int = 1
-    ) -> Iterator[tuple[pa.Array, Sequences]]:
+    def histories(self, bundle: "Bundle", rules: Rules) -> Iterator[tuple[pa.Array, Sequences]]:
         """Users' ids with their events, in the bundle's numbers. Exclusions can be newer than the dataset."""
+        read = self.reader(bundle, rules)
+        return (read(table) for _, table in Shards(self.dataset, "histories").scan())
+
+    def reader(self, bundle: "Bundle", rules: Rules) -> Callable[[pa.Table], tuple[pa.Array, Sequences]]:
+        """Gives the same of one row group of the dataset's histories."""
         user_ids = read_parquet(self.dataset, "users.parquet")["user_id"].combine_chunks()
         items = read_parquet(self.dataset, "items.parquet", ["item_id"])["item_id"]
-        excluded, numbers = rules.excluded.among(user_ids), numbers_in(items, bundle.policy.item_ids)
-        for _, table in Shards(self.dataset, "histories").scan(rank, ranks):
-            rows = Sequences.from_arrow(table).renumber(numbers.astype(np.int32))
-            rows = rows.take(np.flatnonzero(~excluded[rows.users]))
-            yield user_ids.take(rows.users), rows
+        numbers = numbers_in(items, bundle.policy.item_ids).astype(np.int32)
+
+        def read(table: pa.Table) -> tuple[pa.Array, Sequences]:
+            rows = Sequences.from_arrow(table).renumber(numbers)
+            rows = rows.take(np.flatnonzero(~rules.excluded.among(user_ids.take(rows.users))))
+            return user_ids.take(rows.users), rows
+
+        return read
 
 
 class Bundle:
@@ -105,17 +111,19 @@ class Bundle:
             if listed:
                 self.known.refuse_misspelt(pa.array(listed), f"The list of {name} items", name == "blocked")
         self._filters = ItemFilters(columns, ids)
-        offered = rules.offered(ids) & offered_by(settings, self._filters)
+        unblocked = rules.allowed(ids) & offered_by(settings, self._filters)
+        offered = unblocked & rules.offered(ids)
         self.rules = ItemRules(
             artifact.settings["filter_seen"],
             None if offered.all() else offered,
             counts.cut.target_types if counts else None,
+            few_blocked(unblocked, offered, counts.trending.recent.counts) if counts else None,
         )
         retriever, known = load_retriever(artifact, artifact, device, facts.search == "faiss")
         self.network = NetworkSource(retriever, numbers_in(ids, known))
         if search and not retriever.approximate:
             self.network = IndexedNetworkSource(
-                self.network, self.rules.offered, search, small_encoder(artifact)
+                self.network, self.rules.unblocked.offered, search, small_encoder(artifact)
             )
         blending = Blending.load(artifact, facts.sources)
         source = blending.source({"model": self.network, **(counts.sources if counts else {})})

@@ -36,9 +36,19 @@ class ItemRules:
     """bool `[items]`: those that anyone may get; by default all."""
     bought_types: Sequence[int] | None = None
     """The types of event that make an item one to buy again; by default all."""
+    blocked: np.ndarray | None = None
+    """bool `[items]`: of those that are not offered, the ones that a blend drops only after scoring."""
 
     def within(self, items: np.ndarray) -> "ItemRules":
-        return replace(self, offered=items if self.offered is None else items & self.offered)
+        blocked = None if self.blocked is None else items & self.blocked
+        return replace(self, offered=items if self.offered is None else items & self.offered, blocked=blocked)
+
+    @cached_property
+    def unblocked(self) -> "ItemRules":
+        if self.blocked is None or self.offered is None:
+            return self
+        offered = self.offered | self.blocked
+        return replace(self, offered=None if offered.all() else offered, blocked=None)
 
 
 @dataclass(frozen=True)
@@ -90,6 +100,9 @@ class Query:
     def within(self, items: np.ndarray) -> "Query":
         """The same, for only the items that are marked."""
         return self._under(self.rules.within(items))
+
+    def unblocked(self) -> "Query":
+        return self if self.rules.blocked is None else self._under(self.rules.unblocked)
 
     def among_given(self) -> "Query":
         return self._under(ItemRules(filter_seen=False, offered=self.given))
