@@ -146,7 +146,8 @@ class _Converter:
             checked.append((values, time_faults))
         if name := self._columns.rating:
             values = batch.columns[name]
-            checked.append((values, {f"{name} is no number": _is_unreadable(values, as_numbers(values))}))
+            unreadable = _is_unreadable(values, as_numbers(values))
+            checked.append((values, {f"the value in column {name} is no number": unreadable}))
         no_user, no_item = user_faults[self._users.absent], item_faults[self._items.absent]
         guests, itemless = self._gaps.ordinary(no_user, no_item, times, extras)
         guests = guests | self._guest_ids.marks(users)

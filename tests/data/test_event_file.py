@@ -92,7 +92,7 @@ def test_the_rating_filter(tmp_path):
     content = "user;item;rating;ts\n" + "".join(f"u;{item};{rating};{T}\n" for item, rating in rows)
     result = read(tmp_path, content, min_rating=3.5)
     assert (result.items, result.summary.filtered) == (["a", "e"], 2)
-    assert result.rejects == [(5, "rating is no number")]
+    assert result.rejects == [(5, "the value in column rating is no number")]
     assert read(tmp_path, f"1::2::5::{T}\n1::3::3::{T}\n", min_rating=4).items == ["2"]
     with pytest.raises(SchemaError, match=r"data\.source\.rating_column"):
         read(tmp_path, f"{HEADER}u,i,{T}\n", min_rating=4)

@@ -70,7 +70,7 @@ class TimeColumn:
         spelling = f" as {self.format} ({self._setting})" if self.format else ""
         return times, {
             f"no time in {self._name}": is_blank(as_text(values)),
-            f"{self._name} is no plausible time{spelling}": bad,
+            f"the value in column {self._name} is no plausible time{spelling}": bad,
         }
 
     def _filled(self, columns: Mapping[str, pa.Array]) -> pa.Array:

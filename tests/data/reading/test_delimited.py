@@ -174,7 +174,7 @@ def test_bad_rows_have_their_lines_and_cost_no_others(tmp_path):
     assert sorted(result.rejects) == [
         (5, "a quote is not closed"),
         (8, "5 fields where 4 are expected"),
-        (10, "timestamp is no plausible time as seconds (data.source.timestamp_format)"),
+        (10, "the value in column timestamp is no plausible time as seconds (data.source.timestamp_format)"),
         (11, "the id in item_id holds a line break"),
         (14, "a quote is not closed"),
     ]
