@@ -20,7 +20,7 @@ RUN case "$STACK" in cpu | gpu) ;; *) echo "STACK must be cpu or gpu" >&2 && exi
     && if [ -n "$TORCH_INDEX" ]; then pip install --no-deps --index-url "$TORCH_INDEX" torch; fi \
     && mkdir -p rec_pipeline assets/rec_pipeline_assets resources/rec_pipeline_resources && touch README.md \
     && pip install ".[$STACK,kubernetes,postgres,mlflow,wandb]" \
-    && pip install --no-deps torchrec dagster-postgres
+    && pip install --no-deps torchrec dagster-postgres dagster-k8s
 
 COPY README.md ./
 COPY rec_pipeline rec_pipeline

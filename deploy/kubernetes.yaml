@@ -1,4 +1,4 @@
-# Dagster for one project, and the accounts that it and its ranks run under. See docs/deployment.md.
+# The accounts that Dagster and the ranks run under. values.yaml has Dagster itself. See docs/deployment.md.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -28,47 +28,3 @@ metadata: {name: launcher, namespace: rec-pipeline}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: launcher}
 subjects:
   - {kind: ServiceAccount, name: dagster, namespace: rec-pipeline}
----
-# It outlasts the pod, so that the next one can tell which runs died with it.
-apiVersion: v1
-kind: PersistentVolumeClaim
-metadata: {name: dagster-home, namespace: rec-pipeline}
-spec:
-  accessModes: [ReadWriteOnce]
-  resources:
-    requests: {storage: 10Gi}
----
-apiVersion: apps/v1
-kind: Deployment
-metadata: {name: dagster, namespace: rec-pipeline}
-spec:
-  replicas: 1
-  strategy: {type: Recreate}  # Two daemons must never run at once.
-  selector:
-    matchLabels: {app.kubernetes.io/name: dagster}
-  template:
-    metadata:
-      labels: {app.kubernetes.io/name: dagster}
-    spec:
-      serviceAccountName: dagster
-      securityContext: {runAsNonRoot: true, fsGroup: 1000}
-      containers:
-        - name: dagster
-          image: IMAGE
-          command: [rec-pipeline, ui, --config, /project/pipeline.yaml]
-          env:
-            - {name: DAGSTER_HOME, value: /dagster}
-            - name: REC_PIPELINE_POSTGRES_URL
-              valueFrom:
-                secretKeyRef: {name: postgres, key: url}
-          # Ingestion, datasets, the gate and the bundle run here.
-          resources:
-            requests: {cpu: "2", memory: 8Gi}
-          volumeMounts:
-            - {name: project, mountPath: /project}
-            - {name: home, mountPath: /dagster}
-      volumes:
-        - name: project
-          configMap: {name: project}
-        - name: home
-          persistentVolumeClaim: {claimName: dagster-home}

@@ -11,10 +11,10 @@ import yaml
 from tests.cluster.hosts import NAMES, free_port, program, running
 from tests.command import wait_for
 
-DEPLOYMENT = Path(__file__).parents[2] / "deploy" / "kubernetes.yaml"
+ACCOUNTS = Path(__file__).parents[2] / "deploy" / "kubernetes.yaml"
 NAMESPACE = "rec-pipeline"
 
-_CONTROLLERS = "job,garbagecollector,serviceaccount,deployment,replicaset"
+_CONTROLLERS = "job,garbagecollector,serviceaccount"
 
 
 class ControlPlane:
@@ -55,7 +55,7 @@ class ControlPlane:
             run("kube-scheduler", *quiet)
             for host in NAMES:
                 self.create(_node(host))
-            for manifest in yaml.safe_load_all(DEPLOYMENT.read_text()):
+            for manifest in yaml.safe_load_all(ACCOUNTS.read_text()):
                 self.create(manifest)
             yield self
 
@@ -85,8 +85,7 @@ class ControlPlane:
 
     def launched(self, kind):
         """The pods, Jobs or Services that the launcher has made, by name."""
-        found = self.ask("GET", self.path(kind))["items"]
-        return [one for one in found if not one["metadata"]["name"].startswith("dagster")]
+        return self.ask("GET", self.path(kind))["items"]
 
     def _is_ready(self):
         with suppress(OSError):
