@@ -28,7 +28,7 @@ $(STAMP):
 	@rm -f .venv/setup-* && echo $(STACK) > .venv/stack
 	$(if $(TORCH_INDEX),@$(INSTALL) --no-deps --index-url '$(TORCH_INDEX)' torch)
 	$(INSTALL) --editable '.[$(STACK),dev]'
-	$(INSTALL) --no-deps torchrec dagster-postgres
+	$(INSTALL) --no-deps torchrec dagster-postgres dagster-k8s dagster-dg-cli dagster-dg-core dagster-cloud-cli dagster-rest-resources
 	@touch $@
 
 demo: setup

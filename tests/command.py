@@ -78,6 +78,11 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def listens(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
+
+
 @contextmanager
 def serving(command, folder, environment=None):
     port = free_port()
@@ -87,8 +92,7 @@ def serving(command, folder, environment=None):
 
     def listening():
         assert server.poll() is None
-        with socket.socket() as client:
-            return client.connect_ex(("127.0.0.1", port)) == 0
+        return listens(port)
 
     try:
         wait_for(listening, 90)

@@ -58,7 +58,6 @@ def judged(lab, store, day, *overrides):
         embed_items(open_pipeline(run.project, store, lab.pool), run.checkpoint),
     )
     run.verdict = decide(open_pipeline(run.project, store, lab.pool), run.evaluation)
-    run.report = write_report(open_pipeline(run.project, store), run.evaluation, run.verdict)
     return run
 
 
@@ -70,6 +69,8 @@ def released(lab, run):
         run.obstacle = promote_passed(open_pipeline(project, store, lab.pool), run.verdict, run.bundle)
         publish(store, recommend_all(open_pipeline(project, store, lab.pool), run.bundle))
     refresh_lists(open_pipeline(project, store, lab.pool), tonight=run.dataset)
+    obstacle = getattr(run, "obstacle", None)
+    run.report = write_report(open_pipeline(project, store), run.evaluation, run.verdict, obstacle)
     return run
 
 

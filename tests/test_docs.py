@@ -91,3 +91,15 @@ def test_several_models():
     retriever, ranker = bundle_uri("models/models/retriever"), bundle_uri("models/models/ranker")
     left = run("several-models", bundle_uri=retriever, ranker_uri=ranker, events=EVENTS)
     assert len(left["lists"]) == 10 and left["lists"]["score"].is_monotonic_decreasing
+
+
+def test_dagster(tmp_path, monkeypatch):
+    (tmp_path / "pipeline.yaml").write_text("data: {events: events, first_date: 2024-01-01}")
+    monkeypatch.chdir(tmp_path)
+    defs = run("dagster")["defs"]
+    defs.validate_loadable(defs)
+    named = re.findall(r"`(shop_rec_\w+)`", (readme.ROOT / "docs/dagster.md").read_text())
+    assert set(named) == {
+        *defs.resources,
+        *(one.name for one in (*defs.jobs, *defs.schedules, *defs.sensors)),
+    }

@@ -1,7 +1,7 @@
-"""The schedule, the sensor on source files, and the sensors that raise alerts."""
+"""The schedule, the sensors on source files and on the champion, and those that raise alerts."""
 
-from collections.abc import Iterator
-from datetime import UTC, timedelta
+from collections.abc import Collection, Iterator
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import dagster as dg
@@ -14,40 +14,56 @@ from rec_pipeline.lifecycle.watching import work_to_do
 from rec_pipeline.storage.champion import current_champion
 from rec_pipeline.storage.store import Store
 from rec_pipeline.tasks.registry import open_pipelines
+from rec_pipeline_assets.metadata import served_metadata
+from rec_pipeline_assets.step import COMMAND_TAG, amended
+from rec_pipeline_resources.names import Names
 from rec_pipeline_resources.project import ProjectResource
 
 JOB, INGEST_JOB = "pipeline", "ingest"
-COMMAND_TAG = "rec-pipeline/command"
-"""Marks a run of the command line, which raises its own alert."""
 
 _SUGGESTED_CRON = "0 3 * * *"
+_LEFT_TO_ITS_RUN = timedelta(minutes=10)
+"""A run reports its own promotion, and the sensor must not overwrite that with less."""
 
 
-def retraining_schedule(settings: AutomationSettings) -> dg.ScheduleDefinition:
+def retraining_schedule(
+    settings: AutomationSettings, names: Names, dates: dg.PartitionsDefinition
+) -> dg.ScheduleDefinition:
     @dg.schedule(
-        job_name=JOB,
+        name=names.of("retraining"),
+        job_name=names.of(JOB),
         cron_schedule=settings.cron or _SUGGESTED_CRON,
         execution_timezone=settings.timezone,
         default_status=dg.DefaultScheduleStatus.RUNNING
         if settings.cron
         else dg.DefaultScheduleStatus.STOPPED,
     )
-    def retraining(context: dg.ScheduleEvaluationContext) -> dg.RunRequest:
+    def retraining(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
         """Runs the whole graph for the last complete UTC day."""
         day = context.scheduled_execution_time.astimezone(UTC).date() - timedelta(days=1)
+        if not dates.has_partition_key(day.isoformat()):
+            return dg.SkipReason(f"{day} is not among the log's dates. Set automation.cron to go on daily.")
         return dg.RunRequest(partition_key=day.isoformat())
 
     return retraining
 
 
-def sensors(settings: AutomationSettings, jobs: list[Any]) -> list[dg.SensorDefinition]:
+def sensors(
+    project: ProjectResource, names: Names, jobs: list[Any], keys: Collection[dg.AssetKey]
+) -> list[dg.SensorDefinition]:
     def status(on: object) -> dg.DefaultSensorStatus:
         return dg.DefaultSensorStatus.RUNNING if on else dg.DefaultSensorStatus.STOPPED
 
+    settings = project.shared().automation
     every = settings.watch_seconds
 
-    @dg.sensor(jobs=jobs, minimum_interval_seconds=every, default_status=status(settings.watch))
-    def source_files(project: ProjectResource) -> Iterator[dg.RunRequest | dg.SkipReason]:
+    @dg.sensor(
+        name=names.of("source_files"),
+        jobs=jobs,
+        minimum_interval_seconds=every,
+        default_status=status(settings.watch),
+    )
+    def source_files() -> Iterator[dg.RunRequest | dg.SkipReason]:
         """Ingests new and changed files, and then retrains the recent dates whose events changed."""
         try:
             version, days = work_to_do(open_pipelines(project.models()).values(), today())
@@ -56,15 +72,23 @@ def sensors(settings: AutomationSettings, jobs: list[Any]) -> list[dg.SensorDefi
             return
         # Today's date is in the run keys, so a failed run is tried again each day.
         if days is None:  # Converting can take longer than a sensor may.
-            yield dg.RunRequest(job_name=INGEST_JOB, run_key=f"{version}/{today()}")
+            yield dg.RunRequest(job_name=names.of(INGEST_JOB), run_key=f"{version}/{today()}")
             return
         for day, datasets in days.items():
-            yield dg.RunRequest(job_name=JOB, partition_key=day.isoformat(), run_key=f"{datasets}/{today()}")
+            yield dg.RunRequest(
+                job_name=names.of(JOB), partition_key=day.isoformat(), run_key=f"{datasets}/{today()}"
+            )
 
-    @dg.run_failure_sensor(minimum_interval_seconds=min(every, 30), default_status=status(settings.webhook))
-    def failed_runs(context: dg.RunFailureSensorContext, project: ProjectResource) -> None:
-        """Tells the webhook of a run that failed."""
+    @dg.run_failure_sensor(
+        name=names.of("failed_runs"),
+        minimum_interval_seconds=min(every, 30),
+        default_status=status(settings.webhook),
+    )
+    def failed_runs(context: dg.RunFailureSensorContext) -> None:
+        """Tells the webhook of a run that failed before it had made this project's assets."""
         run = context.dagster_run
+        if run.job_name not in {job.name for job in jobs} and _unmade(context.instance, run).isdisjoint(keys):
+            return
         errors = [event.step_failure_data for event in context.get_step_failure_events()]
         if COMMAND_TAG in run.tags and errors:  # The command raised its own alert, unless it was killed.
             return
@@ -78,8 +102,12 @@ def sensors(settings: AutomationSettings, jobs: list[Any]) -> list[dg.SensorDefi
         if not alert(project.shared(), "run_failed", text, as_of=as_of, run_id=run.run_id):
             raise dg.Failure("automation.webhook was not reached.")
 
-    @dg.sensor(minimum_interval_seconds=every, default_status=status(settings.webhook))
-    def stale_champion(context: dg.SensorEvaluationContext, project: ProjectResource) -> dg.SkipReason:
+    @dg.sensor(
+        name=names.of("stale_champion"),
+        minimum_interval_seconds=every,
+        default_status=status(settings.webhook),
+    )
+    def stale_champion(context: dg.SensorEvaluationContext) -> dg.SkipReason:
         """Tells the webhook, once a day, while a champion is older than `automation.stale_days`."""
         day, stale = today(), []
         for name, loaded in project.models().items():
@@ -94,4 +122,24 @@ def sensors(settings: AutomationSettings, jobs: list[Any]) -> list[dg.SensorDefi
             context.update_cursor(day.isoformat())
         return dg.SkipReason(" ".join(problem for _, problem, _ in stale) or "No champion is stale.")
 
-    return [source_files, failed_runs, stale_champion]
+    @dg.sensor(name=names.of("served"), minimum_interval_seconds=every, default_status=status(True))
+    def served(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        """Updates the page of `champion` after a change from outside Dagster, such as a rollback."""
+        changes, lately = [], datetime.now(UTC) - _LEFT_TO_ITS_RUN
+        for model, loaded in project.models().items():
+            champion = current_champion(store := Store(loaded.store))
+            if champion and (champion.action != "gate" or champion.time < lately):
+                key = names.key(model, "champion")
+                changes.append(amended(context.instance, key, None, served_metadata(store)))
+        return dg.SensorResult(asset_events=list(filter(None, changes)))
+
+    return [source_files, failed_runs, stale_champion, served]
+
+
+def _unmade(instance: dg.DagsterInstance, run: dg.DagsterRun) -> set[dg.AssetKey | None]:
+    kinds = (dg.DagsterEventType.ASSET_MATERIALIZATION_PLANNED, dg.DagsterEventType.ASSET_MATERIALIZATION)
+    planned, made = (
+        {record.asset_key for record in instance.get_records_for_run(run.run_id, of_type=kind).records}
+        for kind in kinds
+    )
+    return planned - made

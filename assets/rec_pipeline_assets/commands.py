@@ -1,6 +1,8 @@
 """The commands' calls into Dagster. The CLI loads this module by name, so the library needs no Dagster."""
 
 import os
+import socket
+import subprocess
 import sys
 import uuid
 import warnings
@@ -15,10 +17,12 @@ from rec_pipeline.config.loading import load_project
 from rec_pipeline.errors import PipelineError, StoppedError
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.store import Store
-from rec_pipeline_assets.automation import COMMAND_TAG, JOB
-from rec_pipeline_assets.graph import build_definitions
-from rec_pipeline_resources.instance import dagster_home, open_instance
-from rec_pipeline_resources.project import ProjectResource, model_of
+from rec_pipeline_assets.automation import JOB
+from rec_pipeline_assets.graph import assemble
+from rec_pipeline_assets.step import COMMAND_TAG, UI
+from rec_pipeline_resources.instance import dagster_home, instance_for_run, open_instance
+from rec_pipeline_resources.names import Names
+from rec_pipeline_resources.project import ProjectResource
 
 Assets = dict[str, dict[str, Any]]
 """By name, each asset's metadata and its `artifact`."""
@@ -44,15 +48,15 @@ def materialize(
     pinned = [f"store={store}", f"data.first_date={first}"]
     source: dict[str, Any] = {"file": file, "preset": preset, "overrides": [*overrides, *pinned]}
     project = ProjectResource(**source)
-    job = build_definitions(project).resolve_job_def(JOB)
+    job = assemble(project, until=as_of).resolve_job_def(JOB)
     keys = list(job.asset_layer.executable_asset_keys)
-    chosen = [key for key in keys if model_of(key) in stores]
+    chosen = [key for key in keys if Names().model_of(key) in stores]
     run_config = {
         "resources": {"project": {"config": source}},
         "loggers": {"console": {"config": {"log_level": "CRITICAL"}}},
     }
     run_id = str(uuid.uuid4())
-    with open_instance(store) as instance, warnings.catch_warnings():
+    with instance_for_run(store) as instance, warnings.catch_warnings():
         for about_dagster_itself in (dg.BetaWarning, dg.PreviewWarning):
             warnings.simplefilter("ignore", about_dagster_itself)
         try:
@@ -80,9 +84,9 @@ def _collect(instance: dg.DagsterInstance, run_id: str, stores: Mapping[str, Sto
         assert made
         metadata: dict[str, Any] = {name: value.value for name, value in made.metadata.items()}
         artifact = Artifact.open(metadata["uri"])
-        model, name = model_of(made.asset_key), made.asset_key.path[-1]
+        model, name = Names().model_of(made.asset_key), made.asset_key.path[-1]
         assets[model][name] = metadata | {"artifact": artifact}
-        if not metadata["reused"]:
+        if not metadata["reused"] and artifact not in stores[model].published:
             stores[model].published.append(artifact)
     return assets
 
@@ -105,11 +109,21 @@ def last_source(store: str) -> dict[str, Any] | None:
 def serve_ui(
     store: str, port: int, file: str | None, preset: str | None, overrides: Sequence[str]
 ) -> NoReturn:
-    """Replaces this process with `dagster dev`, which runs the UI and the daemon on loopback."""
+    """Replaces this process with `dagster dev`, which runs the UI and the daemon on loopback.
+
+    The gateway has the `port`, and ends with this process.
+    """
     open_instance(store).dispose()
     project = ProjectResource(file=file, preset=preset, overrides=list(overrides))
-    environment = os.environ | project.to_environment() | {"DAGSTER_HOME": str(dagster_home(store))}
+    environment = os.environ | project.to_environment() | {"DAGSTER_HOME": str(dagster_home(store)), UI: "1"}
     environment.setdefault("PYTHONWARNINGS", "ignore:Function `dev_command`,ignore:Parameter `data_version`")
-    command = [sys.executable, "-P", "-m", "dagster", "dev", "--workspace", str(_WORKSPACE)]
-    command += ["--host", "127.0.0.1", "--port", str(port), "--log-level", "warning"]
-    os.execve(sys.executable, command, environment)
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        behind = str(probe.getsockname()[1])
+    module = [sys.executable, "-P", "-m"]
+    command = [*module, "dagster", "dev", "--workspace", str(_WORKSPACE)]
+    command += ["--host", "127.0.0.1", "--port", behind, "--log-level", "warning"]
+    in_front = [*module, "rec_pipeline.cli.gateway", store, str(port), behind]
+    with subprocess.Popen(in_front, stdin=subprocess.PIPE, start_new_session=True) as gateway:
+        assert gateway.stdin
+        os.set_inheritable(gateway.stdin.fileno(), True)
+        os.execve(sys.executable, command, environment)

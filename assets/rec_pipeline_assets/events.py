@@ -11,6 +11,7 @@ from rec_pipeline.errors import InputError
 from rec_pipeline.lifecycle.dataset import read_events
 from rec_pipeline_assets.step import explained, materialized
 from rec_pipeline_assets.template import model_asset
+from rec_pipeline_assets.upstream import wait_for_upstream
 from rec_pipeline_resources.store import StoreResource
 
 _CHECKS = {
@@ -31,6 +32,7 @@ def events(
     context: dg.AssetExecutionContext, store: StoreResource
 ) -> Iterator[dg.Output | dg.AssetCheckResult]:
     """The event log. Each file is checked and converted to Parquet once; bad rows go to a rejects table."""
+    wait_for_upstream(context)
     with explained(context) as log:
         pipeline = store.pipeline(context)
         try:

@@ -1,8 +1,7 @@
 """What the Dagster UI shows of checkpoints, evaluations, verdicts and outcomes."""
 
-import base64
+import os
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import dagster as dg
@@ -11,14 +10,17 @@ from rec_pipeline.evaluation.facts import EvaluationFacts, ScoreFacts
 from rec_pipeline.evaluation.gate import VerdictFacts
 from rec_pipeline.evaluation.outcomes.facts import OutcomesFacts
 from rec_pipeline.lifecycle.evaluation import FIGURES
-from rec_pipeline.reporting.charts import side_by_side
+from rec_pipeline.lifecycle.report import PAGE, ROUTE
+from rec_pipeline.reporting.markdown import as_markdown, picture
 from rec_pipeline.reporting.page import learning_curves
+from rec_pipeline.reporting.standing import describe_champion
 from rec_pipeline.storage.artifact import Artifact
-from rec_pipeline.storage.files import is_local
+from rec_pipeline.storage.champion import current_champion
+from rec_pipeline.storage.store import Store
 from rec_pipeline.tasks.recommend.facts import BlendFacts, RerankingFacts
 from rec_pipeline.training.facts import CheckpointFacts, RefitFacts
+from rec_pipeline_assets.step import COMMAND_TAG, UI
 
-_BUCKETS_IN_BROWSER = "https://storage.cloud.google.com/"
 _DATES_SHOWN = 30
 
 
@@ -81,15 +83,30 @@ def evaluation_metadata(evaluation: Artifact) -> dict[str, Any]:
     }
 
 
-def verdict_metadata(verdict: Artifact, report: str) -> dict[str, Any]:
+def served_metadata(store: Store) -> dict[str, Any]:
+    return {"served": dg.MetadataValue.text(describe_champion(current_champion(store)))}
+
+
+def verdict_metadata(verdict: Artifact) -> dict[str, Any]:
     facts = VerdictFacts.of(verdict)
-    in_browser = Path(report).as_uri() if is_local(report) else report.replace("gs://", _BUCKETS_IN_BROWSER)
     return {
+        "candidate": f"Checkpoint {verdict.inputs['checkpoint']}",
         "passed": facts.passed,
         "reason": facts.reason,
         "checks": _table(list(map(asdict, facts.checks))),
-        "report": dg.MetadataValue.path(report),
-        "open the report": dg.MetadataValue.url(in_browser),
+    }
+
+
+def report_metadata(report: Artifact, run: dg.DagsterRun, promoted: bool) -> dict[str, Any]:
+    """Only `rec-pipeline ui` serves the store's reports. For any other web server, the page goes along."""
+    text = dg.MetadataValue.md(as_markdown(report.read(PAGE).decode()))
+    ways: dict[str, Any] = {"open the report": text}
+    if COMMAND_TAG in run.tags or UI in os.environ:
+        ways = {"open the report": dg.MetadataValue.url(f"{ROUTE}/{report.version}"), "report as text": text}
+    return {
+        "promoted": dg.MetadataValue.bool(promoted),
+        **ways,
+        "report": dg.MetadataValue.path(report.file(PAGE)),
     }
 
 
@@ -117,6 +134,4 @@ def _table(rows: list[dict[str, Any]]) -> dg.MetadataValue | None:
 
 
 def _curves(checkpoint: Artifact) -> dg.MetadataValue:
-    picture = side_by_side(learning_curves(checkpoint))
-    encoded = base64.b64encode(picture.encode()).decode()
-    return dg.MetadataValue.md(f"![Loss and validation curves](data:image/svg+xml;base64,{encoded})")
+    return dg.MetadataValue.md(picture("Loss and validation curves", learning_curves(checkpoint)))

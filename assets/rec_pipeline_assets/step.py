@@ -15,6 +15,10 @@ from rec_pipeline.tasks.registry import open_pipelines
 
 POOL = "training"
 """The concurrency pool of the assets that start ranks."""
+COMMAND_TAG = "rec-pipeline/command"
+"""Marks a run of the command line, which raises its own alert."""
+UI = "REC_PIPELINE_UI"
+"""The variable that marks the runs under `rec-pipeline ui`."""
 
 
 class _ToRunLog(logging.Handler):
@@ -43,13 +47,17 @@ def explained(context: dg.AssetExecutionContext, retries: int = 0) -> Iterator[l
         log.removeHandler(handler)
 
 
-@dg.failure_hook(required_resource_keys={"project"})
-def apply_rules(context: dg.HookContext) -> None:
+def applying_rules(resource: str) -> dg.HookDefinition:
     """Applies new exclusions and blocks to the current lists, even though the run failed."""
-    error = context.op_exception
-    if isinstance(error, Exception) and not isinstance(error.__cause__, StoppedError):
-        with suppress(InputError):  # The settings themselves are at fault.
-            apply_rules_after_failure(open_pipelines(context.resources.project.models()))
+
+    @dg.failure_hook(required_resource_keys={resource})
+    def apply_rules(context: dg.HookContext) -> None:
+        error, project = context.op_exception, getattr(context.resources, resource).project
+        if isinstance(error, Exception) and not isinstance(error.__cause__, StoppedError):
+            with suppress(InputError):  # The settings themselves are at fault.
+                apply_rules_after_failure(open_pipelines(project.models()))
+
+    return apply_rules
 
 
 def materialized(pipeline: Pipeline, artifact: Artifact, metadata: Mapping[str, Any]) -> dg.Output[Artifact]:
@@ -60,3 +68,22 @@ def materialized(pipeline: Pipeline, artifact: Artifact, metadata: Mapping[str, 
         data_version=dg.DataVersion(artifact.version),
         metadata={"version": artifact.version, "reused": artifact not in pipeline.store.published, **known},
     )
+
+
+def amended(
+    instance: dg.DagsterInstance,
+    key: dg.AssetKey,
+    partition: str | None,
+    changes: Mapping[str, dg.MetadataValue],
+) -> dg.AssetMaterialization | None:
+    """The latest materialization with this metadata changed; `None` if it has that already.
+
+    An asset's page shows no observation, so news of the asset has to be a materialization.
+    """
+    wanted = dg.AssetRecordsFilter(asset_key=key, asset_partitions=[partition] if partition else None)
+    records = instance.fetch_materializations(wanted, limit=1).records
+    last = records[0].asset_materialization if records else None
+    if not last or all(last.metadata.get(name) == value for name, value in changes.items()):
+        return None
+    metadata = {**last.metadata, **changes}
+    return dg.AssetMaterialization(key, metadata=metadata, partition=last.partition, tags=last.tags)

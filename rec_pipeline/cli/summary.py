@@ -34,8 +34,8 @@ def run_summary(pipeline: Pipeline, assets: dict[str, dict[str, Any]]) -> dict[s
     store = pipeline.store
     artifacts: dict[str, Artifact] = {name: asset["artifact"] for name, asset in assets.items()}
     dataset, checkpoint, champion = artifacts["dataset"], artifacts["checkpoint"], current_champion(store)
-    reused, bundle = assets["checkpoint"]["reused"], assets.get("bundle", {})
-    promoted = bundle.get("promoted", False)
+    reused, bundle = assets["checkpoint"]["reused"], assets["bundle"]
+    promoted = bundle["promoted"]
     reason = " ".join(filter(None, [assets["champion"]["reason"], bundle.get("obstacle")]))
     trained, verdict = CheckpointFacts.of(checkpoint), VerdictFacts.of(artifacts["champion"])
     return {
@@ -59,7 +59,7 @@ def run_summary(pipeline: Pipeline, assets: dict[str, dict[str, Any]]) -> dict[s
         "metric": artifacts["champion"].settings["metric"],
         "score": verdict.scores["model"],
         "reranked": artifacts["reranking"].facts if "reranking" in artifacts else None,
-        "report": assets["champion"]["report"],
+        "report": bundle["report"],
         **verdict.as_json("checks"),
         "promoted": promoted,
         "reason": reason,

@@ -1,8 +1,8 @@
-"""Which as-of date a run is for, and where Dagster's partitions begin."""
+"""Which as-of date a run is for, and where Dagster's partitions begin and end."""
 
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from functools import cache
 
 from rec_pipeline.config.project import Project
@@ -12,6 +12,8 @@ from rec_pipeline.errors import InputError
 from rec_pipeline.lifecycle.task import Pipeline
 from rec_pipeline.lifecycle.watching import look_at_sources
 from rec_pipeline.storage.store import Store
+
+_ENDED_AFTER = timedelta(days=30)
 
 
 def today() -> date:
@@ -55,3 +57,15 @@ def first_date(project: Project, events: Events | None = None) -> date:
     if not (events := events or _last_ingested(Store(project.store))):
         return EPOCH.date()
     return min(events.first_day or events.artifact.manifest.created.date(), today())
+
+
+def last_date(project: Project) -> date | None:
+    """The last day of an ingested log that ended long ago. `None` if later dates are to be expected."""
+    if project.automation.cron or project.automation.watch:
+        return None
+    events = _last_ingested(Store(project.store))
+    if not (events and (active := events.last_active_day(today()))):
+        return None
+    # A thin last day still counts, and a stray date long after it does not.
+    last = max(day for day in events.daily_counts() if day <= active + timedelta(days=7))
+    return last if (project.data.first_date or last) <= last < today() - _ENDED_AFTER else None

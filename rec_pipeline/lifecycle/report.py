@@ -7,6 +7,7 @@ from rec_pipeline.data.facts import DatasetFacts
 from rec_pipeline.evaluation.gate import VerdictFacts
 from rec_pipeline.evaluation.outcomes.facts import OutcomesFacts
 from rec_pipeline.lifecycle.task import Pipeline
+from rec_pipeline.reporting.standing import Standing
 from rec_pipeline.reporting.subject import Subject
 from rec_pipeline.storage.artifact import Artifact, Recipe, fingerprint
 from rec_pipeline.storage.draft import Draft
@@ -14,15 +15,23 @@ from rec_pipeline.storage.facts import Facts
 from rec_pipeline.storage.store import Store
 
 PAGE = "report.html"
+ROUTE = "/reports"
+"""`rec-pipeline ui` serves a report below this path, by its version."""
 
-_CODE_VERSION = 1
+_CODE_VERSION = 2
 
 
-def write_report(pipeline: Pipeline, evaluation: Artifact, verdict: Artifact | None = None) -> Artifact:
-    """Writes the report. Its trend chart shows the earlier dates that the store holds at this time."""
+def write_report(
+    pipeline: Pipeline, evaluation: Artifact, verdict: Artifact | None = None, obstacle: str | None = None
+) -> Artifact:
+    """Writes the report, with the champion and the earlier dates that the store has at this time.
+
+    `obstacle` is why a model that passed was not promoted.
+    """
     store = pipeline.store
     inputs = {"evaluation": evaluation.version, "catalogue": catalogue_digest(pipeline.project.data)}
-    inputs |= {"champion": verdict.version} if verdict else {}
+    standing = Standing.of(store, verdict, obstacle) if verdict else None
+    inputs |= {"champion": verdict.version, "standing": fingerprint(standing)} if verdict else {}
     last_day = DatasetFacts.of(store.open("dataset", evaluation.inputs["dataset"])).last_day or date.min
     outcomes = [one for one in OutcomesFacts.latest(store).lists if one.last_day <= last_day]
     inputs |= {"scored": fingerprint([one.basis for one in outcomes])} if outcomes else {}
@@ -38,6 +47,7 @@ def write_report(pipeline: Pipeline, evaluation: Artifact, verdict: Artifact | N
             evaluation=evaluation,
             titles=read_titles(pipeline.project.data),
             verdict=verdict,
+            standing=standing,
             champion_evaluation=store.find("evaluation", theirs) if theirs else None,
             earlier_verdicts=_earlier(store, gate.last_day) if gate else [],
             outcomes=outcomes,

@@ -29,7 +29,9 @@ from rec_pipeline.storage.parquet import read_parquet
 from rec_pipeline.storage.snapshot import damage
 from rec_pipeline.storage.store import Store
 
-_SAMPLE_USER = re.compile(r'  <div class="sample">\n\s*<h3><bdi>(.*?)</bdi>.*?\n  </div>\n', re.DOTALL)
+_SAMPLE_USER = re.compile(
+    r'  <div class="sample">\n\s*<h3>(?:User )?<bdi>(.*?)</bdi>.*?\n  </div>\n', re.DOTALL
+)
 """One user's part of a report."""
 
 

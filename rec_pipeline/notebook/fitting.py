@@ -94,13 +94,14 @@ def _run(pipeline: Pipeline, promote: bool) -> Recommender:
     evaluation = evaluate(pipeline, embed_items(pipeline, train(pipeline, dataset)))
     verdict = decide(pipeline, evaluation)
     result = Evaluation.of(evaluation, verdict)
-    result.report = write_report(pipeline, evaluation, verdict).read(PAGE).decode()
     bundle = make_bundle(pipeline, evaluation, catch_up(pipeline, evaluation))
+    obstacle = None if promote else "Without a store, fit promotes nothing."
     if promote:
         record_retention(pipeline.store, project)
         if result.passed and (obstacle := promote_passed(pipeline, verdict, bundle)):
             log.warning("The model passed the gate but was not promoted. %s", obstacle)
         refresh_lists(pipeline, tonight=dataset)
+    result.report = write_report(pipeline, evaluation, verdict, obstacle).read(PAGE).decode()
     rules, columns = Rules.read(project), read_item_columns(project)
     loaded = Bundle(bundle, torch.device("cpu"), rules, settings=project.recommend, columns=columns)
     return Recommender(loaded, result, lambda: Night(dataset, None).histories(loaded, rules))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from rec_pipeline.evaluation.outcomes.facts import Outcome
+from rec_pipeline.reporting.standing import Standing
 from rec_pipeline.storage.artifact import Artifact
 
 NAMES = {
@@ -31,6 +32,7 @@ class Subject:
     evaluation: Artifact
     titles: pa.Table
     verdict: Artifact | None
+    standing: Standing | None
     champion_evaluation: Artifact | None
     """The champion's evaluation on the same dataset."""
     earlier_verdicts: list[Artifact]

@@ -1,1 +1,1 @@
-"""Dagster resources: the project, its store and the launcher of ranks."""
+"""Dagster resources: the project, its store, its lists and the launcher of ranks."""

@@ -1,6 +1,7 @@
 """The Dagster instance that holds a store's runs, shared by the command line and the UI."""
 
 import fcntl
+import logging
 import os
 import re
 from contextlib import suppress
@@ -12,8 +13,11 @@ import yaml
 
 from rec_pipeline.errors import InputError, PipelineError
 from rec_pipeline.storage.artifact import fingerprint
+from rec_pipeline.storage.disk import nearest_existing
 from rec_pipeline.storage.files import normalize
 from rec_pipeline_resources import liveness
+
+log = logging.getLogger("rec_pipeline")
 
 POSTGRES_VARIABLE = "REC_PIPELINE_POSTGRES_URL"
 
@@ -44,11 +48,23 @@ def open_instance(store: str) -> dg.DagsterInstance:
             _upgrade_settings(home / "dagster.yaml")
             instance = dg.DagsterInstance.local_temp(str(home), overrides={"compute_logs": no_capture})
             instance.get_runs(limit=1)
+            liveness.watch(instance)
             return instance
     except OSError as error:
         raise InputError(
             f"Cannot keep Dagster's history in {home}: {error.strerror}. Set DAGSTER_HOME to another folder."
         ) from None
+
+
+def instance_for_run(store: str) -> dg.DagsterInstance:
+    """The store's instance, or one in memory if the home is read-only: the store alone decides a result."""
+    home = dagster_home(store)
+    if os.access(nearest_existing(home), os.W_OK):
+        return open_instance(store)
+    log.warning(
+        "%s is read-only, so Dagster keeps no history of this run. DAGSTER_HOME can name another.", home
+    )
+    return dg.DagsterInstance.ephemeral(settings={"telemetry": {"enabled": False}})
 
 
 def _prepare_settings(path: Path) -> None:

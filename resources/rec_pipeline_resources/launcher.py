@@ -6,36 +6,31 @@ from functools import partial
 import dagster as dg
 
 from rec_pipeline import progress
-from rec_pipeline.launch.job import Answer, Job, Launch
+from rec_pipeline.launch.job import Answer, Job
 from rec_pipeline.launch.torchrun import run_ranks
 
 log = logging.getLogger("rec_pipeline")
 
 
-class LauncherResource(dg.ConfigurableResource):
+def launch(context: dg.AssetExecutionContext, job: Job) -> list[Answer]:
     """Runs the ranks outside Dagster's process: on this machine, or where `compute.launcher` says."""
-
-    def for_asset(self, context: dg.AssetExecutionContext) -> Launch:
-        return partial(self._launch, context)
-
-    def _launch(self, context: dg.AssetExecutionContext, job: Job) -> list[Answer]:
-        context.log.info(f"Starting {job.placement.ranks} rank(s) on {job.placement.device}.")
-        relay = _Relay()
-        failure = None
-        with dg.open_pipes_session(
-            context,
-            context_injector=dg.PipesEnvContextInjector(),
-            message_reader=dg.PipesTempFileMessageReader(),
-        ) as session:
-            try:
-                poll = partial(relay.catch_up, session)
-                answers = run_ranks(job, session.get_bootstrap_env_vars(), poll, context.log.info)
-            except Exception as error:  # Raised below, once Pipes has read the ranks' last messages.
-                failure = error
-        relay.catch_up(session)
-        if failure:
-            raise failure
-        return answers
+    context.log.info(f"Starting {job.placement.ranks} rank(s) on {job.placement.device}.")
+    relay = _Relay()
+    failure = None
+    with dg.open_pipes_session(
+        context,
+        context_injector=dg.PipesEnvContextInjector(),
+        message_reader=dg.PipesTempFileMessageReader(),
+    ) as session:
+        try:
+            poll = partial(relay.catch_up, session)
+            answers = run_ranks(job, session.get_bootstrap_env_vars(), poll, context.log.info)
+        except Exception as error:  # Raised below, once Pipes has read the ranks' last messages.
+            failure = error
+    relay.catch_up(session)
+    if failure:
+        raise failure
+    return answers
 
 
 class _Relay:

@@ -1,24 +1,30 @@
-"""The project's settings, as a Dagster resource."""
+"""Where a project's settings come from, and how a run's config changes that."""
 
 import os
 import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import dagster as dg
-from pydantic import Field
 
 from rec_pipeline.config.loading import PROJECT_FILE, load_models, load_project
 from rec_pipeline.config.project import Project
 from rec_pipeline.tasks.recommend.demo import DEMO_STORE, prepare_demo
 
+RUN_CONFIG = {
+    "overrides": dg.Field([str], default_value=[], description="Settings as `key=value`, as for `--set`."),
+    "preset": dg.Field(dg.Noneable(str), is_required=False, description="A recipe, as for `--preset`."),
+    "file": dg.Field(dg.Noneable(str), is_required=False, description="Another project file, as for `-c`."),
+}
 
-class ProjectResource(dg.ConfigurableResource):
-    """Says where the settings come from. A run can change any of this in its run config."""
 
-    file: str | None = Field(default=None, description="The project file, as for `-c`.")
-    preset: str | None = Field(default=None, description="A shipped recipe, as for `--preset`.")
-    overrides: list[str] = Field(default=[], description="Settings as `key=value`, as for `--set`.")
+@dataclass(frozen=True)
+class ProjectResource:
+    file: str | None = None
+    preset: str | None = None
+    overrides: Sequence[str] = ()
 
     @classmethod
     def from_environment(cls) -> Self:
@@ -48,17 +54,12 @@ class ProjectResource(dg.ConfigurableResource):
     def models(self) -> dict[str, Project]:
         return load_models(self.file, self.preset, self.overrides)
 
-    def for_asset(self, context: dg.AssetExecutionContext, *more_overrides: str) -> Project:
-        """The settings of the model that the asset belongs to."""
-        return load_project(
-            self.file, self.preset, [*self.overrides, *more_overrides], model_of(context.assets_def.key)
+    def model(self, name: str, *overrides: str) -> Project:
+        return load_project(self.file, self.preset, [*self.overrides, *overrides], name)
+
+    def for_run(self, config: Mapping[str, Any]) -> "ProjectResource":
+        """A run's config goes on top of this project, unless it has a `file` of its own, even a null one."""
+        base = ProjectResource(config["file"]) if "file" in config else self
+        return ProjectResource(
+            base.file, config.get("preset") or base.preset, [*base.overrides, *config["overrides"]]
         )
-
-
-def asset_key(model: str, name: str) -> dg.AssetKey:
-    """`MODEL/NAME`, or only the name in a project without named models."""
-    return dg.AssetKey([model, name] if model else [name])
-
-
-def model_of(key: dg.AssetKey) -> str:
-    return "".join(key.path[:-1])

@@ -1,68 +1,93 @@
 """The store as a Dagster resource, and the passing of its artifacts from asset to asset."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Self
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from functools import partial
 
 import dagster as dg
-from pydantic import PrivateAttr
 
 from rec_pipeline.errors import PipelineError
 from rec_pipeline.lifecycle.erasure import writing_to
 from rec_pipeline.lifecycle.task import Pipeline
 from rec_pipeline.storage.artifact import Artifact
+from rec_pipeline.storage.store import Store
 from rec_pipeline.tasks.registry import open_pipeline, open_pipelines
-from rec_pipeline_resources.launcher import LauncherResource
+from rec_pipeline_resources.launcher import launch
+from rec_pipeline_resources.lists import Lists
 from rec_pipeline_resources.liveness import alive
-from rec_pipeline_resources.project import ProjectResource, asset_key
+from rec_pipeline_resources.names import Names
+from rec_pipeline_resources.project import RUN_CONFIG, ProjectResource
+
+PROJECT, ARTIFACTS = "project", "artifacts"
+"""The two resources, as `Names.of` takes them."""
 
 _RECENT_MATERIALIZATIONS = 50
 
 
-class StoreResource(dg.ConfigurableResource):
-    project: dg.ResourceDependency[ProjectResource]
-    launcher: dg.ResourceDependency[LauncherResource]
-    _leases: ExitStack = PrivateAttr()
-    _leased: bool = PrivateAttr(False)
-
-    @contextmanager
-    def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[Self]:
-        """Holds the liveness lock and the leases. Every asset uses the store, so this spans the whole run."""
-        with ExitStack() as self._leases:
+def resources(project: ProjectResource, names: Names) -> dict[str, object]:
+    @dg.resource(config_schema=RUN_CONFIG, description="The project's settings and its store.")
+    def store(context: dg.InitResourceContext) -> Iterator[StoreResource]:
+        with ExitStack() as held:
             if context.instance and context.run:
-                self._leases.enter_context(alive(context.instance, context.run.run_id))
-            yield self
+                held.enter_context(alive(context.instance, context.run.run_id))
+            yield StoreResource(project.for_run(context.resource_config), names, held)
 
-    def pipelines(self, context: dg.AssetExecutionContext) -> dict[str, Pipeline]:
-        """The pipelines of all the project's models, by name."""
-        return open_pipelines(self.project.models(), self.launcher.for_asset(context))
+    return {names.of(PROJECT): store, names.of(ARTIFACTS): ArtifactReferences()}
+
+
+@dataclass
+class StoreResource:
+    """Every asset uses it, so it lasts as long as the run's process."""
+
+    project: ProjectResource
+    names: Names
+    _held: ExitStack
+    _leased: bool = False
+
+    def model(self, context: dg.AssetExecutionContext) -> str:
+        return self.names.model_of(context.assets_def.key)
 
     def pipeline(self, context: dg.AssetExecutionContext, *overrides: str) -> Pipeline:
-        """The pipeline of the asset's model. The first call leases the stores until the run ends."""
+        """The pipeline of the asset's model. The first call leases the stores of all models."""
+        ranks = partial(launch, context)
         if not self._leased:
-            self._leases.enter_context(writing_to(self.pipelines(context), f"the run {context.run.run_id}"))
+            pipelines = open_pipelines(self.project.models(), ranks)
+            self._held.enter_context(writing_to(pipelines, f"the run {context.run.run_id}"))
             self._leased = True
-        return open_pipeline(
-            self.project.for_asset(context, *overrides), launch=self.launcher.for_asset(context)
-        )
+        return open_pipeline(self.project.model(self.model(context), *overrides), launch=ranks)
 
     def of_model(self, context: dg.AssetExecutionContext, model: str, name: str) -> Artifact:
         """Another model's asset of the same date."""
-        return _find(context.instance, context.run.run_id, asset_key(model, name), context.partition_key)
+        return _find(context.instance, context.run.run_id, self.names.key(model, name), context.partition_key)
 
 
-class ArtifactReferences(dg.ConfigurableIOManager):
+class ArtifactReferences(dg.IOManager):
     """An asset's value is a reference. The artifact is in the store already, and its URI in the metadata."""
 
     def handle_output(self, context: dg.OutputContext, artifact: Artifact) -> None:
         context.add_output_metadata({"uri": dg.MetadataValue.path(artifact.uri)})
 
-    def load_input(self, context: dg.InputContext) -> Artifact:
-        partition = context.asset_partition_key if context.has_asset_partitions else None
-        return _find(context.instance, context.step_context.run_id, context.asset_key, partition)
+    def load_input(self, context: dg.InputContext) -> Artifact | Lists:
+        """`recommendations` arrive as `Lists`: the date's for a reader of one date, else the served ones."""
+        dates = context.asset_partition_keys if context.has_asset_partitions else []
+        is_dated = len(dates) == 1
+        run_id = None
+        with suppress(dg.DagsterInvariantViolationError):  # `load_asset_value` has no run.
+            run_id = context.step_context.run_id
+        artifact = _find(context.instance, run_id, context.asset_key, dates[0] if is_dated else None)
+        if context.asset_key.path[-1] != "recommendations":
+            return artifact
+        store = Store(artifact.uri.rsplit("/", 2)[0])
+        try:
+            return Lists.of(store, artifact) if is_dated else Lists.served_by(store.uri)
+        except PipelineError as error:
+            raise dg.Failure(str(error)) from error
 
 
-def _find(instance: dg.DagsterInstance, run_id: str, key: dg.AssetKey, partition: str | None) -> Artifact:
+def _find(
+    instance: dg.DagsterInstance, run_id: str | None, key: dg.AssetKey, partition: str | None
+) -> Artifact:
     """The artifact that this run materialized, or else the latest. Other runs may work on the same date."""
     name = key.to_user_string()
     wanted = dg.AssetRecordsFilter(asset_key=key, asset_partitions=[partition] if partition else None)

@@ -93,6 +93,12 @@ def test_the_ui_shows_the_commands_run_and_materializes(finished, page, tmp_path
         expect(curves).to_be_visible()
         assert curves.evaluate("picture => picture.naturalWidth") > 0
 
+        page.goto(f"{url}/assets/champion")
+        with page.expect_popup() as opened:
+            page.get_by_role("link", name="/reports/").click()
+        expect(opened.value.get_by_role("heading", name="Passed the gate and promoted")).to_be_visible()
+        assert page.request.get(f"{url}/reports/0").status == 404
+
         page.goto(f"{url}/asset-groups")
         page.get_by_role("button", name="Materialize all").click()
         page.get_by_role("dialog").get_by_text("Latest").click()

@@ -4,7 +4,7 @@ import dagster as dg
 import pandas as pd
 
 from rec_pipeline_assets.automation import JOB
-from rec_pipeline_assets.graph import build_definitions
+from rec_pipeline_assets.graph import assemble
 from rec_pipeline_resources.project import ProjectResource
 from tests.data.datasets import DAY, START, random_log
 
@@ -15,7 +15,7 @@ def test_a_scheduled_date_fails_until_its_file_is_there(tmp_path):
     last = log["timestamp"] >= START + 29 * DAY
     pd.concat([log[~last], log[last][:2]]).to_csv(folder / "earlier.csv", index=False)
     settings = [f"store={tmp_path}/store", f"data.events={folder}", "data.first_date=2024-01-01"]
-    definitions = build_definitions(ProjectResource(overrides=settings))
+    definitions = assemble(ProjectResource(overrides=settings))
     context = dg.build_schedule_context(
         scheduled_execution_time=datetime(2024, 1, 31, 3, tzinfo=UTC),
         repository_def=definitions.get_repository_def(),

@@ -21,7 +21,7 @@ from rec_pipeline.storage.current import published
 from rec_pipeline.storage.parquet import read_parquet
 from rec_pipeline.storage.store import Store
 from rec_pipeline.tasks.registry import load_champion
-from rec_pipeline_assets.graph import build_definitions
+from rec_pipeline_assets.graph import assemble
 from rec_pipeline_resources.project import ProjectResource
 from tests.command import invoke, invoke_json, pooled_ranks, sets
 
@@ -55,13 +55,13 @@ def test_each_model_has_its_own_champion(shop):
 
 
 def test_dagster_shows_a_group_for_each_and_the_lineage_between_them(shop):
-    graph = build_definitions(ProjectResource(file=shop.file)).resolve_asset_graph()
+    graph = assemble(ProjectResource(file=shop.file)).resolve_asset_graph()
     assert {graph.get(key).group_name for key in graph.get_all_asset_keys()} == set(shop.results)
     for name in ("retriever", "ranker"):
         parents = graph.get(dg.AssetKey([name, "item_features"])).parent_keys
         assert dg.AssetKey(["graph", "item_embeddings"]) in parents
     assert (
-        dg.AssetKey(["ranker", "champion"]) in graph.get(dg.AssetKey(["retriever", "evaluation"])).parent_keys
+        dg.AssetKey(["ranker", "bundle"]) in graph.get(dg.AssetKey(["retriever", "evaluation"])).parent_keys
     )
 
 

@@ -36,7 +36,7 @@ def test_the_readme_gives_what_the_steps_give_on_files(grocer, fit_small):
     assert (
         model.evaluation.table.loc["ease", "ndcg@10"] == grocer.evaluation.facts["sources"]["ease"]["ndcg@10"]
     )
-    assert "<html" in model.evaluation.report and "Passed the gate" in str(model.evaluation)
+    assert "and promoted" in model.evaluation.report and "Passed the gate" in str(model.evaluation)
 
     asked = model.recommend(users=["nobody", "user-001"], k=3)
     assert asked["item_id"].tolist() == [
