@@ -1,0 +1,1 @@
+"""A Dagster project with two recommenders, on synthetic data."""

@@ -1,0 +1,1 @@
+"""Dagster loads every module and `defs.yaml` in this folder."""
