@@ -1,6 +1,6 @@
-"""Dagster's instance on a real PostgreSQL, as the deployment runs it."""
+"""Dagster's instance on a real PostgreSQL: as the deployment runs it, and as the commands do."""
 
-import os
+import json
 import signal
 import subprocess
 import tempfile
@@ -15,22 +15,22 @@ import pytest
 import requests
 import yaml
 
+from rec_pipeline.data.synthetic_shop import write_shop
 from rec_pipeline.errors import InputError
-from rec_pipeline_assets.automation import INGEST_JOB
 from rec_pipeline_resources.instance import POSTGRES_VARIABLE, open_instance
-from tests.cluster.control_plane import DEPLOYMENT
+from tests.cluster.chart import USER, Chart
 from tests.cluster.hosts import free_port, running
-from tests.command import BIN, serving, sets, wait_for
-from tests.lab import TINY
+from tests.command import wait_for
 
 pytestmark = pytest.mark.cluster
 
 PASSWORD = "not-to-be-shown"
 LAUNCH = """
-mutation {
-  launchRun(executionParams: {selector: {
-    repositoryLocationName: "assets.definitions", repositoryName: "__repository__", jobName: "%s"
-  }}) { ... on LaunchRunSuccess { run { runId } } }
+mutation ($day: String!) {
+  launchRun(executionParams: {
+    selector: {repositoryLocationName: "rec-pipeline", repositoryName: "__repository__", jobName: "pipeline"}
+    executionMetadata: {tags: [{key: "dagster/partition", value: $day}]}
+  }) { ... on LaunchRunSuccess { run { runId } } }
 }
 """
 
@@ -74,30 +74,47 @@ def server(tmp_path_factory):
             process.wait(30)
 
 
-def test_the_deployments_command_runs_a_job_and_keeps_it_in_postgresql(server, lab, tmp_path, monkeypatch):
-    *_, deployment = yaml.safe_load_all(DEPLOYMENT.read_text())
-    [container] = deployment["spec"]["template"]["spec"]["containers"]
-    program, *arguments = (word.replace("/project", str(tmp_path)) for word in container["command"])
-    home, url = (variable["name"] for variable in container["env"])
-    monkeypatch.setenv(home, str(tmp_path / "home"))
-    monkeypatch.setenv(url, server)
-    (tmp_path / "pipeline.yaml").write_text(yaml.safe_dump({"data": {"events": lab.events}}))
+@pytest.fixture
+def chart():
+    with tempfile.TemporaryDirectory() as folder:
+        chart = Chart(Path(folder))
+        events, _ = write_shop(str(chart.project), users=300, items=60)
+        settings = {"store": f"{chart.scratch}/store", "data": {"events": events, "first_date": "2024-04-01"}}
+        settings |= {"model": {"width": 16, "blocks": 1}, "train": {"epochs": 1}, "compute": {"threads": 1}}
+        (chart.project / "pipeline.yaml").write_text(yaml.safe_dump(settings))
+        yield chart
 
-    with serving([BIN / program, *arguments, *sets(*TINY)], tmp_path, dict(os.environ)) as address:
-        answer = requests.post(f"{address}/graphql", json={"query": LAUNCH % INGEST_JOB}, timeout=120).json()
-        run = answer["data"]["launchRun"]["run"]["runId"]
-        # The daemon takes it from the queue.
-        status = f"select status from runs where run_id = '{run}' and status in ('SUCCESS', 'FAILURE')"
-        assert wait_for(lambda: time.sleep(0.5) or ask(server, status), 120) == [("SUCCESS",)]
 
-    assert ask(server, "select asset_key from asset_keys where last_run_id is not null") == [('["events"]',)]
-    assert not list((tmp_path / "home").rglob("*.db"))
-    assert PASSWORD not in (tmp_path / "home" / "dagster.yaml").read_text()
-    with open_instance("store") as instance:  # As the command line does.
-        assert instance.get_run_by_id(run).status == dg.DagsterRunStatus.SUCCESS
+def test_the_charts_processes_train_one_run_at_a_time_without_root_or_a_home(server, chart, tmp_path):
+    with chart.installed(server, tmp_path) as url:
+        for day in ("2024-04-23", "2024-04-30"):
+            query = {"query": LAUNCH, "variables": {"day": day}}
+            assert requests.post(f"{url}/graphql", json=query, timeout=120).json()["data"]["launchRun"]["run"]
+        ended = "select status, start_time, end_time from runs where end_time is not null order by id"
+        first, second = wait_for(
+            lambda: time.sleep(1) or (len(runs := ask(server, ended)) == 2 and runs), 500
+        )
+    assert (first[0], second[0]) == ("SUCCESS", "SUCCESS"), (tmp_path / "dagster.log").read_text()[-5000:]
+    assert first[2] <= second[1]
+
+    command = chart.unprivileged("rec-pipeline", "run", "-c", chart.project / "pipeline.yaml", "--json")
+    done = subprocess.run(command, env=chart.environment, cwd=chart.home, capture_output=True, text=True)
+    assert done.returncode == 0 and "keeps no history" in " ".join(done.stderr.split()), done.stderr
+    assert json.loads(done.stdout)["checkpoint"]["reused"]
+    assert (chart.scratch / "store/current/recommendations.parquet").stat().st_uid == USER
+    assert [path.name for path in chart.home.iterdir()] == ["dagster.yaml"]
+
+
+def test_the_commands_keep_their_history_in_postgresql(server, tmp_path, monkeypatch):
+    monkeypatch.setenv("DAGSTER_HOME", str(tmp_path))
+    monkeypatch.setenv(POSTGRES_VARIABLE, server)
+    with open_instance("store") as instance:
+        instance.report_runless_asset_event(dg.AssetMaterialization("mark"))
         assert instance.run_monitoring_enabled and not instance.telemetry_enabled
+    assert ('["mark"]',) in ask(server, "select asset_key from asset_keys")
+    assert not list(tmp_path.rglob("*.db")) and PASSWORD not in (tmp_path / "dagster.yaml").read_text()
 
-    monkeypatch.delenv(url)
+    monkeypatch.delenv(POSTGRES_VARIABLE)
     with pytest.raises(InputError, match=POSTGRES_VARIABLE):
         open_instance("store")
 
