@@ -57,6 +57,8 @@ class Catalogue:
     """The values of `data.catalogue` that the last file was read with."""
     other_columns: list[str]
     """Those that every file has, besides the id and the title."""
+    repeats: int = 0
+    """How many rows were of an item that another row has too."""
 
     @property
     def titles(self) -> pa.Table:
@@ -129,7 +131,7 @@ def _read_files(
             "Set data.source.item_column to confirm that."
         )
     shared = [name for name in names[0] if all(own.count(name) == 1 for own in names)]
-    return Catalogue(items, bad, warnings, detected, shared)
+    return Catalogue(items, bad, warnings, detected, shared, repeats)
 
 
 _read_once = lru_cache(1)(_read_files)

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from rec_pipeline.data.catalogue_copy import CATALOGUE, without_users
 from rec_pipeline.data.conversion import EVENTS_FILE
 from rec_pipeline.data.shard_writer import RecordWriter, ShardWriter, without_dictionaries
 from rec_pipeline.data.shards import Shards, index_name
@@ -108,7 +109,8 @@ class Scrubber:
 
     def _holds_users(self, uri: str, name: str) -> bool:
         wanted = {"user", "text", *self.columns.names, *self._vocabulary_columns(name)}
-        return any(self._without_users(rows, name) is not rows for rows in _batches(uri, wanted))
+        batches = _batches(uri, None if name == CATALOGUE else wanted)
+        return any(self._without_users(rows, name) is not rows for rows in batches)
 
     def _write_table(self, uri: str, name: str, path: Path, metadata: dict[str, str] | None = None) -> None:
         with files.open_read(uri) as file:
@@ -133,6 +135,9 @@ class Scrubber:
         """Removes the users from rows of the file `name`. Returns the same object if it holds none."""
         if name.endswith("rejects.parquet"):
             return self.users.redact_rejects(rows)
+        if name == CATALOGUE:
+            kept = without_users(table := pa.table(rows), self.users)
+            return rows if kept is table else kept
         for column in self._vocabulary_columns(name) & set(rows.column_names):  # Null the id, keep the row.
             typed = "node_type" in rows.column_names
             marks = self.columns.rows_of(self.users, rows) if typed else self.users.among(rows[column])

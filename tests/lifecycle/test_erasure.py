@@ -15,6 +15,7 @@ from rec_pipeline.data.synthetic_shop import LAST_DAY
 from rec_pipeline.data.users import UserSet
 from rec_pipeline.errors import InputError, PipelineError
 from rec_pipeline.lifecycle import retention
+from rec_pipeline.lifecycle.bundle import make_bundle
 from rec_pipeline.lifecycle.erasure import forget, writing_to
 from rec_pipeline.lifecycle.failure import apply_rules_after_failure
 from rec_pipeline.lifecycle.promotion import roll_back
@@ -272,3 +273,26 @@ def test_score_inherits_the_exclusions(lab, tmp_path):
     (rows := records.impressions(3000)).to_csv(tmp_path / "rows.csv", index=False)
     scored = score_file(alone(store), str(tmp_path / "rows.csv"), str(tmp_path / "scores.parquet"))
     assert scored["rows"] == (rows["user"] != "u117").sum() < len(rows)
+
+
+def test_a_seller_goes_from_the_copies_of_the_catalogue(lab, nights, nights_store, tmp_path):
+    """A small number goes only from a column of people, and filters on the other values still work."""
+    user, items = sample_user(nights_store), pd.read_csv(lab.items)
+    items = items.assign(sellerId="12|13", stock=12, last_seen=[user, *["shopper-9999"] * (len(items) - 1)])
+    items.to_csv(tmp_path / "items.csv", index=False)
+
+    def release(catalogue):
+        pipeline = open_pipeline(lab.project(nights_store, *NIGHTLY, catalogue), nights_store, lab.pool)
+        refresh_lists(pipeline)
+        return make_bundle(pipeline, nights[2].evaluation, nights[2].checkpoint)
+
+    def cells(version):
+        copy = read_parquet(nights_store.open("bundle", version), "_catalogue.parquet")
+        return copy.select(["sellerId", "stock", "last_seen"]).to_pylist()[:2]
+
+    bundle = release(catalogue := f"data.items={tmp_path}/items.csv")
+    assert "bundle" in kinds_naming(nights_store.uri, user)
+    forget(open_pipeline(lab.project(nights_store)), UserSet.of([user, "12"]))
+    expected = [{"sellerId": ["13"], "stock": ["12"], "last_seen": own} for own in ([], ["shopper-9999"])]
+    assert cells(bundle.version) == expected == cells(release(catalogue).version)
+    assert not files_naming(nights_store.uri, user) and not verify(nights_store).problems

@@ -5,6 +5,7 @@ from safetensors.numpy import load, save
 from rec_pipeline.config.compute import ComputeSettings
 from rec_pipeline.config.placement import place
 from rec_pipeline.data.catalogue import read_titles
+from rec_pipeline.data.catalogue_copy import CATALOGUE
 from rec_pipeline.data.facts import DatasetFacts
 from rec_pipeline.data.sequences import as_of_time
 from rec_pipeline.launch.job import Job
@@ -17,7 +18,7 @@ from rec_pipeline.tables.stored import DENSE, EMBEDDINGS
 from rec_pipeline.tasks.recommend.blend import CAUGHT_UP_TREES, TREES
 from rec_pipeline.tasks.recommend.bundled_items import bundled_items
 from rec_pipeline.tasks.recommend.facts import BlendFacts, RecommenderBundleFacts
-from rec_pipeline.tasks.recommend.item_columns import CATALOGUE, read_item_columns
+from rec_pipeline.tasks.recommend.item_columns import read_item_columns
 from rec_pipeline.tasks.recommend.sources.counts import file_names
 
 

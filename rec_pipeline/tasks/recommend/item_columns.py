@@ -9,21 +9,22 @@ import pyarrow as pa
 from rec_pipeline.config.data import DataSettings
 from rec_pipeline.config.project import Project
 from rec_pipeline.data.catalogue import Catalogue, Column, read_catalogue
+from rec_pipeline.data.catalogue_copy import CATALOGUE, without_users
 from rec_pipeline.data.hashing import hash_texts
 from rec_pipeline.data.reading.table import Faults, is_list
 from rec_pipeline.data.reading.typed import as_categories, lengths_of
 from rec_pipeline.data.roles import USER, USER_ENDING
+from rec_pipeline.data.users import UserSet
 from rec_pipeline.errors import PipelineError
 from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.current import published
+from rec_pipeline.storage.erasures import ErasureLog
 from rec_pipeline.storage.parquet import read_parquet
 from rec_pipeline.storage.store import Store
 
 log = logging.getLogger(__name__)
 
-CATALOGUE = "_catalogue.parquet"
-"""The copy that a bundle and its lists keep."""
 _PROSE_BYTES = 300
 """A column with more in a cell, on average, is too large to copy every night."""
 _READ_BEFORE: set[str] = set()
@@ -43,28 +44,34 @@ def read_item_columns(project: Project) -> pa.Table | None:
     if not (data := project.data).items:
         return None
     catalogue = read_catalogue(data)
-    names = (catalogue.detected.get("title_column"), *_kept(catalogue.other_columns, project))
-    return _read(catalogue, data, tuple(filter(None, names)), project.features.category_separator)
+    names = (catalogue.detected.get("title_column"), *_kept(catalogue, project))
+    erased = UserSet(ErasureLog.read(Store(project.store)).erased)
+    return _read(catalogue, data, tuple(filter(None, names)), project.features.category_separator, erased)
 
 
-def _kept(names: list[str], project: Project) -> list[str]:
-    """A bundle must hold nothing of a user. So of a catalogue that is the log, only what settings name."""
+def _kept(catalogue: Catalogue, project: Project) -> list[str]:
+    """A bundle must hold nothing of a user. So of a catalogue that is a log, only what settings name."""
     data, recommend, features = project.data, project.recommend, project.features
-    if data.events and data.items and files.normalize(data.events) == files.normalize(data.items):
+    of_users = [
+        name
+        for name in catalogue.other_columns
+        if USER.rank(name) or USER_ENDING.rank(name) or name == data.source.user_column
+    ]
+    names = [name for name in catalogue.other_columns if name not in of_users]
+    is_the_log = data.events and data.items and files.normalize(data.events) == files.normalize(data.items)
+    if is_the_log or (of_users and catalogue.repeats > len(catalogue.rows) / 10):
         diversity = [recommend.diversity.column] if recommend.diversity else []
         named = [*recommend.filters, *diversity, *(features.categories or ()), *(features.numbers or ())]
         names = [
             name for name in names if any(f"{one}:".lower().startswith(f"{name}:".lower()) for one in named)
         ]
-    return [
-        name
-        for name in names
-        if not (USER.rank(name) or USER_ENDING.rank(name) or name == data.source.user_column)
-    ]
+    return names
 
 
 @lru_cache(1)
-def _read(catalogue: Catalogue, data: DataSettings, names: tuple[object, ...], separator: str) -> pa.Table:
+def _read(
+    catalogue: Catalogue, data: DataSettings, names: tuple[object, ...], separator: str, erased: UserSet
+) -> pa.Table:
     """`catalogue` is the same object while the files are unchanged."""
     read = partial(as_cells, separator=separator)
     columns = [Column(str(name), "data.items", read) for name in names]
@@ -73,7 +80,7 @@ def _read(catalogue: Catalogue, data: DataSettings, names: tuple[object, ...], s
     for column in columns:
         if (cells := rows[column.key]).null_count < len(cells) and cells.nbytes < _PROSE_BYTES * len(cells):
             named[column.name] = cells
-    return pa.table(named).combine_chunks()
+    return without_users(pa.table(named).combine_chunks(), erased)
 
 
 def stored_item_columns(artifact: Artifact | None) -> pa.Table | None:

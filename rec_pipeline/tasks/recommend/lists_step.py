@@ -7,6 +7,7 @@ from typing import Any
 
 from rec_pipeline.config.outputs import LIST_SETTINGS, RecommendSettings
 from rec_pipeline.data.catalogue import catalogue_digest
+from rec_pipeline.data.catalogue_copy import CATALOGUE
 from rec_pipeline.launch.job import Answer, Job
 from rec_pipeline.lifecycle.recommendations import produce_lists
 from rec_pipeline.lifecycle.task import ListInputs, Pipeline
@@ -18,7 +19,7 @@ from rec_pipeline.storage.draft import Draft
 from rec_pipeline.storage.parquet import to_bytes
 from rec_pipeline.storage.store import Store
 from rec_pipeline.tasks.recommend.facts import RecommenderBundleFacts, SequenceDatasetFacts
-from rec_pipeline.tasks.recommend.item_columns import CATALOGUE, digest_of, item_columns_in_force
+from rec_pipeline.tasks.recommend.item_columns import digest_of, item_columns_in_force
 from rec_pipeline.tasks.recommend.sources.counts import outdated
 from rec_pipeline.tasks.recommend.sources_step import count_sources
 from rec_pipeline.tasks.recommend.terms_of_lists import terms_of

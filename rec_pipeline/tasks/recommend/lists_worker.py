@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from rec_pipeline.data.catalogue_copy import CATALOGUE
 from rec_pipeline.data.id_numbers import numbers_in
 from rec_pipeline.data.sequences import Sequences
 from rec_pipeline.data.shards import Shards
@@ -21,7 +22,6 @@ from rec_pipeline.tasks.ranking.reranking import Reranker
 from rec_pipeline.tasks.recommend.blend import Blend
 from rec_pipeline.tasks.recommend.bundle import Bundle, Night
 from rec_pipeline.tasks.recommend.earlier_lists import EarlierLists
-from rec_pipeline.tasks.recommend.item_columns import CATALOGUE
 from rec_pipeline.tasks.recommend.list_tables import as_table
 from rec_pipeline.tasks.recommend.nightly_lists import SERVED, as_served
 

@@ -112,3 +112,10 @@ def test_of_a_catalogue_that_is_the_log_only_named_columns_are_kept(tmp_path):
         overrides=[f"data.events={log}", f"data.items={log}", "recommend.filters=aisle:tea"]
     )
     assert read_item_columns(project).column_names == ["item_id", "Aisle"]
+
+
+def test_nor_are_others_of_a_copy_of_the_log(tmp_path):
+    (log := tmp_path / "orders.csv").write_text(
+        "customer_id,sku,name,Phone\nu,a,Tea,555 0100\nv,a,Tea,555 0101\n"
+    )
+    assert columns_of(log).column_names == ["sku", "name"]
