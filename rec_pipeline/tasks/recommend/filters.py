@@ -17,6 +17,7 @@ from rec_pipeline.errors import RequestError
 
 MOST_FILTERS = 100
 _DATE = r"^(\d{4})-(\d\d)-(\d\d)([ t].*)?$"
+_CLOSING_ZEROS = r"^(-?\d+)(?:\.0+|(\.\d*[1-9])0+)$"
 _BOUND = re.compile(r"[-+]?(\d+(\.\d+)?|\.\d+)(e[-+]?\d+)?", re.ASCII)
 
 
@@ -82,7 +83,7 @@ class ItemFilters:
             raise RequestError(f"A filter is COLUMN:VALUE or COLUMN:LOW..HIGH, not {given[:100]!r}.")
         named = (name for name in self._columns if given.startswith(f"{name}:"))  # A name can hold a colon.
         name = max(named, key=len, default=given.partition(":")[0])
-        column, [text] = self.column(name), _plain(pa.array([given[len(name) + 1 :]])).to_pylist()
+        column, text = self.column(name), _plain_value(given[len(name) + 1 :])
         if not text:
             raise RequestError(f"The filter {given[:100]!r} has no value.")
         return column, text
@@ -175,4 +176,11 @@ def _bound(text: str, is_date: bool) -> float:
 def _plain(texts: pa.Array) -> pa.Array:
     """Without what differs between exports of one table: letter case, spaces around, and closing zeros."""
     texts = pc.utf8_normalize(pc.utf8_lower(pc.utf8_trim_whitespace(texts)), "NFC")
-    return pc.replace_substring_regex(texts, r"^(-?\d+)(?:\.0+|(\.\d*[1-9])0+)$", r"\1\2")
+    return pc.replace_substring_regex(texts, _CLOSING_ZEROS, r"\1\2")
+
+
+def _plain_value(text: str) -> str:
+    """Arrow compiles its pattern in every call, so it gets only what Python could treat otherwise."""
+    if len(text) < 100 and text.isascii() and text.isprintable():
+        return re.sub(_CLOSING_ZEROS, r"\1\2", text.strip().lower())
+    return _plain(pa.array([text]))[0].as_py()
