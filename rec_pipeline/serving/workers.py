@@ -1,4 +1,4 @@
-"""Several processes that answer on one socket. They share a temporary folder for arrays and metrics."""
+"""Several processes that answer on one socket. They share a temporary folder for arrays and counts."""
 
 import logging
 import multiprocessing
@@ -19,6 +19,7 @@ from uvicorn.config import STARTUP_FAILURE, Config
 from uvicorn.supervisors import Multiprocess
 
 from rec_pipeline.errors import PipelineError
+from rec_pipeline.serving.balancing import Balancer, remove_worker
 from rec_pipeline.serving.shared_arrays import FOLDER_VARIABLE
 from rec_pipeline.storage import files
 
@@ -42,7 +43,7 @@ def run_workers(
 
 
 class _Supervisor(Multiprocess):
-    """uvicorn's replaces a worker that has died or hangs. This one also takes it out of the gauges."""
+    """uvicorn's replaces a worker that has died or hangs. This one also takes it out of the counts."""
 
     _known: frozenset[int | None] = frozenset()
 
@@ -54,13 +55,14 @@ class _Supervisor(Multiprocess):
         running = frozenset(process.pid for process in self.processes)
         for pid in self._known - running:
             mark_process_dead(pid)
+            remove_worker(Path(os.environ[FOLDER_VARIABLE]), pid)
         self._known = running
 
 
 def _start_worker(load_app: Callable[[], ASGIApp], folder: Path) -> ASGIApp:
     Thread(target=_end_with_supervisor, args=[folder], daemon=True).start()
     try:
-        return load_app()
+        return Balancer(load_app(), folder, os.getpid())
     except PipelineError as error:
         failure = error
     except Exception as error:
