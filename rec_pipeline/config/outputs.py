@@ -65,6 +65,8 @@ class RecommendSettings(Settings):
         None
     )
     """Where candidates come from; by default all of these that apply. It can name plug-ins too."""
+    network: Literal["period", "next_item"] = "period"
+    """What the network predicts under the `time` split. For a period, its scores have priors from counts."""
     search: Literal["auto", "exact", "faiss"] = "auto"
     """How the network's best items are found. `auto` is `faiss` on a CPU with over 50,000 items."""
     filter_seen: Literal["auto"] | bool = "auto"

@@ -117,6 +117,11 @@ class Sequences:
         lengths = np.minimum(self.lengths, n)
         return self._gather(self.users, self.offsets[1:] - lengths, lengths)
 
+    def spans(self, rows: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> "Sequences":
+        """The events `start:stop` of each of these rows. A stop may lie past its row's end."""
+        lengths = np.minimum(stops, self.lengths[rows]) - starts
+        return self._gather(self.users[rows], self.offsets[rows] + starts, lengths)
+
     def where(self, keep: np.ndarray) -> "Sequences":
         """The events marked in `keep` (bool, `[events]`). Every row stays, even if it is left empty."""
         kept = np.flatnonzero(keep)

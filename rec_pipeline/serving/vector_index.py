@@ -8,7 +8,7 @@ from rec_pipeline.errors import DivergedError
 from rec_pipeline.evaluation.lists import Ranking
 from rec_pipeline.evaluation.ranking import rank_catalogue
 
-_PROBE_SHARE = 0.08
+PROBE_SHARE = 0.08
 _CLUSTERS = 500
 """At least, where there are items enough. Fewer and larger ones miss more for the same work."""
 _FEWEST_IN_A_CLUSTER = 20
@@ -27,7 +27,7 @@ class VectorIndex:
     held it. Where too little of it is left, the search is widened, and in the end exact.
     """
 
-    def __init__(self, vectors: np.ndarray, probe_share: float = _PROBE_SHARE) -> None:
+    def __init__(self, vectors: np.ndarray, probe_share: float = PROBE_SHARE) -> None:
         """`vectors` are float32 `[items, width]`. The same vectors give the same index."""
         import faiss
 

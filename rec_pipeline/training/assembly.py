@@ -39,7 +39,8 @@ def assemble(
     torch.manual_seed(train.seed)
     model = task.model().to(fabric.device)
     if parent:
-        model.load_state_dict(load(parent.read(DENSE)))
+        # A head that only one of them has starts afresh, or is dropped.
+        model.load_state_dict(load(parent.read(DENSE)), strict=False)
     groups = Groups(train, model, [table.name for table in task.tables])
     for block in task.blocks(model):
         forward = torch.compile(block.forward, dynamic=True) if compute.compile else block.forward

@@ -44,8 +44,9 @@ def test_every_kind_of_sync_is_noticed():
         ("model.kind=hstu", "model.loss.kind=gbce"),
         STRATEGIES["ddp"],
         (*STRATEGIES["torchrec"], *PIPELINED),
+        ("split.kind=time", "recommend.filter_seen=false"),
     ],
-    ids=["sasrec", "hstu", "ddp", "torchrec"],
+    ids=["sasrec", "hstu", "ddp", "torchrec", "period"],
 )
 def test_a_step_waits_only_to_check_the_loss(lab, tmp_path, settings):
     assert syncs_of(lab.train, tmp_path, *settings) == [CHECK_OF_THE_LOSS]

@@ -13,8 +13,11 @@ from rec_pipeline.storage.parquet import read_parquet
 from rec_pipeline.tasks.recommend.policy import CandidateRanker, Policy
 from rec_pipeline.tasks.recommend.sources.base import Source
 from rec_pipeline.tasks.recommend.sources.counts import Counts
+from rec_pipeline.tasks.recommend.sources.network.period.source import network_source
 from rec_pipeline.tasks.recommend.sources.network.retriever import load_retriever
+from rec_pipeline.tasks.recommend.sources.network.search import NIGHTLY_FAISS
 from rec_pipeline.tasks.recommend.sources.network.source import NetworkSource
+from rec_pipeline.tasks.recommend.sources.network.spec import affinity_weight
 from rec_pipeline.tasks.recommend.sources.popular import PopularSource
 
 
@@ -39,8 +42,12 @@ class Backtest:
     ) -> None:
         self._job, self._names = job, list(names)
         self._items = read_parquet(job.input("dataset"), "items.parquet").combine_chunks()
+        self._weight = affinity_weight(job.input("checkpoint"))
         self._retriever, self._known = load_retriever(
-            job.input("checkpoint"), job.input("item_embeddings"), device, search == "faiss"
+            job.input("checkpoint"),
+            job.input("item_embeddings"),
+            device,
+            NIGHTLY_FAISS if search == "faiss" else None,
         )
 
     def at(self, cut: int | None) -> AtCut:
@@ -48,7 +55,7 @@ class Backtest:
             return self._without_periods()
         counts = Counts.load(self._job.input("sources"), cut, self._names)
         ids, trending = counts.items["item_id"].combine_chunks(), counts.trending
-        network = NetworkSource(self._retriever, numbers_in(ids, self._known))
+        network = network_source(self._retriever, numbers_in(ids, self._known), counts, self._weight)
         sources = {"model": network, "popular": trending.all_time, "recent_popular": trending.recent}
         numbers = numbers_in(self._items["item_id"], ids)
         return AtCut(

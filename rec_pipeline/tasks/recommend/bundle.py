@@ -28,9 +28,11 @@ from rec_pipeline.tasks.recommend.policy import Lists, Policy
 from rec_pipeline.tasks.recommend.shape import Shape, shape_of
 from rec_pipeline.tasks.recommend.sources.base import ItemRules, Query, each_alone
 from rec_pipeline.tasks.recommend.sources.counts import Counts, load_together
+from rec_pipeline.tasks.recommend.sources.network.period.source import network_source
 from rec_pipeline.tasks.recommend.sources.network.retriever import load_retriever
-from rec_pipeline.tasks.recommend.sources.network.single import small_encoder
-from rec_pipeline.tasks.recommend.sources.network.source import IndexedNetworkSource, NetworkSource, Similar
+from rec_pipeline.tasks.recommend.sources.network.search import NIGHTLY_FAISS
+from rec_pipeline.tasks.recommend.sources.network.single import single_encoder
+from rec_pipeline.tasks.recommend.sources.network.source import Similar
 from rec_pipeline.tasks.recommend.sources.popular import PopularSource
 
 Related = Literal["together", "similar"]
@@ -119,12 +121,10 @@ class Bundle:
             counts.cut.target_types if counts else None,
             few_blocked(unblocked, offered, counts.trending.recent.counts) if counts else None,
         )
-        retriever, known = load_retriever(artifact, artifact, device, facts.search == "faiss")
-        self.network = NetworkSource(retriever, numbers_in(ids, known))
-        if search and not retriever.approximate:
-            self.network = IndexedNetworkSource(
-                self.network, self.rules.unblocked.offered, search, small_encoder(artifact)
-            )
+        method = NIGHTLY_FAISS if facts.search == "faiss" else search
+        retriever, known = load_retriever(artifact, artifact, device, method)
+        retriever.single = single_encoder(artifact, retriever.model) if search else None
+        self.network = network_source(retriever, numbers_in(ids, known), counts, facts.affinity_weight)
         blending = Blending.load(artifact, facts.sources)
         source = blending.source({"model": self.network, **(counts.sources if counts else {})})
         fill = counts.trending.recent if counts else PopularSource(self.items["recent_events"].to_numpy())

@@ -20,6 +20,7 @@ from rec_pipeline.tasks.recommend.bundled_items import bundled_items
 from rec_pipeline.tasks.recommend.facts import BlendFacts, RecommenderBundleFacts
 from rec_pipeline.tasks.recommend.item_columns import read_item_columns
 from rec_pipeline.tasks.recommend.sources.counts import file_names
+from rec_pipeline.tasks.recommend.sources.network.spec import affinity_weight
 
 
 def write_bundle(
@@ -55,6 +56,7 @@ def write_bundle(
         onnx_largest_error=error,
         sources=sources,
         search=search,
+        affinity_weight=affinity_weight(weights),
     )
 
 

@@ -141,3 +141,5 @@ class RecommenderBundleFacts(BundleFacts):
     """Those that the lists come from."""
     search: Literal["exact", "faiss"] = "exact"
     """How the network's items were found when it was evaluated."""
+    affinity_weight: Omittable[float] = None
+    """Of a network with a period head."""

@@ -105,7 +105,8 @@ class RecommendTask(Task):
         return catalogue_features(pipeline, graphs) if _model(pipeline.project).reads_features else None
 
     def model_spec(self, project: Project, dataset: Artifact, features: Artifact | None) -> NetworkSpec:
-        return NetworkSpec.from_settings(_model(project), features)
+        period = bool(SequenceDatasetFacts.of(dataset).periods) and project.recommend.network == "period"
+        return NetworkSpec.from_settings(_model(project), features, period)
 
     def protocol(self, project: Project, dataset: Artifact) -> dict[str, Any]:
         timed = {"request_time": project.evaluation.request_time} if _model(project).reads_times else {}

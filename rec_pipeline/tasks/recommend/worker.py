@@ -10,14 +10,14 @@ from rec_pipeline.launch.rank.worker import Program
 from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.draft import Draft
+from rec_pipeline.storage.store import Store
 from rec_pipeline.tables.stored import DENSE
 from rec_pipeline.tasks.recommend.blend_worker import learn_blend
 from rec_pipeline.tasks.recommend.evaluation_worker import tester as tester
 from rec_pipeline.tasks.recommend.features.stored import ItemFeatures
 from rec_pipeline.tasks.recommend.lists_worker import lists as lists
 from rec_pipeline.tasks.recommend.sources.network.embed import embed_items
-from rec_pipeline.tasks.recommend.sources.network.single import QUERY_ENCODER
-from rec_pipeline.tasks.recommend.sources.network.spec import NetworkSpec
+from rec_pipeline.tasks.recommend.sources.network.spec import QUERY_ENCODER, NetworkSpec, affinity_weight
 
 if TYPE_CHECKING:
     from lightning_fabric import Fabric
@@ -56,4 +56,7 @@ def trainable(job: Job, training: Artifact, validation: Shards, fabric: "Fabric"
 
     spec = NetworkSpec.of(job.recipe.settings)
     features = ItemFeatures(job.input("item_features")) if spec.features else None
-    return NetworkTraining(job.project, spec, training, validation, features, fabric)
+    weight = None
+    if job.recipe.kind == "refit":  # It trains on what it is validated on, so it must choose nothing there.
+        weight = affinity_weight(Store(job.project.store).open("checkpoint", job.recipe.inputs["parent"]))
+    return NetworkTraining(job.project, spec, training, validation, features, fabric, weight)

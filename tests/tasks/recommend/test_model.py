@@ -8,12 +8,14 @@ from torch.nn.functional import cross_entropy, layer_norm, scaled_dot_product_at
 from rec_pipeline.config.model import SASRecSettings
 from rec_pipeline.config.train import TrainSettings
 from rec_pipeline.tables.base import Lookup
+from rec_pipeline.tasks.recommend.sources.base import ItemRules, Query
 from rec_pipeline.tasks.recommend.sources.network import retriever
 from rec_pipeline.tasks.recommend.sources.network.collate import Collate
 from rec_pipeline.tasks.recommend.sources.network.model import RetrievalModel
 from rec_pipeline.tasks.recommend.sources.network.negatives import Negatives
 from rec_pipeline.tasks.recommend.sources.network.packing import Packing
 from rec_pipeline.tasks.recommend.sources.network.retriever import Retriever
+from rec_pipeline.tasks.recommend.sources.network.source import NetworkSource
 from rec_pipeline.tasks.recommend.sources.network.spec import NetworkSpec
 from rec_pipeline.training import layers, losses
 from rec_pipeline.training.layers import Dropout
@@ -70,6 +72,11 @@ def collate_of(settings, rank=0, ranks=1, **train):
 
 def step_of(settings, histories, rank=0, ranks=1, **train):
     return collate_of(settings, rank, ranks, **train)(*share_of(sequences(histories), rank, ranks))
+
+
+def best_three(model, vectors, histories):
+    source = NetworkSource(Retriever(model, vectors.__getitem__, ITEMS, CPU), np.arange(ITEMS))
+    return source.candidates(Query(sequences(histories), np.zeros(len(histories), int), ItemRules(False)), 3)
 
 
 def loss_of(model, table, step):
@@ -159,9 +166,8 @@ def test_random_windows_reach_every_part_of_a_long_history(settings):
 def test_scoring_uses_the_trained_encoder_in_any_chunks(settings, slots, monkeypatch):
     monkeypatch.setitem(retriever._CHUNK_SLOTS, "cpu", slots)
     model, table = RetrievalModel(NetworkSpec(model=settings)), torch.randn(ITEMS, 8)
-    scorer = Retriever(model, model.items(table, None).__getitem__, ITEMS, CPU)
     with_unknown_items = [[-1], *([-1, *history, -1] for history in HISTORIES)]
-    result = scorer.rank(sequences(with_unknown_items), 0, filter_seen=False, k=3)
+    result = best_three(model, model.items(table, None), with_unknown_items)
     assert result.items[0].tolist() == [-1, -1, -1]
     for history, scores in zip(HISTORIES, result.scores[1:], strict=True):
         expected = textbook_scores(model, settings, table, history[-12:])[-1].topk(3).values
@@ -188,9 +194,7 @@ def test_scoring_long_histories_gives_the_textbooks_queries(settings):
     model, table = RetrievalModel(NetworkSpec(model=settings)).eval(), torch.randn(ITEMS, settings.width)
     table /= table.norm(dim=1, keepdim=True)
     histories = [np.random.default_rng(size).integers(0, ITEMS, size).tolist() for size in (80, 70, 33, 9, 1)]
-    ranking = Retriever(model, table.__getitem__, ITEMS, CPU).rank(
-        sequences(histories), 0, filter_seen=False, k=3
-    )
+    ranking = best_three(model, table, histories)
     for history, scores in zip(histories, ranking.scores, strict=True):
         expected = textbook_scores(model, settings, table, history)[-1].topk(3).values
         assert scores == pytest.approx(expected.tolist(), abs=1e-4)

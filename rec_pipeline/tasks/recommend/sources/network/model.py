@@ -16,6 +16,7 @@ from rec_pipeline.tables.stored import ITEM_TABLE
 from rec_pipeline.tasks.recommend.sources.network.hstu import HSTU
 from rec_pipeline.tasks.recommend.sources.network.items import Descriptions, ItemEncoder
 from rec_pipeline.tasks.recommend.sources.network.packing import Packed
+from rec_pipeline.tasks.recommend.sources.network.period.head import PeriodHead, PeriodTargets
 from rec_pipeline.tasks.recommend.sources.network.plugin import build_encoder, restoring
 from rec_pipeline.tasks.recommend.sources.network.sasrec import SASRec
 from rec_pipeline.tasks.recommend.sources.network.spec import NetworkSpec
@@ -64,6 +65,7 @@ class NextItems(Batch):
     items: Descriptions | None
     pooled: int
     """So many of `items`, from the first, are this rank's share of the candidates. See `pool_rows`."""
+    period: PeriodTargets | None
 
 
 class QueryModel(nn.Module):
@@ -75,6 +77,7 @@ class QueryModel(nn.Module):
         self.encoder = ENCODERS[self.settings.kind](spec, pretrained)
         if self.settings.learns_scale:
             self.log_scale = nn.Parameter(torch.tensor([math.log(_FIRST_SCALE)]))
+        self.period = PeriodHead(self.settings.width) if spec.period else None
 
     @classmethod
     def restored(cls, spec: NetworkSpec, weights: Mapping[str, Tensor], device: torch.device) -> Self:
@@ -114,6 +117,10 @@ class RetrievalModel(QueryModel):
             real=batch.targets >= 0,
             log_q=batch.log_q,
         )
-        if isinstance(loss := self.settings.loss, GeneralizedBce):
-            return gbce_loss(contest, batch.catalogue, loss.calibration), contest
-        return softmax_loss(contest), contest
+        if isinstance(settings := self.settings.loss, GeneralizedBce):
+            loss = gbce_loss(contest, batch.catalogue, settings.calibration)
+        else:
+            loss = softmax_loss(contest)
+        if self.period:
+            loss = loss + self.period(contest.queries, items, batch.period)
+        return loss, contest

@@ -1,14 +1,17 @@
-"""A small network's query for one history, through the bundle's ONNX file."""
+"""The query for one history. It needs no packing, which would double the time."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
+import torch
 
 from rec_pipeline.config.model import HLLMSettings
 from rec_pipeline.storage.artifact import Artifact
-from rec_pipeline.tasks.recommend.sources.network.spec import NetworkSpec
+from rec_pipeline.tasks.recommend.sources.network.model import QueryModel
+from rec_pipeline.tasks.recommend.sources.network.packing import Packed
+from rec_pipeline.tasks.recommend.sources.network.spec import QUERY_ENCODER
 
-QUERY_ENCODER = "query_encoder.onnx"
 _LARGEST = 2**20
 """In blocks * length * width**2. ONNX pads every history, so above this torch is the quicker."""
 
@@ -16,11 +19,11 @@ Encoder = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """From the vectors of a history's latest items, and their ages, to the query."""
 
 
-def small_encoder(bundle: Artifact) -> Encoder | None:
-    """In such a network torch spends most of its time between the operations."""
-    model = NetworkSpec.of(bundle.settings).model
+def single_encoder(bundle: Artifact, network: QueryModel) -> Encoder:
+    """A small network goes through its ONNX file: torch would spend most of the time between operations."""
+    model = network.settings
     if isinstance(model, HLLMSettings) or model.blocks * model.length * model.width**2 > _LARGEST:
-        return None
+        return partial(_with_torch, network)
     import onnxruntime  # Only a server pays for it.
 
     options = onnxruntime.SessionOptions()
@@ -40,3 +43,10 @@ def small_encoder(bundle: Artifact) -> Encoder | None:
         return session.run(None, inputs)[0][0]
 
     return encode
+
+
+@torch.no_grad()
+def _with_torch(network: QueryModel, vectors: np.ndarray, ages: np.ndarray) -> np.ndarray:
+    positions = torch.arange(len(ages) - 1, -1, -1).unsqueeze(0)
+    packed = Packed(torch.zeros_like(positions), positions, torch.from_numpy(ages[None]))
+    return network.queries(torch.from_numpy(vectors), packed, only=positions[0, :1])[0].numpy()

@@ -14,8 +14,12 @@ from rec_pipeline.tables.stored import ITEM_TABLE
 from rec_pipeline.tasks.recommend.facts import CatalogueFeatureFacts
 from rec_pipeline.tasks.recommend.features.backbone import Backbone
 from rec_pipeline.tasks.recommend.sources.network.plugin import installed_version
+from rec_pipeline.training.facts import TrainingFacts
 from rec_pipeline.training.spec import ModelSpec
 
+AFFINITY_WEIGHT = "affinity_weight"
+"""Stands among the validation metrics of a network with a period head, which were measured at it."""
+QUERY_ENCODER = "query_encoder.onnx"
 LLAMA_FAMILY = ("llama", "mistral", "qwen2", "qwen3", "smollm3", "gemma")
 BERT_FAMILY = ("bert", "distilbert", "roberta", "xlm-roberta", "camembert", "electra")
 """Values of `model_type` whose networks take input vectors, positions and a mask as they are given."""
@@ -29,6 +33,7 @@ _FREE_TO_CHANGE: Any = {
     },
     "item_tower": {"name"},  # A backbone is known by its revision, wherever it lies.
     "user_tower": {"name"},
+    "period": True,
 }
 
 
@@ -48,14 +53,16 @@ class NetworkSpec(ModelSpec):
     user_tower: Backbone | None = None
     encoder_version: str | None = None
     """Of a plug-in."""
+    period: bool = False
+    """Whether it has a `PeriodHead`."""
     precision: Precision = Field(
         default="fp32", validation_alias=AliasPath("train", "precision"), exclude=True
     )
     """That of training, in which the towers also encode on a GPU."""
 
     @classmethod
-    def from_settings(cls, model: RetrieverSettings, features: Artifact | None) -> Self:
-        spec = cls(model=model)
+    def from_settings(cls, model: RetrieverSettings, features: Artifact | None, period: bool = False) -> Self:
+        spec = cls(model=model, period=period)
         if features:
             columns = dict(features.settings)
             encoding, inputs = columns.pop("encoding"), features.inputs
@@ -103,3 +110,8 @@ def find_tower(tower: Tower, section: str) -> Backbone:
 
 def item_tables(spec: NetworkSpec, rows: int) -> list[TableSpec]:
     return [TableSpec(ITEM_TABLE, rows, spec.model.width, deviation=0.02)] if spec.has_table else []
+
+
+def affinity_weight(weights: Artifact) -> float | None:
+    """Of a checkpoint or a refit. One without a period head has none."""
+    return TrainingFacts.of(weights).best.metrics.get(AFFINITY_WEIGHT)

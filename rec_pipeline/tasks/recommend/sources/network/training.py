@@ -1,4 +1,4 @@
-"""Next-item retrieval as a task of the training loop."""
+"""The sequence network as a task of the training loop."""
 
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
@@ -17,6 +17,7 @@ from rec_pipeline.data.sequences import as_of_time
 from rec_pipeline.data.shards import Shards
 from rec_pipeline.data.stream import BatchStream, load
 from rec_pipeline.errors import InputError
+from rec_pipeline.evaluation.lists import Ranking
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.parquet import read_parquet
 from rec_pipeline.tables.base import Tables
@@ -25,20 +26,25 @@ from rec_pipeline.tasks.recommend.dataset.held_out import HeldOut
 from rec_pipeline.tasks.recommend.facts import SequenceDatasetFacts
 from rec_pipeline.tasks.recommend.features.stored import ItemFeatures
 from rec_pipeline.tasks.recommend.policy import Policy
-from rec_pipeline.tasks.recommend.sources.base import ItemRules
+from rec_pipeline.tasks.recommend.sources.base import ItemRules, Query
 from rec_pipeline.tasks.recommend.sources.network.collate import Collate
 from rec_pipeline.tasks.recommend.sources.network.inventory import Inventory
 from rec_pipeline.tasks.recommend.sources.network.items import ItemEncoder
 from rec_pipeline.tasks.recommend.sources.network.model import RetrievalModel
 from rec_pipeline.tasks.recommend.sources.network.negatives import Negatives
+from rec_pipeline.tasks.recommend.sources.network.period.popularity import Popularity
+from rec_pipeline.tasks.recommend.sources.network.period.sampling import PeriodSampler
+from rec_pipeline.tasks.recommend.sources.network.period.source import PeriodSource
 from rec_pipeline.tasks.recommend.sources.network.retriever import Retriever
 from rec_pipeline.tasks.recommend.sources.network.source import NetworkSource
-from rec_pipeline.tasks.recommend.sources.network.spec import NetworkSpec, item_tables
+from rec_pipeline.tasks.recommend.sources.network.spec import AFFINITY_WEIGHT, NetworkSpec, item_tables
 from rec_pipeline.training.batch import Step
 from rec_pipeline.training.diagnostics import diagnose
 from rec_pipeline.training.losses import LossInputs
 from rec_pipeline.training.pooling import pool_rows
 
+_WEIGHTS = [0.0, 0.3, 0.7]
+"""The affinities have fitted the training periods, so on later ones they deserve less than 1."""
 _ROUND_GROUPS = 16
 """A rank scores so many row groups, or up to 32,000 users, in one pass over the table."""
 _UNITS = 2**36
@@ -54,14 +60,22 @@ class NetworkTraining:
         validation: Shards,
         features: ItemFeatures | None,
         fabric: Fabric,
+        affinity_weight: float | None = None,
     ) -> None:
-        """`training` is a dataset, or an increment of the one that `validation` is a part of."""
+        """`training` is a dataset, or an increment of the one that `validation` is a part of.
+
+        Validation chooses the weight of a period head's affinities, unless it is given.
+        """
+        self._weights = (_WEIGHTS if affinity_weight is None else [affinity_weight]) if spec.period else []
         self._project, self._spec, self._features, self._fabric = project, spec, features, fabric
         self._train, self._validation = Shards(training, "train"), validation
         items = read_parquet(training, "items.parquet", ["item_id", "train_events"])
         self._item_ids, self._counts = items["item_id"], items["train_events"].to_numpy()
         self._inventory = Inventory(spec, self._item_ids, self._counts > 0, features)
         self.tables = item_tables(spec, len(self._counts))
+        self._facts = SequenceDatasetFacts.of(validation.artifact)
+        self._rules = ItemRules(self._facts.filters_seen(project.recommend.filter_seen))
+        self._popularity = Popularity.of(validation.artifact, len(self._counts)) if spec.period else None
         self.steps_per_epoch = -(-self._train.rows // project.train.batch_size)
 
     def model(self) -> RetrievalModel:
@@ -84,6 +98,7 @@ class NetworkTraining:
             fabric.world_size,
             features,
             features.rows_of(self._item_ids) if features else None,
+            self._sampler(),
         )
         position = Position(*divmod(start, self.steps_per_epoch))
         stream = BatchStream(
@@ -110,28 +125,49 @@ class NetworkTraining:
         device = self._fabric.device
         model = RetrievalModel.restored(self._spec, weights, device)
         retriever = Retriever(model, self._vectors(model.items, tables), len(self._inventory), device)
-        policy = Policy(self._item_ids.combine_chunks(), NetworkSource(retriever, self._number_of))
-        facts, project = SequenceDatasetFacts.of(self._validation.artifact), self._project
-        rules, items = (
-            ItemRules(facts.filters_seen(project.recommend.filter_seen)),
-            np.arange(len(self._counts)),
-        )
-        names = list(dict.fromkeys([project.train.early_stopping.metric, "ndcg@10", "recall@10"]))
-        k = max(int(name.partition("@")[2]) for name in names) if facts.periods else 0
-        sums = np.zeros(len(names) + 1, dtype=np.int64)
+        names = list(dict.fromkeys([self._project.train.early_stopping.metric, "ndcg@10", "recall@10"]))
+        k = max(int(name.partition("@")[2]) for name in names) if self._facts.periods else 0
+        items = np.arange(len(self._counts))
+        sums = np.zeros((len(self._weights) or 1, len(names) + 1), dtype=np.int64)
         for table in self._validation_rounds():
-            rows = HeldOut.of(table, rules.filter_seen)
-            at, _ = rows.request_times(as_of_time(facts.last_day), project.evaluation.request_time)
-            found = policy.recommend(rows.histories, at, k, rules, targets=None if k else rows.targets)
-            if rows:
-                values = [*map(rows.ranks_in(found, items).per_list, names), np.ones(len(rows))]
-                sums += np.rint(np.stack(values) * _UNITS).astype(np.int64).sum(1)
-        total = self._fabric.strategy.all_reduce(torch.from_numpy(sums).to(device), reduce_op="sum").double()
-        if not total[-1]:
+            for rows, rankings in self._lists(retriever, table, k):
+                for total, found in zip(sums, rankings if rows else (), strict=False):
+                    values = [*map(rows.ranks_in(found, items).per_list, names), np.ones(len(rows))]
+                    total += np.rint(np.stack(values) * _UNITS).astype(np.int64).sum(1)
+        totals = self._fabric.strategy.all_reduce(torch.from_numpy(sums).to(device), reduce_op="sum").double()
+        if not totals[0, -1]:
             raise InputError(
                 "Every validation target is a repeat, which recommend.filter_seen=true leaves out."
             )
-        return dict(zip(names, (total[:-1] / total[-1]).tolist(), strict=True))
+        best = int(totals[:, 0].argmax())
+        metrics = dict(zip(names, (totals[best, :-1] / totals[best, -1]).tolist(), strict=True))
+        return metrics | ({AFFINITY_WEIGHT: self._weights[best]} if self._weights else {})
+
+    def _sampler(self) -> PeriodSampler | None:
+        if not (self._popularity and (periods := self._facts.periods)):
+            return None
+        return PeriodSampler(
+            self._popularity, periods, self._counts, self._rules.filter_seen, bool(self._features)
+        )
+
+    def _lists(
+        self, retriever: Retriever, table: pa.Table, k: int
+    ) -> Iterator[tuple[HeldOut, list[Ranking]]]:
+        """Some rows, with lists at each weight. Every rank asks for vectors equally often, rows or not."""
+        facts, rules = self._facts, self._rules
+        if not ((popularity := self._popularity) and (periods := facts.periods)):
+            rows = HeldOut.of(table, rules.filter_seen)
+            at, _ = rows.request_times(as_of_time(facts.last_day), self._project.evaluation.request_time)
+            policy = Policy(self._item_ids.combine_chunks(), NetworkSource(retriever, self._number_of))
+            yield rows, [policy.recommend(rows.histories, at, k, rules, targets=None if k else rows.targets)]
+            return
+        for cut in facts.cuts("test" if self._validation.part == "test" else "validation"):
+            rows = HeldOut.of(table.filter(table["cut"].to_numpy() == cut), rules.filter_seen)
+            features = popularity.features[popularity.cuts.index(cut)]
+            source = PeriodSource(
+                retriever, self._number_of, features, periods.horizon_days, periods.target_types
+            )
+            yield rows, source.at_weights(Query(rows.histories, rows.times, rules), k, self._weights)
 
     def _vectors(self, encoder: ItemEncoder, tables: Tables) -> Callable[[Tensor], Tensor]:
         """A table is read a tile at a time, so that no rank has to hold it. A tower's work is shared out."""
