@@ -22,9 +22,10 @@ NIGHTLY = (
     *("split.kind=time", "split.validation_days=10", "split.test_days=10", "gate.tolerance=0.5"),
     *("train.epochs=12", "train.validate_every_epochs=6", "train.optimizer.rate=0.01", "train.warm.epochs=2"),
     *("recommend.horizon_days=10", "recommend.sources=[model]", "gate.baseline_tolerance=1"),
+    "recommend.network=next_item",
 )
-"""The network alone, so that the gate's verdict follows from its training."""
-BLENDED = ("recommend.sources=null", "split.validation_days=30")
+"""The network alone and without priors, so that the gate's verdict follows from its training."""
+BLENDED = ("recommend.sources=null", "recommend.network=period", "split.validation_days=30")
 """All sources, with enough lists to learn trees from."""
 REJECTED = ("gate.min_users=10000", "train.max_steps=1")
 UNTRAINED = (

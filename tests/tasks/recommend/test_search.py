@@ -1,5 +1,7 @@
 """A model that is evaluated with FAISS makes all its lists with it."""
 
+from datetime import timedelta
+
 import numpy as np
 import pandas as pd
 
@@ -8,7 +10,7 @@ from rec_pipeline.lifecycle.promotion import promote_passed
 from rec_pipeline.lifecycle.recommendations import refresh_lists
 from rec_pipeline.storage.current import current_lists
 from rec_pipeline.tasks.registry import load_champion
-from tests.tasks.recommend.grocer import END, TEST_CUTS, Run, by_user, events
+from tests.tasks.recommend.grocer import AS_OF, END, TEST_CUTS, Run, by_user, events
 
 SETTINGS = ("recommend.sources=[model]", "train.epochs=1", "gate.baseline_tolerance=1")
 
@@ -28,5 +30,7 @@ def test_the_evaluation_the_files_and_the_server_search_alike(lab):
     found = by_user(model.recommend(log[(log["timestamp"] < END) & log["user_id"].isin(users)]))
     assert found == {user: nightly[user] for user in users}
     tested = run.ranks[run.ranks["cut"] == TEST_CUTS[-1]].dropna(subset="top_items")
-    again = by_user(model.recommend(log[log["timestamp"] < TEST_CUTS[-1]]))
+    past = log[log["timestamp"] < TEST_CUTS[-1]]
+    then = Run(lab, past, *SETTINGS, "data.items=null", day=AS_OF - timedelta(days=7))
+    again = by_user(run.applied_to(then).recommend(past))
     assert np.mean([again[one.user_id] == list(one.top_items) for one in tested.itertuples()]) > 0.9

@@ -70,6 +70,7 @@ def dataset_recipe(
     recommend: RecommendSettings,
 ) -> Recipe:
     periods = {"recommend": recommend.model_dump(mode="json", include={"horizon_days", "target_events"})}
+    periods["recommend"] |= {"sources": ["model"]} if _has_short_validation(split, recommend) else {}
     return Recipe(
         kind="dataset",
         code_version=_CODE_VERSION,
@@ -83,6 +84,11 @@ def dataset_recipe(
             **(periods if isinstance(split, TimeSplit) else {}),
         },
     )
+
+
+def _has_short_validation(split: Split, recommend: RecommendSettings) -> bool:
+    """The network alone needs no labels for a blend, and each period of them leaves it staler in the test."""
+    return isinstance(split, TimeSplit) and not split.validation_days and recommend.sources == ("model",)
 
 
 @dataclass(frozen=True)
@@ -167,7 +173,8 @@ def _split_and_write(
     periods = None
     if isinstance(split, TimeSplit):
         types = _target_types(recommend.target_events, log.event_types)
-        periods = choose_periods(spool, split, log.last_day, recommend.horizon_days, types)
+        short = _has_short_validation(split, recommend)
+        periods = choose_periods(spool, split, log.last_day, recommend.horizon_days, types, short)
     splitter = ByPeriod(spool, split, periods) if periods else LeaveOneOut(spool, split)
     counts = count_items(spool, splitter, data.recent_days)
     used = counts.pop("events") > 0

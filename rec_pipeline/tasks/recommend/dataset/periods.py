@@ -41,7 +41,12 @@ class Periods:
 
 
 def choose_periods(
-    spool: Spool, split: TimeSplit, last_day: int, horizon: int | None, target_types: Collection[int] | None
+    spool: Spool,
+    split: TimeSplit,
+    last_day: int,
+    horizon: int | None,
+    target_types: Collection[int] | None,
+    short_validation: bool = False,
 ) -> Periods:
     """Too few users in one period are made up for by more periods, within the later half of the log."""
     daily: Counter[int] = Counter()
@@ -68,8 +73,8 @@ def choose_periods(
         return max(days // horizon if days else min(enough, most, _MOST_PERIODS), 1)
 
     test = periods(split.test_days, lists, split.min_users, 1, room // 2)
-    wanted = _LABELS_A_TEST_LIST * split.min_users
-    labels = periods(split.validation_days, lists[test:], wanted, _FEWEST_LABEL_PERIODS, room - test)
+    times, fewest = (1, 1) if short_validation else (_LABELS_A_TEST_LIST, _FEWEST_LABEL_PERIODS)
+    labels = periods(split.validation_days, lists[test:], times * split.min_users, fewest, room - test)
     chosen = Windows(end - (labels + test) * horizon, end - test * horizon, end)
     require_training_days(chosen, first_day, "leave_one_out")
     return Periods(chosen, horizon, bool(sessions), target_types, short_lived)

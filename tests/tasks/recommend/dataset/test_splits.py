@@ -228,6 +228,12 @@ def test_too_few_users_are_made_up_for_by_more_periods(tmp_path, min_users, test
     assert cuts == {140 - 7 * back: 10 for back in range(1, test_periods + 1)}
 
 
+@pytest.mark.parametrize(("sources", "days"), [(None, 28), (["model", "ease"], 28), (["model"], 7)])
+def test_the_network_alone_needs_no_periods_for_a_blend_to_learn_from(tmp_path, sources, days):
+    dataset = build(tmp_path, regulars(days=140), TimeSplit(min_users=10), recommend={"sources": sources})
+    assert days_held_out(dataset) == (days, 7)
+
+
 def test_the_first_half_of_a_log_is_left_to_train(tmp_path):
     assert sum(days_held_out(build(tmp_path, regulars(days=56), TimeSplit()))) == 28
 

@@ -73,7 +73,9 @@ class PeriodSource(NetworkSource):
         return Source.covers(self, histories)
 
     def candidates(self, query: Query, k: int) -> Ranking:
-        return self.at_weights(query, k, [self._weight])[0]
+        [found], others = self.at_weights(query, k, [self._weight]), query.own.distinct == 0
+        found.items[others], found.scores[others] = -1, -np.inf
+        return found
 
     @torch.no_grad()
     def at_weights(self, query: Query, k: int, weights: Sequence[float]) -> list[Ranking]:
