@@ -27,27 +27,11 @@ from rec_pipeline.launch.cluster.control import (
 from rec_pipeline.launch.cluster.outages import OutageTracker, longest_outage
 from rec_pipeline.launch.cluster.pipes import redirected
 from rec_pipeline.launch.job import Job
+from rec_pipeline.launch.messages import MESSAGES_FILE, Lines
 from rec_pipeline.launch.results import Results
 from rec_pipeline.launch.torchrun import OUTPUT_FILE, run_torchrun
 from rec_pipeline.storage import files
 from rec_pipeline.storage.backend import PATIENCE_VARIABLE
-
-_MESSAGES_FILE = "messages.jsonl"
-
-
-class _Lines:
-    """Reads the complete lines that have been added to a file since the last read."""
-
-    def __init__(self, path: Path) -> None:
-        self._path, self._position = path, 0
-
-    def take(self) -> str:
-        with suppress(FileNotFoundError), self._path.open("rb") as file:
-            file.seek(self._position)
-            lines = b"".join(file.read().rpartition(b"\n")[:2])
-            self._position += len(lines)
-            return lines.decode(errors="replace")
-        return ""
 
 
 class _Node:
@@ -55,7 +39,7 @@ class _Node:
         self._number, self._channel, self._job = number, channel, job
         self._folder, self._address = folder, address
         self._silence = silence(job.project.compute)
-        self._output, self._messages = _Lines(folder / OUTPUT_FILE), _Lines(folder / _MESSAGES_FILE)
+        self._output, self._messages = Lines(folder / OUTPUT_FILE), Lines(folder / MESSAGES_FILE)
         self._unsent: list[NodeReport] = []
         self._store, self._heartbeat = OutageTracker(job.project.compute, print), channel.read_heartbeat()
         os.environ[PATIENCE_VARIABLE] = "2"  # Short retries keep the polling loop responsive to signals.
@@ -68,7 +52,7 @@ class _Node:
     def run(self, request: JobRequest) -> bool:
         """Runs this node's ranks, and returns whether all of them succeeded."""
         placement = self._job.placement
-        environment = redirected(request.environment, self._folder / _MESSAGES_FILE)
+        environment = redirected(request.environment, self._folder / MESSAGES_FILE)
         environment[PATIENCE_VARIABLE] = str(longest_outage(self._job.project.compute))
         with suppress(StoppedError):
             while not self._heartbeat.endpoint:  # Pods can start many minutes apart.
