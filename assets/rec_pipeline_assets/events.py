@@ -8,7 +8,7 @@ import dagster as dg
 from rec_pipeline.data.checks import Finding, check_events
 from rec_pipeline.data.events import SchemaError
 from rec_pipeline.errors import InputError
-from rec_pipeline.lifecycle.dataset import read_events
+from rec_pipeline.lifecycle.dataset import read_events, require_passed, warn_of
 from rec_pipeline_assets.step import explained, materialized
 from rec_pipeline_assets.template import model_asset
 from rec_pipeline_assets.upstream import wait_for_upstream
@@ -33,7 +33,7 @@ def events(
 ) -> Iterator[dg.Output | dg.AssetCheckResult]:
     """The event log. Each file is checked and converted to Parquet once; bad rows go to a rejects table."""
     wait_for_upstream(context)
-    with explained(context) as log:
+    with explained(context):
         pipeline = store.pipeline(context)
         try:
             ingested = read_events(pipeline)
@@ -41,13 +41,13 @@ def events(
             yield _result(Finding("schema", passed=False, blocking=True, message=str(error), figures={}))
             raise
         findings = check_events(ingested, pipeline.project.data, scheduled=_scheduled_date(context))
-        facts = ingested.summary
-        failed = [finding for finding in findings if not finding.passed]
-        for warning in [*facts.warnings, *(finding.message for finding in failed if not finding.blocking)]:
-            log.warning(warning)
-        if blocking := [finding.message for finding in failed if finding.blocking]:
+        warn_of(ingested, findings)
+        try:
+            require_passed(findings)
+        except InputError:
             yield from map(_result, findings)
-            raise InputError("\n".join(blocking))
+            raise
+    facts = ingested.summary
     shown = ("events", "rejected", "filtered", "repeated", "files", "first", "last")
     rejects = {"rejects": "\n".join(ingested.rejects()[:20])} if facts.rejected else {}
     yield materialized(pipeline, ingested.artifact, facts.as_json(*shown) | rejects)

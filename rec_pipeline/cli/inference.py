@@ -13,22 +13,17 @@ from rec_pipeline.cli.terminal import showing_progress
 from rec_pipeline.cli.wanted_list import WantedList
 from rec_pipeline.config.project import Project
 from rec_pipeline.config.tasks import RANKING, RETRIEVAL
-from rec_pipeline.data.checks import check_events
 from rec_pipeline.data.event_log import refuse_among_sources
 from rec_pipeline.data.reading.listing import list_tables
 from rec_pipeline.errors import InputError
-from rec_pipeline.lifecycle.dataset import make_dataset, read_events
-from rec_pipeline.lifecycle.dates import choose_as_of
+from rec_pipeline.lifecycle.dataset import dataset_as_of
 from rec_pipeline.lifecycle.evaluation import evaluate
 from rec_pipeline.lifecycle.item_embeddings import embed_items
 from rec_pipeline.lifecycle.promotion import find_checkpoint
 from rec_pipeline.lifecycle.report import PAGE, write_report
-from rec_pipeline.lifecycle.task import Pipeline
 from rec_pipeline.serving.opening import champion_bundle, open_bundle
 from rec_pipeline.serving.rules import Rules
 from rec_pipeline.storage import files
-from rec_pipeline.storage.artifact import Artifact
-from rec_pipeline.storage.erasures import ErasureLog
 from rec_pipeline.storage.store import Store
 from rec_pipeline.tables.stored import export_table
 from rec_pipeline.tasks.ranking.candidates import Candidates
@@ -107,28 +102,6 @@ def evaluate_checkpoint(project: Project, version: str, wanted: date | None) -> 
     described = {"version": checkpoint.version, "uri": checkpoint.uri, "reused": True}
     described["weights_sha256"] = CheckpointFacts.of(checkpoint).weights_sha256
     return {"as_of": wanted, "checkpoint": described, "report": report} | evaluation_summary(evaluation)
-
-
-def dataset_as_of(pipeline: Pipeline, wanted: date | None) -> Artifact:
-    """Builds the dataset without Dagster, after the same checks of the events."""
-    _require_exclusions(pipeline.store, pipeline.project)
-    project, events = pipeline.project, read_events(pipeline)
-    for finding in check_events(events, project.data):
-        if finding.blocking and not finding.passed:
-            raise InputError(finding.message)
-    return make_dataset(pipeline, events, choose_as_of(events, project, wanted))
-
-
-def _require_exclusions(store: Store, project: Project) -> None:
-    """Refuses to write excluded users back into the store just because their list was not named."""
-    if "exclude_users" in project.data.model_fields_set:
-        return
-    log = ErasureLog.read(store)
-    if excluded := (log.erased | Rules.in_force(store, project).excluded.hashes) - log.forgotten:
-        raise InputError(
-            f"The store {store.uri} keeps {len(excluded):,} user(s) out. "
-            "Name their list as data.exclude_users, or set it to null to let them back in."
-        )
 
 
 def export_checkpoint_table(project: Project, version: str, table: str, uri: str) -> dict[str, Any]:

@@ -7,11 +7,10 @@ from typing import Any
 from rec_pipeline.cli.options import Source
 from rec_pipeline.cli.terminal import showing_progress
 from rec_pipeline.config.tasks import RETRIEVAL
-from rec_pipeline.data.checks import check_events
 from rec_pipeline.data.events import Events
 from rec_pipeline.errors import InputError
 from rec_pipeline.evaluation.outcomes.facts import OutcomesFacts
-from rec_pipeline.lifecycle.dataset import read_events
+from rec_pipeline.lifecycle.dataset import checked_events
 from rec_pipeline.lifecycle.dates import choose_as_of
 from rec_pipeline.lifecycle.outcomes import score_published
 from rec_pipeline.lifecycle.published_lists import unscored
@@ -50,12 +49,9 @@ def stored_outcomes(store: Store) -> dict[str, Any]:
 
 def _events(pipeline: Pipeline) -> Events | None:
     """The source files as they are now. Given only a store, the events that it converted last."""
-    store, data = pipeline.store, pipeline.project.data
-    if data.events:
-        events = read_events(pipeline)
-        if problems := [one.message for one in check_events(events, data) if one.blocking and not one.passed]:
-            raise InputError("\n".join(problems))
-        return events
+    store = pipeline.store
+    if pipeline.project.data.events:
+        return checked_events(pipeline)
     for last in store.all("events")[-1:]:
         if last.settings.get("erasures", 0) == erasure_count(store):
             return Events(store, last)

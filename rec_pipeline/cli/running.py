@@ -17,7 +17,7 @@ from rec_pipeline.config.project import Project
 from rec_pipeline.data.events import Events
 from rec_pipeline.errors import InputError, PipelineError, StoppedError
 from rec_pipeline.lifecycle.alerts import alert
-from rec_pipeline.lifecycle.checkpoint import check_setup, check_store
+from rec_pipeline.lifecycle.checkpoint import check_run
 from rec_pipeline.lifecycle.dataset import read_events
 from rec_pipeline.lifecycle.dates import choose_as_of, first_date, today
 from rec_pipeline.lifecycle.facts import FeatureFacts
@@ -110,9 +110,7 @@ def _undoing_on_bad_input(models: Mapping[str, Project]) -> Iterator[dict[str, P
 
 def _read_inputs(pipeline: Pipeline) -> Events:
     """Checks the inputs and ingests the events before training. The `events` asset reuses the result."""
-    check_setup(pipeline)
-    check_store(pipeline.store, pipeline.project)
-    pipeline.task.check_inputs(pipeline.project)
+    check_run(pipeline)
     return read_events(pipeline)
 
 

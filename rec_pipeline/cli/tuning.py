@@ -3,10 +3,10 @@
 from datetime import date
 from typing import Any
 
-from rec_pipeline.cli.inference import dataset_as_of
 from rec_pipeline.cli.options import Source
 from rec_pipeline.cli.terminal import showing_progress
 from rec_pipeline.errors import PipelineError
+from rec_pipeline.lifecycle.dataset import dataset_as_of
 from rec_pipeline.lifecycle.tuning import check_space, tune
 from rec_pipeline.tasks.registry import open_pipeline
 

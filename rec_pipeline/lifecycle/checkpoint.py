@@ -66,6 +66,13 @@ def check_store(store: Store, project: Project) -> None:
         )
 
 
+def check_run(pipeline: Pipeline) -> None:
+    """All that can be refused before an event is read."""
+    check_setup(pipeline)
+    check_store(pipeline.store, pipeline.project)
+    pipeline.task.check_inputs(pipeline.project)
+
+
 def train(pipeline: Pipeline, dataset: Artifact, graphs: Graphs | None = None) -> Artifact:
     """Reuses the checkpoint if it exists. Otherwise trains it, resuming from its latest snapshot."""
     store, project = pipeline.store, pipeline.project

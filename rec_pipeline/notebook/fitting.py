@@ -20,8 +20,8 @@ from rec_pipeline.data.checks import check_events
 from rec_pipeline.errors import InputError, RequestError
 from rec_pipeline.lifecycle.bundle import make_bundle
 from rec_pipeline.lifecycle.champion import decide
-from rec_pipeline.lifecycle.checkpoint import check_setup, check_store, train
-from rec_pipeline.lifecycle.dataset import make_dataset, read_events
+from rec_pipeline.lifecycle.checkpoint import check_run, train
+from rec_pipeline.lifecycle.dataset import make_dataset, read_events, require_passed, warn_of
 from rec_pipeline.lifecycle.dates import choose_as_of
 from rec_pipeline.lifecycle.erasure import writing_to
 from rec_pipeline.lifecycle.evaluation import evaluate
@@ -110,15 +110,10 @@ def _run(pipeline: Pipeline, promote: bool) -> Recommender:
 def _checked_dataset(pipeline: Pipeline) -> Artifact:
     project = pipeline.project
     with pipeline.store.undoing_on_bad_input():
-        check_setup(pipeline)
-        check_store(pipeline.store, project)
-        pipeline.task.check_inputs(project)
+        check_run(pipeline)
         events = read_events(pipeline)
-        failed = [finding for finding in check_events(events, project.data) if not finding.passed]
-        for warning in [*events.summary.warnings, *(one.message for one in failed if not one.blocking)]:
-            log.warning(warning)
-        if blocking := [finding.message for finding in failed if finding.blocking]:
-            raise InputError("\n".join(blocking))
+        warn_of(events, findings := check_events(events, project.data))
+        require_passed(findings)
         return make_dataset(pipeline, events, choose_as_of(events, project, None))
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from rec_pipeline import GraphEmbeddings, Ranker
 from rec_pipeline.cli.admin import collect_garbage, forget_users, store_status
-from rec_pipeline.cli.inference import dataset_as_of, score_file
+from rec_pipeline.cli.inference import score_file
 from rec_pipeline.cli.options import Source
 from rec_pipeline.config.loading import load_project
 from rec_pipeline.data.events import ingest
@@ -16,6 +16,7 @@ from rec_pipeline.data.users import UserSet
 from rec_pipeline.errors import InputError, PipelineError
 from rec_pipeline.lifecycle import retention
 from rec_pipeline.lifecycle.bundle import make_bundle
+from rec_pipeline.lifecycle.dataset import dataset_as_of
 from rec_pipeline.lifecycle.erasure import forget, writing_to
 from rec_pipeline.lifecycle.failure import apply_rules_after_failure
 from rec_pipeline.lifecycle.promotion import roll_back
