@@ -1,14 +1,12 @@
-"""`recommend`, `score`, `evaluate` and `export`: the commands that use what a store already holds."""
+"""`recommend`, `score` and `export`: the commands that answer from a stored model."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pyarrow.parquet as pq
 
-from rec_pipeline.cli.summary import evaluation_summary
 from rec_pipeline.cli.terminal import showing_progress
 from rec_pipeline.cli.wanted_list import WantedList
 from rec_pipeline.config.project import Project
@@ -16,19 +14,13 @@ from rec_pipeline.config.tasks import RANKING, RETRIEVAL
 from rec_pipeline.data.event_log import refuse_among_sources
 from rec_pipeline.data.reading.listing import list_tables
 from rec_pipeline.errors import InputError
-from rec_pipeline.lifecycle.dataset import dataset_as_of
-from rec_pipeline.lifecycle.evaluation import evaluate
-from rec_pipeline.lifecycle.item_embeddings import embed_items
 from rec_pipeline.lifecycle.promotion import find_checkpoint
-from rec_pipeline.lifecycle.report import PAGE, write_report
 from rec_pipeline.serving.opening import champion_bundle, open_bundle
 from rec_pipeline.serving.rules import Rules
 from rec_pipeline.storage import files
 from rec_pipeline.storage.store import Store
 from rec_pipeline.tables.stored import export_table
 from rec_pipeline.tasks.ranking.candidates import Candidates
-from rec_pipeline.tasks.registry import open_pipeline
-from rec_pipeline.training.facts import CheckpointFacts
 
 if TYPE_CHECKING:
     from rec_pipeline.tasks.recommend.answers import Found
@@ -89,19 +81,6 @@ def _described(inquiry: "Inquiry", user: str | None, found: "Found") -> dict[str
         "holdout": found.holdout,
         "recommendations": found.items,
     }
-
-
-def evaluate_checkpoint(project: Project, version: str, wanted: date | None) -> dict[str, Any]:
-    """Evaluates on the checkpoint's own dataset or, given a date, on the project's events up to it."""
-    pipeline = open_pipeline(project)
-    checkpoint = find_checkpoint(pipeline.store, version)
-    with showing_progress(), pipeline.store.undoing_on_bad_input():
-        dataset = dataset_as_of(pipeline, wanted) if wanted else None
-        evaluation = evaluate(pipeline, embed_items(pipeline, checkpoint), dataset)
-        report = write_report(pipeline, evaluation).file(PAGE)
-    described = {"version": checkpoint.version, "uri": checkpoint.uri, "reused": True}
-    described["weights_sha256"] = CheckpointFacts.of(checkpoint).weights_sha256
-    return {"as_of": wanted, "checkpoint": described, "report": report} | evaluation_summary(evaluation)
 
 
 def export_checkpoint_table(project: Project, version: str, table: str, uri: str) -> dict[str, Any]:

@@ -155,7 +155,7 @@ def backfill(
 @with_source
 def evaluate(source: Source, version: Version, as_of: AsOf = None, as_json: Json = False) -> None:
     """Score an existing checkpoint without training: on its own test set, or on that of --as-of."""
-    from rec_pipeline.cli.inference import evaluate_checkpoint
+    from rec_pipeline.cli.evaluation import evaluate_checkpoint
 
     with source.writing("evaluate"):
         _answer(evaluate_checkpoint(source.load(), version, parse_date(as_of)), as_json, views.show_metrics)
@@ -324,7 +324,7 @@ def forget(
 @with_source
 def ui(source: Source, port: Port = 3000) -> None:
     """Start Dagster's UI and daemon on 127.0.0.1. They also show the runs of the command line."""
-    from rec_pipeline.cli.running import open_ui
+    from rec_pipeline.cli.ui import open_ui
 
     open_ui(source, port)
 

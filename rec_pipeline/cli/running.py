@@ -1,7 +1,6 @@
-"""`run`, `backfill`, `demo` and `ui`: the commands that go through Dagster."""
+"""`run`, `backfill` and `demo`: the commands that materialize the graph through Dagster."""
 
 import os
-import socket
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import date, timedelta
@@ -23,7 +22,6 @@ from rec_pipeline.lifecycle.dates import choose_as_of, first_date, today
 from rec_pipeline.lifecycle.facts import FeatureFacts
 from rec_pipeline.lifecycle.failure import apply_rules_after_failure
 from rec_pipeline.lifecycle.task import Pipeline
-from rec_pipeline.storage.store import Store
 from rec_pipeline.tasks.recommend.demo import DEMO_STORE, prepare_demo
 from rec_pipeline.tasks.registry import open_pipelines
 
@@ -121,7 +119,7 @@ def _materialize(source: Source, models: Mapping[str, Project], wanted: date | N
         stores = {name: pipeline.store for name, pipeline in pipelines.items()}
         as_of = min(choose_as_of(events, model, wanted) for events, model in logs)
         first = min(as_of, *(first_date(model, events) for events, model in logs))
-        assets = _dagster().materialize(stores, as_of, first, **source.resource)
+        assets = dagster_commands().materialize(stores, as_of, first, **source.resource)
     summaries = {
         name: {"as_of": as_of.isoformat()} | run_summary(pipelines[name], assets[name]) for name in models
     }
@@ -133,31 +131,6 @@ def demo_source(store: str | None, overrides: list[str] | None) -> Source:
     return Source(None, None, (*prepare_demo(source.shared().store), *source.overrides))
 
 
-def open_ui(source: Source, port: int) -> None:
-    """Starts Dagster's UI. Given only a store, it takes the settings of that store's last run."""
-    project = source.shared()
-    if not project.data.events and not project.models:
-        if last := _dagster().last_source(Store(project.store).uri):
-            source = Source(
-                last.get("file"), source.preset or last.get("preset"), tuple(last["overrides"])
-            ).plus(*source.overrides)
-        elif source == Source(None, None, ()):
-            source = demo_source(None, None)
-    with socket.socket() as probe:
-        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        try:
-            probe.bind(("127.0.0.1", port))
-        except OSError as error:
-            raise InputError(f"Cannot listen on --port {port}: {error.strerror}.") from None
-    source = source.anchored()
-    store = Store(source.shared().store)
-    err.print(
-        f"Starting Dagster at http://127.0.0.1:{port} for the store {store.uri}. Ctrl-C ends it.",
-        soft_wrap=True,
-    )
-    _dagster().serve_ui(store.uri, port, **source.resource)
-
-
-def _dagster() -> ModuleType:
+def dagster_commands() -> ModuleType:
     os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
     return import_module("rec_pipeline_assets.commands")

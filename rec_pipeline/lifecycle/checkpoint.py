@@ -14,9 +14,10 @@ from rec_pipeline.errors import InputError
 from rec_pipeline.launch.cluster.launching import check_launcher
 from rec_pipeline.launch.job import Answer
 from rec_pipeline.lifecycle.distributed import produce_on_ranks
+from rec_pipeline.lifecycle.increment import build_increment, continued, increment_recipe
 from rec_pipeline.lifecycle.item_features import features_read, warn_of_leaks
 from rec_pipeline.lifecycle.task import Graphs, Pipeline
-from rec_pipeline.lifecycle.warm_start import build_increment, choose_parent, continued, increment_recipe
+from rec_pipeline.lifecycle.warm_start import choose_parent
 from rec_pipeline.storage.artifact import Artifact, Recipe
 from rec_pipeline.storage.champion import current_champion
 from rec_pipeline.storage.draft import Draft

@@ -4,8 +4,8 @@ from rec_pipeline.config.train import TrainSettings
 from rec_pipeline.evaluation.facts import EvaluationFacts
 from rec_pipeline.lifecycle.checkpoint import CODE_VERSION, fit, weight_settings
 from rec_pipeline.lifecycle.evaluation import judged_as
+from rec_pipeline.lifecycle.increment import continued, increment_recipe
 from rec_pipeline.lifecycle.task import Pipeline
-from rec_pipeline.lifecycle.warm_start import continued, increment_recipe
 from rec_pipeline.storage.artifact import Artifact, Recipe
 from rec_pipeline.training.facts import Lineage, RefitFacts, WeightsFacts
 

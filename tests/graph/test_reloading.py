@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from rec_pipeline.cli.options import Source
-from rec_pipeline.cli.running import open_ui
+from rec_pipeline.cli.ui import open_ui
 from rec_pipeline_resources.project import ProjectResource
 
 
