@@ -8,7 +8,6 @@ from rec_pipeline.cli.options import Source
 from rec_pipeline.cli.outcomes import stored_outcomes
 from rec_pipeline.cli.overrides import load_for
 from rec_pipeline.cli.terminal import showing_progress
-from rec_pipeline.config.named import MODELS
 from rec_pipeline.config.project import Project
 from rec_pipeline.data.id_list import excluded_users
 from rec_pipeline.data.users import UserSet
@@ -25,7 +24,7 @@ from rec_pipeline.storage import files
 from rec_pipeline.storage.champion import PromotionLog
 from rec_pipeline.storage.current import current_lists, outdated_lists, published
 from rec_pipeline.storage.erasures import ErasureLog
-from rec_pipeline.storage.store import Store
+from rec_pipeline.storage.store import Store, model_stores
 from rec_pipeline.storage.verification import verify
 from rec_pipeline.tasks.registry import open_pipeline, open_pipelines
 
@@ -119,8 +118,7 @@ def forget_users(source: Source, user_ids: Sequence[str]) -> dict[str, Any]:
     projects = list(source.chosen().values())
     if not source.model:
         shared = source.shared()
-        folder = files.join(_existing_store(shared).uri, MODELS)
-        unnamed = {files.join(folder, name) for name in files.list_names(folder)} | {shared.store}
+        unnamed = {*model_stores(_existing_store(shared).uri).values(), shared.store}
         # The shared store comes first. If the command is killed, each model finds the erasure there.
         others = sorted(unnamed - {project.store for project in projects})
         projects = [*(shared.model_copy(update={"store": uri}) for uri in others), *projects]

@@ -12,11 +12,9 @@ from contextlib import closing, suppress
 from functools import partial
 from http import HTTPStatus
 
-from rec_pipeline.config.named import MODELS
 from rec_pipeline.errors import PipelineError
 from rec_pipeline.lifecycle.report import PAGE, ROUTE
-from rec_pipeline.storage import files
-from rec_pipeline.storage.store import Store
+from rec_pipeline.storage.store import Store, model_stores
 
 _HOST, _CHUNK = "127.0.0.1", 1 << 16
 _REQUEST = re.compile(rf"GET {ROUTE}/([0-9a-f]+)[ ?]".encode())
@@ -24,8 +22,7 @@ _REQUEST = re.compile(rf"GET {ROUTE}/([0-9a-f]+)[ ?]".encode())
 
 def _page(store: str, version: str) -> tuple[HTTPStatus, str, bytes]:
     try:
-        models = files.join(store, MODELS)
-        for uri in (store, *(files.join(models, name) for name in files.list_names(models))):
+        for uri in (store, *model_stores(store).values()):
             if report := Store(uri).find("report", version):
                 return HTTPStatus.OK, "text/html", report.read(PAGE)
     except PipelineError as error:

@@ -83,13 +83,11 @@ class Source:
     def models(self) -> dict[str, "Project"]:
         """All models by name, ignoring `--model`. If only a store is given, the models that it holds."""
         from rec_pipeline.config.loading import load_models
-        from rec_pipeline.config.named import MODELS
-        from rec_pipeline.storage import files
+        from rec_pipeline.storage.store import model_stores
 
         models = load_models(**self.resource)
         if (alone := models.get("")) and not alone.data.events:
-            folder = files.join(alone.store, MODELS)
-            stores = {name: files.join(folder, name) for name in sorted(files.list_names(folder))}
+            stores = model_stores(alone.store)
             return {name: alone.model_copy(update={"store": uri}) for name, uri in stores.items()} or models
         return models
 

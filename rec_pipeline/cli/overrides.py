@@ -13,7 +13,7 @@ from rec_pipeline.config.project import Project
 from rec_pipeline.config.tasks import RANKING, RETRIEVAL
 from rec_pipeline.errors import InputError
 from rec_pipeline.storage.artifact import Artifact
-from rec_pipeline.storage.champion import PromotionLog
+from rec_pipeline.storage.champion import PromotionLog, find_bundle
 from rec_pipeline.storage.store import Store
 
 Command = Literal["recommend", "serve", "promote", "rollback"]
@@ -83,9 +83,9 @@ def _model(project: Project, command: Command, version: str | None) -> Artifact 
     """The bundle that the command acts on, else its checkpoint. The command itself reports a missing one."""
     store = Store(project.store)
     if version:
-        bundles = store.all("bundle")[::-1]
-        own = (one for one in bundles if version in (one.version, one.inputs["checkpoint"]))
-        return next(own, None) or (store.find("checkpoint", version) if version.isalnum() else None)
+        return find_bundle(store, version) or (
+            store.find("checkpoint", version) if version.isalnum() else None
+        )
     standing = PromotionLog.read(store).standing[: -1 if command == "rollback" else None]
     return store.find("bundle", standing[-1].bundle) if standing else None
 

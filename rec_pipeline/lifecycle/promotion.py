@@ -23,6 +23,7 @@ from rec_pipeline.storage.champion import (
     Redate,
     change_champion,
     current_champion,
+    find_bundle,
     policy_of,
     promote,
 )
@@ -68,10 +69,7 @@ def _try_promotion(pipeline: Pipeline, verdict: Artifact, bundle: Artifact, reda
 def promote_by_hand(pipeline: Pipeline, version: str) -> Artifact:
     """Promotes a bundle or a checkpoint, whatever the gate said. A checkpoint without a bundle gets one."""
     store = pipeline.store
-    bundles = [one for one in store.all("bundle") if version in (one.version, one.inputs["checkpoint"])]
-    if bundles:
-        bundle = bundles[-1]
-    else:
+    if not (bundle := find_bundle(store, version)):
         checkpoint = find_checkpoint(store, version)
         evaluation = evaluate(pipeline, embed_items(pipeline, checkpoint))
         bundle = make_bundle(pipeline, evaluation, catch_up(pipeline, evaluation))

@@ -12,7 +12,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from rec_pipeline.storage import files
-from rec_pipeline.storage.artifact import FORMAT
+from rec_pipeline.storage.artifact import FORMAT, Artifact
 from rec_pipeline.storage.store import Store
 
 Redate = Callable[[date], date]
@@ -126,3 +126,9 @@ def promote(
         return None if serving or log.obstacle(candidate, compared_with, redate) else candidate
 
     return change_champion(store, choose).obstacle(candidate, compared_with, redate)
+
+
+def find_bundle(store: Store, version: str) -> Artifact | None:
+    """The bundle of that version, or the latest one of that checkpoint."""
+    latest_first = reversed(store.all("bundle"))
+    return next((one for one in latest_first if version in (one.version, one.inputs["checkpoint"])), None)

@@ -11,6 +11,7 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from rec_pipeline.config.named import MODELS
 from rec_pipeline.errors import InputError, PipelineError
 from rec_pipeline.storage import disk, files
 from rec_pipeline.storage.artifact import MANIFEST, Artifact, Manifest, Recipe, Record, parse_stored
@@ -129,3 +130,9 @@ class Store:
             files.remove(attempt)
         if self._found_folder:
             disk.prune(Path(attempt), keep=self._found_folder)
+
+
+def model_stores(uri: str) -> dict[str, str]:
+    """The URIs of the named models' stores below the store at `uri`, by name."""
+    folder = files.join(uri, MODELS)
+    return {name: files.join(folder, name) for name in sorted(files.list_names(folder))}
