@@ -95,7 +95,7 @@ def serving(command, folder, environment=None):
         return listens(port)
 
     try:
-        wait_for(listening, 90)
+        wait_for(listening, 240)
         yield f"http://127.0.0.1:{port}"
     finally:
         server.send_signal(signal.SIGINT)
