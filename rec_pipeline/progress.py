@@ -16,14 +16,15 @@ class Update:
     done: int
     total: int
     note: str = ""
+    may_end_early: bool = False
 
 
 _listeners: list[Callable[[Update], None]] = []
 
 
-def report(stage: str, done: int, total: int, note: str = "") -> None:
+def report(stage: str, done: int, total: int, note: str = "", may_end_early: bool = False) -> None:
     for listener in _listeners:
-        listener(Update(stage, done, total, note))
+        listener(Update(stage, done, total, note, may_end_early))
 
 
 @contextmanager

@@ -71,6 +71,7 @@ class _Bars:
             TextColumn("{task.description}"),
             BarColumn(24),
             TaskProgressColumn(),
+            TextColumn("{task.fields[bound]}"),
             TimeRemainingColumn(elapsed_when_finished=True),
             TextColumn("{task.fields[note]}", markup=False),
             console=err,
@@ -83,13 +84,17 @@ class _Bars:
 
     def advance(self, update: progress.Update) -> None:
         if update.stage not in self._tasks:
-            self._tasks[update.stage] = self.display.add_task(update.stage, completed=update.done, note="")
-        number = self._tasks[update.stage]
-        self.display.update(number, completed=update.done, total=update.total, note=escaped(update.note))
+            self._tasks[update.stage] = self.display.add_task(
+                update.stage, completed=update.done, note="", bound=""
+            )
+        number, bound = self._tasks[update.stage], "at most" if update.may_end_early else ""
+        self.display.update(
+            number, completed=update.done, total=update.total, note=escaped(update.note), bound=bound
+        )
         if not err.is_terminal and time.monotonic() - self._printed_at >= _SECONDS_BETWEEN_LINES:
             self._printed_at = time.monotonic()
             task = self.display.tasks[number]
-            left = f", about {task.time_remaining:.0f} s left" if task.time_remaining else ""
+            left = f", {bound or 'about'} {task.time_remaining:.0f} s left" if task.time_remaining else ""
             note = f" ({update.note})" if update.note else ""
             err.print(f"{update.stage}: {task.percentage:.0f}%{left}{note}", soft_wrap=True)
 

@@ -61,7 +61,8 @@ class Loop:
                 if outcome.told_to_stop:
                     self.checkpointer.flush()
                     raise StoppedError(f"Training was stopped after step {history.step}. Run again to go on.")
-                progress.report(self.title, history.step, self.planned_steps, self._status(history))
+                stops = self.settings.early_stopping.patience is not None
+                progress.report(self.title, history.step, self.planned_steps, self._status(history), stops)
         progress.report(self.title, history.step, history.step, self._status(history))
 
     def _count(self, history: History, outcome: Outcome, seconds: float) -> None:
