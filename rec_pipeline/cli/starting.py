@@ -57,11 +57,8 @@ def show_start(result: Mapping[str, Any], path: Path) -> None:
         print_section(out, "The log has", result["traits"])
     for obstacle in result["obstacles"]:
         out.print(obstacle, style="red", soft_wrap=True)
-    step = (
-        "Change it, or the log, before you go on."
-        if result["obstacles"]
-        else f"Next: rec-pipeline run -c {path}"
-    )
+    run = "rec-pipeline run" if path == Path("pipeline.yaml") else f"rec-pipeline run -c {path}"
+    step = "Change it, or the log, before you go on." if result["obstacles"] else f"Next: {run}"
     out.print(f"Wrote {path}. {step}", soft_wrap=True)
 
 

@@ -156,7 +156,10 @@ def _compare_volume(counts: dict[date, int], today: date, settings: CheckSetting
     passed = usual < _FEWEST_DAILY_EVENTS or counts[last] >= settings.min_volume_share * usual
     message = f"{last} has {counts[last]:,} events, where {usual:,.0f} are usual."
     if not passed:
-        message += f" That is below data.checks.min_volume_share ({settings.min_volume_share:.0%})."
+        message += (
+            f" That is below data.checks.min_volume_share ({settings.min_volume_share:.0%}), "
+            "so the log's last day may be incomplete."
+        )
     figures = {"day": last.isoformat(), "events": counts[last], "usual": usual}
     return Finding("volume", passed, settings.block_on_volume, message, figures)
 

@@ -20,7 +20,11 @@ _SUSPICIONS = (
         r"^\d([.,]\d+)?[eE]\+\d\d$",
         "look like numbers that a spreadsheet rounded to E+ form, so different ids may have become one",
     ),
-    (b".", r"^\d+\.0$", "look like integers written as floats, and match no id without the .0"),
+    (
+        b".",
+        r"^\d+\.0$",
+        "look like integers written as floats, and match no id without the .0 (SQL has `regexp_replace`)",
+    ),
     (
         b"@",
         "[A-Z].*@|@.*[A-Z]",
