@@ -10,7 +10,7 @@ from rec_pipeline.cli.overrides import load_for
 from rec_pipeline.cli.terminal import showing_progress
 from rec_pipeline.config.project import Project
 from rec_pipeline.data.id_list import excluded_users
-from rec_pipeline.data.users import UserSet
+from rec_pipeline.data.users import UserSet, other_spelling
 from rec_pipeline.errors import InputError
 from rec_pipeline.evaluation.gate import VerdictFacts
 from rec_pipeline.lifecycle.alerts import staleness
@@ -124,8 +124,9 @@ def forget_users(source: Source, user_ids: Sequence[str]) -> dict[str, Any]:
         projects = [*(shared.model_copy(update={"store": uri}) for uri in others), *projects]
     for project in projects:
         user_columns(open_pipeline(project))  # Any refusal comes before the first change.
+    users = UserSet.of([*user_ids, *ids, *filter(None, map(other_spelling, ids))])
     with showing_progress():
-        rewritten = sum(forget(open_pipeline(project), UserSet.of([*user_ids, *ids])) for project in projects)
+        rewritten = sum(forget(open_pipeline(project), users) for project in projects)
     return {"users": len(set(ids)), "rewritten": rewritten, "left": _LEFT_AFTER_FORGETTING}
 
 

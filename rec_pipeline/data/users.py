@@ -13,11 +13,22 @@ import pyarrow.compute as pc
 from rec_pipeline.data.reading.table import flags, is_list
 
 _WORD_STARTS, _WORD_ENDS = re.compile(r"(?<![^\W_])"), re.compile(r"(?![^\W_])")
+_WHOLE_NUMBER = re.compile(r"(0|[1-9][0-9]*)(\.0)?")
 
 
 def hash_user(user_id: str) -> str:
     """The hash that stores hold in place of an erased user's id. It must never change."""
     return hashlib.sha256(b"rec-pipeline user " + user_id.encode(errors="surrogatepass")).hexdigest()
+
+
+def other_spelling(user_id: str) -> str | None:
+    """An export from a column with gaps writes whole numbers as floats.
+
+    >>> other_spelling("17"), other_spelling("17.0"), other_spelling("017"), other_spelling("ann")
+    ('17.0', '17', None, None)
+    """
+    found = _WHOLE_NUMBER.fullmatch(user_id)
+    return found and (found[1] if found[2] else f"{user_id}.0")
 
 
 @dataclass(frozen=True)

@@ -297,3 +297,10 @@ def test_a_seller_goes_from_the_copies_of_the_catalogue(lab, nights, nights_stor
     expected = [{"sellerId": ["13"], "stock": ["12"], "last_seen": own} for own in ([], ["shopper-9999"])]
     assert cells(bundle.version) == expected == cells(release(catalogue).version)
     assert not files_naming(nights_store.uri, user) and not verify(nights_store).problems
+
+
+def test_a_number_is_forgotten_also_when_given_as_a_float(tmp_path):
+    store = released("graph", tmp_path / "store")
+    assert (lists_of(store) == "299").any(axis=None)
+    assert invoke_json("forget", "299.0", "--store", store.uri)["users"] == 1
+    assert not (lists_of(store) == "299").any(axis=None)

@@ -210,3 +210,12 @@ def test_a_body_full_of_faults_is_refused_at_the_first_and_not_repeated(lab, nig
         )
         assert refusal.status_code == 422 and len(refusal.text) < 2000
         assert len(refusal.json()["detail"]) < 10, "it went on after the first fault"
+
+
+def test_a_user_who_is_known_only_as_a_float_is_refused(lab, nights, monkeypatch):
+    client, reloader = client_of(lab, nights[0].store)
+    monkeypatch.setattr(reloader.service._users, "row", {"17.0": 0}.get)
+    assert client.get("/users/17.0/recommendations").json()["personalized"]
+    assert not client.get("/users/18/recommendations").json()["personalized"]
+    refused = client.get("/users/17/recommendations")
+    assert refused.status_code == 422 and "known only as '17.0'" in refused.text

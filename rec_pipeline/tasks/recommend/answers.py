@@ -11,6 +11,8 @@ import pyarrow as pa
 
 from rec_pipeline.config.outputs import ListKind
 from rec_pipeline.data.sequences import Sequences
+from rec_pipeline.data.users import other_spelling
+from rec_pipeline.errors import RequestError
 from rec_pipeline.serving.rules import Rules
 from rec_pipeline.tasks.recommend.bundle import NO_LIMITS, Bundle, Limits, Related
 from rec_pipeline.tasks.recommend.policy import Lists
@@ -54,7 +56,14 @@ class Answers(ABC):
         """The history behind the current lists."""
 
     def history_of(self, user_id: str | None) -> Sequences:
-        return (None if user_id is None else self._stored(user_id)) or _NOBODY
+        """Refuses a known user's id in another spelling, which would quietly get the trending items."""
+        if user_id is None:
+            return _NOBODY
+        if history := self._stored(user_id):
+            return history
+        if (meant := other_spelling(user_id)) and user_id not in self._rules.excluded and self._stored(meant):
+            raise RequestError(f"The user {user_id!r} is known only as {meant!r}. Spell ids as in the log.")
+        return _NOBODY
 
     def for_user(
         self,
