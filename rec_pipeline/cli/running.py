@@ -10,7 +10,7 @@ from typing import Any
 
 from rec_pipeline.cli.options import Source
 from rec_pipeline.cli.summary import run_summary
-from rec_pipeline.cli.terminal import complain, err, showing_progress
+from rec_pipeline.cli.terminal import Messages, complain, err, showing_progress
 from rec_pipeline.config.named import with_needed
 from rec_pipeline.config.project import Project
 from rec_pipeline.data.events import Events
@@ -49,7 +49,7 @@ def run_dates(source: Source, first: date, last: date, every: int) -> dict[str, 
         raise InputError(f"--from {first} is after --to {last}.")
     if last > today():
         raise InputError(f"--to {last} lies in the future: it is {today()} in UTC.")
-    with source.writing("backfill"):
+    with source.writing("backfill"), Messages.each_warning_once():
         _check_inputs(_models(source))
         return _run_dates(
             source, [first + timedelta(days=days) for days in range(0, (last - first).days + 1, every)]

@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
-from typing import Any
+from typing import Any, ClassVar
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeRemainingColumn
@@ -54,13 +54,26 @@ class Messages(logging.Handler):
     """Prints log records. Several steps read the same files, so a warning is not repeated at once."""
 
     _last: str | None = None
+    _shown: ClassVar[set[str] | None] = None
 
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno < logging.WARNING:
             err.print(record.getMessage(), soft_wrap=True)
-        elif record.getMessage() != self._last:
+        elif record.getMessage() != self._last and record.getMessage() not in (self._shown or ()):
             complain("Warning", record.getMessage())
         self._last = record.getMessage()
+        if self._shown is not None:
+            self._shown.add(self._last)
+
+    @classmethod
+    @contextmanager
+    def each_warning_once(cls) -> Iterator[None]:
+        """For a command that makes several runs on the same files."""
+        cls._shown = set()
+        try:
+            yield
+        finally:
+            cls._shown = None
 
 
 class _Bars:
