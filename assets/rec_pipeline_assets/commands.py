@@ -19,7 +19,7 @@ from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.store import Store
 from rec_pipeline_assets.automation import JOB
 from rec_pipeline_assets.graph import assemble
-from rec_pipeline_assets.step import COMMAND_TAG, UI
+from rec_pipeline_assets.step import COMMAND_TAG, POOL, UI
 from rec_pipeline_resources.instance import dagster_home, instance_for_run, open_instance
 from rec_pipeline_resources.names import Names
 from rec_pipeline_resources.project import ProjectResource
@@ -113,7 +113,10 @@ def serve_ui(
 
     The gateway has the `port`, and ends with this process.
     """
-    open_instance(store).dispose()
+    with open_instance(store) as instance:
+        # The daemon holds no run back for a pool that it sees for the first time, as in a first backfill.
+        if POOL not in (pools := instance.event_log_storage).get_concurrency_keys():
+            pools.initialize_concurrency_limit_to_default(POOL)
     project = ProjectResource(file=file, preset=preset, overrides=list(overrides))
     environment = os.environ | project.to_environment() | {"DAGSTER_HOME": str(dagster_home(store)), UI: "1"}
     environment.setdefault("PYTHONWARNINGS", "ignore:Function `dev_command`,ignore:Parameter `data_version`")

@@ -5,6 +5,7 @@ the runs.
 """
 
 import os
+import subprocess
 import sys
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -74,6 +75,8 @@ class Chart:
 
             run(code, "dagster", "code-server", "start", *host, "-p", code, *CODE_SERVER["codeServerArgs"])
             run(web, "dagster-webserver", *host, "-p", web, "-w", workspace)
+            limit = self.unprivileged("dagster", "instance", "concurrency", "set", "training", "1")
+            subprocess.run(limit, env=environment, cwd=self.home, check=True, timeout=180)  # As the docs say.
             run(None, "dagster-daemon", "run", "-w", workspace)
             yield f"http://127.0.0.1:{web}"
 

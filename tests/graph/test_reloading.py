@@ -8,6 +8,7 @@ import yaml
 
 from rec_pipeline.cli.options import Source
 from rec_pipeline.cli.ui import open_ui
+from rec_pipeline_resources.instance import open_instance
 from rec_pipeline_resources.project import ProjectResource
 
 
@@ -52,6 +53,16 @@ def test_without_a_file_the_default_store_stays_where_the_command_was_given(star
     start_ui(events="log")
     project = ProjectResource.from_environment().shared()
     assert (project.store, project.data.events) == (f"{tmp_path}/store", f"{tmp_path}/log")
+
+
+def test_the_pool_has_its_limit_before_the_first_run_and_keeps_one_that_was_set(start_ui, tmp_path):
+    for limit in (1, 3):
+        start_ui(events="log", store=str(tmp_path))
+        with open_instance(str(tmp_path)) as instance:
+            assert [(one.name, one.limit) for one in instance.event_log_storage.get_pool_limits()] == [
+                ("training", limit)
+            ]
+            instance.event_log_storage.set_concurrency_slots("training", 3)
 
 
 def test_a_store_alone_leads_to_the_file_of_its_last_run_as_it_is_now(finished, start_ui):
