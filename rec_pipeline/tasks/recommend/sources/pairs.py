@@ -81,8 +81,15 @@ class Scores:
 
     @classmethod
     def of_matrix(cls, matrix: csr_array) -> Self:
-        matrix.sort_indices()
         rows = np.arange(matrix.shape[0]).repeat(np.diff(matrix.indptr))
+        bits = int(matrix.shape[1]).bit_length()
+        if matrix.dtype == np.float32 and matrix.shape[0] << bits <= 2**31 and not matrix.has_sorted_indices:
+            # With the value in its key's low half, NumPy sorts a product several times as fast as SciPy.
+            packed = (rows << bits | matrix.indices) << 32 | matrix.data.view(np.uint32)
+            packed.sort()
+            items = packed >> 32 & (1 << bits) - 1
+            return cls(Pairs(keys_of(rows, items)), packed.astype(np.uint32).view(np.float32))
+        matrix.sort_indices()
         return cls(Pairs(keys_of(rows, matrix.indices)), matrix.data)
 
     def as_matrix(self, users: int, items: int) -> csr_array:

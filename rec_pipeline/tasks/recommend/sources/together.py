@@ -1,5 +1,7 @@
 """What is bought or seen together with an item: in baskets or sessions, else by the same users."""
 
+from itertools import pairwise
+
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
@@ -7,7 +9,7 @@ from rec_pipeline.data.sequences import DAY, Sequences
 from rec_pipeline.evaluation.lists import Ranking
 from rec_pipeline.tasks.recommend.sources.base import Query
 from rec_pipeline.tasks.recommend.sources.counted import Arrays, CountedSource, Cut, Past, matrix_arrays
-from rec_pipeline.tasks.recommend.sources.pairs import Pairs, Scores, keys_of
+from rec_pipeline.tasks.recommend.sources.pairs import Pairs, Scores, begins, keys_of
 
 _PAUSE = DAY // 48
 """A longer one ends a session."""
@@ -20,7 +22,7 @@ _EVENTS = 5_000_000
 """About so many of the latest are counted. This and the next two bound the work, whatever the log."""
 _GROUP_ITEMS = 300
 _PAIRS_AN_ITEM = 4000
-_ITEMS_AT_ONCE = 2048
+_PAIRS_AT_ONCE = 2**20
 
 
 def baskets_of(users: np.ndarray, orders: np.ndarray, times: np.ndarray) -> np.ndarray:
@@ -101,9 +103,10 @@ def _neighbours(
     others = Scores(members.pairs, np.sqrt(now / usual).astype(np.float32)[listed]).as_matrix(count, size)
     anchors = Scores(members.pairs, (weights / np.sqrt(sizes[rows] - 1)).astype(np.float32))
     anchors = Scores.of_matrix(anchors.where(wanted[listed]).as_matrix(count, size).T.tocsr())
-    shared = _within_budget(anchors, sizes, size).as_matrix(size, count)
-    starts = range(0, size, _ITEMS_AT_ONCE)
-    return vstack([_best(shared[start : start + _ITEMS_AT_ONCE] @ others, start) for start in starts], "csr")
+    anchors = _within_budget(anchors, sizes, size)
+    work = np.bincount(anchors.pairs.rows, sizes[anchors.pairs.items], size).cumsum()
+    shared, bounds = anchors.as_matrix(size, count), [*begins(work // _PAIRS_AT_ONCE).nonzero()[0], size]
+    return vstack([_best(shared[start:stop] @ others, start) for start, stop in pairwise(bounds)], "csr")
 
 
 def _distinct(keys: np.ndarray) -> tuple[Pairs, np.ndarray]:
