@@ -11,10 +11,11 @@ from typing import Any
 
 from benchmarks.command import SASREC_PRESETS, catalogue_of, events_of, run, show
 
-WITH_TITLES = ("beauty-text", "beauty-hllm")
-OTHERS = ("ml1m-hstu", "census-masknet", "umls-complex", "wn18rr-complex")
+WITH_TITLES = ("beauty-text", "beauty-hllm", "beauty-blend-titles")
+OTHERS = ("beauty-blend", "ml1m-blend", "ml1m-hstu", "census-masknet", "umls-complex", "wn18rr-complex")
 CASES = {
     **{preset: (preset, []) for preset in (*SASREC_PRESETS, *WITH_TITLES, *OTHERS)},
+    "beauty-blend-titles": ("beauty-blend", []),
     "beauty-sharded": ("beauty-sasrec", ["compute.ranks=2", "compute.tables=sharded"]),
 }
 SHOWN = ("mrr", "hits@10", "ndcg@10", "recall@10", "auc/income", "auc/marital")
@@ -26,7 +27,7 @@ def shown(metrics: dict[str, Any]) -> dict[str, float]:
 
 def measure(data: Path, case: str, seed: int) -> dict[str, float]:
     preset, overrides = CASES[case]
-    overrides = [*overrides, f"train.seed={seed}", *([catalogue_of(data)] if preset in WITH_TITLES else [])]
+    overrides = [*overrides, f"train.seed={seed}", *([catalogue_of(data)] if case in WITH_TITLES else [])]
     with tempfile.TemporaryDirectory() as folder:
         result = run(events_of(data, preset), Path(folder, "store"), overrides, preset)
     metrics, intervals = shown(result["metrics"]), result["intervals"]["model"]
@@ -39,6 +40,8 @@ def measure(data: Path, case: str, seed: int) -> dict[str, float]:
         by_request_time={
             time: shown(own) for time, own in (result.get("metrics_by_request_time") or {}).items()
         },
+        sources={name: shown(own) for name, own in result["sources"].items()},
+        by_counts={name: shown(own) for name, own in (result["metrics_by_counts"] or {}).items()},
         **result["train"],
         seconds=result["seconds"],
     )

@@ -10,7 +10,6 @@ from pathlib import Path
 import dagster as dg
 
 from rec_pipeline.config.project import Project
-from rec_pipeline.config.split import TimeSplit
 from rec_pipeline.config.tasks import RETRIEVAL
 from rec_pipeline.data.summary import EPOCH
 from rec_pipeline.errors import PipelineError
@@ -104,7 +103,7 @@ def _assets_of(
     dated[checkpoint] = [own("item_features")]
     if settings.task is RETRIEVAL:
         dated |= {outcomes: [], champion: [own("outcomes")]}  # The report shows the outcomes.
-        if isinstance(settings.split, TimeSplit):
+        if settings.has_counts:
             dated |= {sources: [], blend: [own("sources")], evaluation: [own("blend")]}
     if rerank := settings.recommend.rerank:
         dated[reranking] = [names.key(rerank.model, "checkpoint")]

@@ -54,7 +54,7 @@ def rehearse(pipeline: Pipeline, events: Events, without_periods: Project | None
             rehearsal = other
             rehearsal.traits["no period to test on" if events.timed else "no times"] = (
                 "So split.kind is leave_one_out: each user's last event is tested, and the lists come from "
-                "the network alone."
+                + ("recommend.sources." if other.project.has_counts else "the network alone.")
             )
     project = rehearsal.project
     with rehearsal.noting_errors():

@@ -24,6 +24,7 @@ def evaluation_summary(evaluation: Artifact) -> dict[str, Any]:
         "slices",
         "kinds",
         "shaped",
+        "metrics_by_counts",
     )
     shown = {name: evaluation.facts.get(name) for name in (*names, "request_time", "metrics_by_request_time")}
     facts = EvaluationFacts.of(evaluation)

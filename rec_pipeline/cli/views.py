@@ -76,6 +76,9 @@ def show_metrics(result: Mapping[str, Any]) -> None:
     if by_time := result["metrics_by_request_time"]:
         scores = ", ".join(f"{own['ndcg@10']:.4f} at the {time} time" for time, own in by_time.items())
         _line(f"These are for requests at the {result['request_time']} time. ndcg@10 is {scores}.")
+    if by_counts := result["metrics_by_counts"]:
+        without = by_counts["without_validation"]["ndcg@10"]
+        _line(f"The counts include the validation events. Without those, ndcg@10 is {without:.4f}.")
     if result["blend"]:
         _line(result["blend"]["reason"])
         out.print(_sources(result))

@@ -18,7 +18,7 @@ from pydantic_core import ErrorDetails
 from rec_pipeline.config.impressions import BY_NAME, as_named
 from rec_pipeline.config.model import PluginSettings, task_of
 from rec_pipeline.config.named import MODELS, check_links, layers_of, names_in
-from rec_pipeline.config.outputs import SOURCE_NAMES
+from rec_pipeline.config.outputs import ALL_SOURCES, SOURCE_NAMES
 from rec_pipeline.config.plugins import find_plugin
 from rec_pipeline.config.project import Project
 from rec_pipeline.errors import InputError
@@ -125,7 +125,7 @@ def _checked(layers: Sequence[Layer]) -> Project:
 
 def _check_plugins(project: Project) -> None:
     """Not a validator, since a rank must be able to read its job before it can report what it lacks."""
-    for name in (name for name in project.recommend.sources or () if name not in SOURCE_NAMES):
+    for name in sorted({*(project.recommend.sources or ())} - {ALL_SOURCES, *SOURCE_NAMES}):
         try:
             find_plugin("source", name)
         except InputError as error:

@@ -9,6 +9,7 @@ from rec_pipeline.config.source import Words, listed
 
 SourceName = Literal["model", "buy_again", "trending", "co_occurrence", "ease", "content"]
 SOURCE_NAMES: tuple[SourceName, ...] = get_args(SourceName)
+ALL_SOURCES = "all"
 ListKind = Literal["for_you", "buy_again", "new_to_you"]
 LIST_KINDS: tuple[ListKind, ...] = get_args(ListKind)
 LIST_SETTINGS = ("k", "lists", "reasons", "holdout", "filters", "diversity", "new_items")
@@ -64,7 +65,7 @@ class RecommendSettings(Settings):
     sources: Annotated[tuple[SourceName | str, ...], BeforeValidator(listed), Field(min_length=1)] | None = (
         None
     )
-    """Where candidates come from; by default all of these that apply. It can name plug-ins too."""
+    """Any of these and of plug-ins, or `all` that apply. By default `all`; under `leave_one_out`, `model`."""
     network: Literal["period", "next_item"] = "period"
     """What the network predicts under the `time` split. For a period, its scores have priors from counts."""
     search: Literal["auto", "exact", "faiss"] = "auto"

@@ -60,6 +60,11 @@ class Project(Settings):
     def starts_warm(self) -> bool:
         return isinstance(self.split, TimeSplit) if self.train.warm_start == "auto" else self.train.warm_start
 
+    @property
+    def has_counts(self) -> bool:
+        """Of a recommender: whether it has the `sources` and `blend` steps."""
+        return isinstance(self.split, TimeSplit) or bool({*(self.recommend.sources or ())} - {"model"})
+
     @model_validator(mode="after")
     def _rules_name_files(self) -> Self:
         for key in ("data.exclude_users", "recommend.allow_items", "recommend.block_items"):
@@ -110,17 +115,17 @@ class Project(Settings):
             of_periods = {
                 "recommend.horizon_days": recommend.horizon_days,
                 "recommend.target_events": recommend.target_events,
-                "recommend.sources": set(recommend.sources or ()) - {"model"},
-                "gate.must_beat": {"buy_again", "ease"}.intersection(self.gate.must_beat),
             }
             if key := next(filter(of_periods.get, of_periods), None):
-                raise ValueError(f"{key} needs split.kind=time: leave_one_out tests the network alone")
+                raise ValueError(f"{key} needs split.kind=time: leave_one_out tests each user's last event")
         elif self.evaluation.request_time == "target":
             raise ValueError(
                 "evaluation.request_time=target needs split.kind=leave_one_out: "
                 "the time split asks for each list at the start of its period"
             )
-        elif int(self.gate.metric.partition("@")[2]) > length:
+        if not self.has_counts and {"buy_again", "ease"}.intersection(self.gate.must_beat):
+            raise ValueError("gate.must_beat needs split.kind=time, or a counted source in recommend.sources")
+        if self.has_counts and int(self.gate.metric.partition("@")[2]) > length:
             raise ValueError(
                 f"gate.metric: the tested lists have {length} items. Add its K to evaluation.cutoffs"
             )

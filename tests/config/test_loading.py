@@ -79,12 +79,12 @@ def test_another_kind_drops_only_what_it_has_no_use_for(tmp_path):
         (["recommend.sources=content", "data.events=log.csv"], "content needs a catalogue"),
         (["evaluation.request_time=target"], "needs split.kind=leave_one_out"),
         (["gate.metric=ndcg@101"], "the tested lists have 100 items"),
+        (["split.kind=leave_one_out", "recommend.sources=all", "gate.metric=ndcg@101"], "have 100 items"),
         *(
             (["split.kind=leave_one_out", f"{key}={value}"], f"{key} needs split.kind=time")
             for key, value in {
                 "recommend.horizon_days": 3,
                 "recommend.target_events": "purchase",
-                "recommend.sources": "model,ease",
                 "gate.must_beat": "[ease]",
             }.items()
         ),

@@ -59,7 +59,7 @@ class Backtest:
         sources = {"model": network, "popular": trending.all_time, "recent_popular": trending.recent}
         numbers = numbers_in(self._items["item_id"], ids)
         return AtCut(
-            ids, numbers, {**sources, **counts.sources}, trending.recent, trending.all_time.counts > 0
+            ids, numbers, {**sources, **counts.for_policy}, trending.recent, trending.all_time.counts > 0
         )
 
     def _without_periods(self) -> AtCut:

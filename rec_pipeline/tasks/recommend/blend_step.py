@@ -25,6 +25,8 @@ def fit_blend(pipeline: Pipeline, embeddings: Artifact) -> Artifact:
     dataset = store.find("dataset", checkpoint.inputs["dataset"])
     names = wanted_sources(project, dataset) if dataset else ["model"]
     settings = source_settings(names)
+    if dataset and names != ["model"] and not SequenceDatasetFacts.of(dataset).periods:
+        settings["by_position"] = True  # It means nothing with counts by time.
     if _is_approximate(project, embeddings):
         settings["search"] = "faiss"
     if dataset and len(names) > 1:

@@ -12,6 +12,7 @@ import torch
 
 from rec_pipeline import progress
 from rec_pipeline.data.hashing import mix
+from rec_pipeline.data.sequences import as_of_time
 from rec_pipeline.data.shards import Shards
 from rec_pipeline.evaluation.lists import Ranking
 from rec_pipeline.launch.job import Answer, Job
@@ -27,6 +28,8 @@ from rec_pipeline.tasks.recommend.trees import Examples, Trees
 
 _METRIC, _K = "ndcg@10", 10
 _MOST_LISTS = {"validation": 6000, "test": 3000}
+_MOST_SINGLE_TARGETS = 25_000
+"""Takes its place under `leave_one_out`, where a list has only one target to learn from."""
 _FEWEST_LISTS = 200
 """That have a target among their candidates."""
 _FOLDS = 4
@@ -56,19 +59,20 @@ class _Batch:
         return Examples.sampled(self.candidates.features, pairs.rows, np.isin(pairs.keys, targets))
 
     def scores(self, found: Ranking) -> np.ndarray:
-        return self.held_out.ranks_in(found, self.numbers).per_list(_METRIC)
+        return self.held_out.places_in(found, self.numbers).per_list(_METRIC)
 
 
 def learn_blend(job: Job, rank: Rank) -> Answer:
-    """The trees that are evaluated learn from validation. A second set catches up on the test periods."""
+    """The trees that are evaluated learn from validation. A second set catches up on any test periods."""
     if rank.number:
         return Answer()
     settings, dataset, draft = job.recipe.settings["recommend"], job.input("dataset"), Draft(job.draft)
     names, data = settings["sources"], SequenceDatasetFacts.of(dataset)
     backtest = Backtest(job, torch.device(rank.device), names, settings.get("search"))
-    batches = partial(_batches, backtest, names, ItemRules(settings["filter_seen"]))
+    request_time = job.input("checkpoint").settings.get("request_time", "as_of")
+    batches = partial(_batches, backtest, names, ItemRules(settings["filter_seen"]), request_time)
     scored_folds = math.ceil(
-        _FOLDS * _CHECKED_LISTS / min(data.validation_targets, _MOST_LISTS["validation"])
+        _FOLDS * _CHECKED_LISTS / min(data.validation_targets, _most_lists(data, "validation"))
     )
     examples, checked = [], []
     _report(0)
@@ -84,31 +88,40 @@ def learn_blend(job: Job, rank: Rank) -> Answer:
     # LightGBM gains little from threads on so few rows, so two fits run side by side.
     with ThreadPoolExecutor(min(torch.get_num_threads(), 2)) as pool:
         choice = pool.submit(_choose, names, examples, checked)
-        caught_up = pool.submit(catch_up) if _lists_in(earlier) >= _FEWEST_LISTS else None
+        caught_up = pool.submit(catch_up) if data.periods and _lists_in(earlier) >= _FEWEST_LISTS else None
         facts = choice.result()
         _report(2)
-        if caught_up and len(facts.sources) > 1:
+        if len(facts.sources) > 1:
             trees = pool.submit(_fit, earlier).result()
             _report(3)
             facts.gains = trees.gains()
             draft.write(TREES, trees.to_json())
-            draft.write(CAUGHT_UP_TREES, caught_up.result().to_json())
+            if caught_up:
+                draft.write(CAUGHT_UP_TREES, caught_up.result().to_json())
     facts.trained_through = data.windows.validation.last_day if data.windows else None
     _report(4)
     return Answer(files=draft.checksums, facts=facts.as_json())
 
 
 def _batches(
-    backtest: Backtest, names: list[str], rules: ItemRules, shards: Shards, scored_folds: int
+    backtest: Backtest,
+    names: list[str],
+    rules: ItemRules,
+    request_time: str,
+    shards: Shards,
+    scored_folds: int,
 ) -> Iterator[_Batch]:
-    for cut, period in by_cut(sample := _sample(shards), len(sample)):
-        at_cut = backtest.at(cut)
+    data = SequenceDatasetFacts.of(shards.artifact)
+    for cut, period in by_cut(sample := _sample(shards, _most_lists(data, shards.part)), len(sample)):
+        at_cut = backtest.at(data.cuts("validation").start if cut is None else cut)
         sources = {name: at_cut.sources[name] for name in names}
         for fold in range(_FOLDS):
             for _, rows in by_cut(period.filter(_draws(period) % _FOLDS == fold), _LISTS_AT_ONCE):
                 if not (held_out := HeldOut.of(rows, rules.filter_seen)):
                     continue
-                query = Query(held_out.histories.renumber(at_cut.numbers), held_out.times, rules)
+                at, _ = held_out.request_times(as_of_time(data.last_day), request_time)
+                histories = held_out.histories.renumber(at_cut.numbers)
+                query = Query(histories, np.broadcast_to(at, len(histories)), rules)
                 alone: dict[str, Ranking] = {
                     name: at_cut.policy(source).recommend(query.histories, query.at, _K, rules)
                     for name, source in sources.items()
@@ -117,8 +130,11 @@ def _batches(
                 yield _Batch(held_out, at_cut.numbers, Candidates.of(sources, query), fold, alone)
 
 
-def _sample(shards: Shards) -> pa.Table:
-    most = _MOST_LISTS[shards.part]
+def _most_lists(data: SequenceDatasetFacts, part: str) -> int:
+    return _MOST_LISTS[part] if data.periods else _MOST_SINGLE_TARGETS
+
+
+def _sample(shards: Shards, most: int) -> pa.Table:
     return pa.concat_tables(
         rows.filter(_draws(rows) // _FOLDS % shards.rows < most) for _, rows in shards.scan()
     )

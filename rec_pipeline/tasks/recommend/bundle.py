@@ -103,7 +103,7 @@ class Bundle:
         """The end of the last day with events; 0 for a log without times."""
         counted = night.sources if night else artifact if "sources" in artifact.inputs else None
         counts = Counts.load(counted, self.as_of, facts.sources) if counted else None
-        self.has_baskets = counts is not None
+        self.has_baskets = bool(counts and not counts.cut.by_position)
         """Events of equal time were ordered by `basket_order`, and not as in the source."""
         self.event_types = counts.cut.event_types if counts else []
         self.items = counts.items if counts else read_parquet(artifact, "items.parquet").combine_chunks()
@@ -126,7 +126,7 @@ class Bundle:
         retriever.single = single_encoder(artifact, retriever.model) if search else None
         self.network = network_source(retriever, numbers_in(ids, known), counts, facts.affinity_weight)
         blending = Blending.load(artifact, facts.sources)
-        source = blending.source({"model": self.network, **(counts.sources if counts else {})})
+        source = blending.source({"model": self.network, **(counts.for_policy if counts else {})})
         fill = counts.trending.recent if counts else PopularSource(self.items["recent_events"].to_numpy())
         self.policy = Policy(ids, source, reranker, fill, settings.holdout)
         self._users_at_once = 8192 if source is self.network else 1024

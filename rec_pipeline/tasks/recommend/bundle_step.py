@@ -6,7 +6,6 @@ from rec_pipeline.config.compute import ComputeSettings
 from rec_pipeline.config.placement import place
 from rec_pipeline.data.catalogue import read_titles
 from rec_pipeline.data.catalogue_copy import CATALOGUE
-from rec_pipeline.data.facts import DatasetFacts
 from rec_pipeline.data.sequences import as_of_time
 from rec_pipeline.launch.job import Job
 from rec_pipeline.lifecycle.item_embeddings import embed_items
@@ -17,7 +16,7 @@ from rec_pipeline.storage.parquet import from_bytes, write_parquet
 from rec_pipeline.tables.stored import DENSE, EMBEDDINGS
 from rec_pipeline.tasks.recommend.blend import CAUGHT_UP_TREES, TREES
 from rec_pipeline.tasks.recommend.bundled_items import bundled_items
-from rec_pipeline.tasks.recommend.facts import BlendFacts, RecommenderBundleFacts
+from rec_pipeline.tasks.recommend.facts import BlendFacts, RecommenderBundleFacts, SequenceDatasetFacts
 from rec_pipeline.tasks.recommend.item_columns import read_item_columns
 from rec_pipeline.tasks.recommend.sources.counts import file_names
 from rec_pipeline.tasks.recommend.sources.network.spec import affinity_weight
@@ -45,8 +44,9 @@ def write_bundle(
         search = blend.settings["recommend"].get("search", search)
         if len(sources) > 1:
             draft.write(TREES, blend.read(CAUGHT_UP_TREES if "refit" in inputs else TREES))
-        end = as_of_time(DatasetFacts.of(dataset).last_day)
-        draft.copy(store.open("sources", inputs["sources"]), file_names(end, [*sources, "together"]))
+        data = SequenceDatasetFacts.of(dataset)
+        counted = file_names(as_of_time(data.last_day), [*sources, "together"] if data.periods else sources)
+        draft.copy(store.open("sources", inputs["sources"]), counted)
     titled = len(items) - items["title"].null_count
     return RecommenderBundleFacts.made_from(
         dataset,

@@ -40,6 +40,7 @@ from rec_pipeline.tasks.recommend.results import (
     POPULAR_BASELINES,
     SHAPES,
     SHOWN,
+    WITHOUT_VALIDATION,
     Ranks,
     rank_column,
     readable_ranks,
@@ -57,16 +58,13 @@ def policy_recipe(pipeline: Pipeline, recipe: Recipe, tested: Tested, promoted: 
     inputs = {}
     settings: dict[str, Any] = {"filter_seen": facts.filters_seen(project.recommend.filter_seen)}
     bundle = promoted and store.find("bundle", promoted.bundle)
-    if facts.periods:
-        if bundle and bundle.settings["filter_seen"] != settings["filter_seen"]:
-            settings["served_filter_seen"] = bundle.settings["filter_seen"]  # The targets stay the project's.
-        if promoted:
-            blend = store.open("blend", promoted.blend) if promoted.blend else None
-        else:
-            blend = fit_blend(pipeline, tested.embeddings)
+    if (blend := _blend(pipeline, tested, promoted)) or facts.periods:
         inputs = {"blend": blend.version} if blend else {}
         needed = blend.settings["recommend"]["sources"] if blend else ()
         inputs["sources"] = count_sources(pipeline, tested.dataset, needed).version
+    if facts.periods:
+        if bundle and bundle.settings["filter_seen"] != settings["filter_seen"]:
+            settings["served_filter_seen"] = bundle.settings["filter_seen"]  # The targets stay the project's.
         if not promoted and (shaping := _shaping(project)):
             settings |= shaping
     recipe = recipe.with_more(inputs, settings)
@@ -77,6 +75,18 @@ def policy_recipe(pipeline: Pipeline, recipe: Recipe, tested: Tested, promoted: 
         "checkpoint", ranker.inputs["checkpoint"]
     )
     return with_ranker(recipe, project, tested.dataset, weights, ranker.settings["impressions"])
+
+
+def _blend(pipeline: Pipeline, tested: Tested, promoted: Promotion | None) -> Artifact | None:
+    """None for the network alone under `leave_one_out`, and in place of a blend of the other split."""
+    project, periods = pipeline.project, SequenceDatasetFacts.of(tested.dataset).periods
+    if promoted:
+        blend = pipeline.store.open("blend", promoted.blend) if promoted.blend else None
+    elif periods or project.has_counts or not project.data.events:
+        blend = fit_blend(pipeline, tested.embeddings)
+    else:
+        return None
+    return blend if blend and bool(periods) != ("by_position" in blend.settings["recommend"]) else None
 
 
 def _shaping(project: Project) -> dict[str, Any]:
@@ -113,7 +123,7 @@ def summarize(
     means = {name: ranks.of(name).means(metrics) for name in ranks.names}
     data, own, blend = SequenceDatasetFacts.of(tested.dataset), ranks.of(), tested.blend
     listed = results["top_items"].combine_chunks().flatten()
-    choosable = items["item_id"].filter(items["popularity"].to_numpy() > 0) if data.periods else known
+    choosable = items["item_id"].filter(items["popularity"].to_numpy() > 0) if tested.sources else known
     sources = ["model", *(blend.settings["recommend"]["sources"] if blend else ())]
 
     def sliced(among: Ranks) -> Slice:
@@ -140,17 +150,26 @@ def summarize(
             listed=_by_fifth(numbers_in(listed, items["item_id"]), items),
             targets=_by_fifth(results["target"].to_numpy(), items),
         ),
-        periods=len(data.cuts("test")) or None,
+        periods=len(data.cuts("test")) if data.periods else None,
         blend=BlendFacts.of(blend) if blend else None,
         kinds=_personal_kinds(ranks),
         shaped={name: one.means(_AT_TEN) for name in SHAPES if (one := ranks.in_list(name))},
     )
-    if tested.sources and (together := judge_together(tested.dataset, tested.sources, tested.embeddings)):
+    if (
+        data.periods
+        and tested.sources
+        and (together := judge_together(tested.dataset, tested.sources, tested.embeddings))
+    ):
         facts.kinds["together"] = together
     if facts.blend and "origins" in results.column_names:
         facts.contributions = _contributions(
             results["origins"].to_numpy()[own.ranks <= SHOWN], facts.blend.sources
         )
+    if WITHOUT_VALIDATION in means:
+        facts.metrics_by_counts = {
+            "with_validation": means["model"],
+            WITHOUT_VALIDATION: means[WITHOUT_VALIDATION],
+        }
     if "other_time" in means:
         other = "as_of" if settings.request_time == "target" else "target"
         facts.request_time = settings.request_time

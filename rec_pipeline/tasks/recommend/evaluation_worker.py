@@ -1,6 +1,7 @@
 """A rank of the `evaluation` step: the policy, the baselines and each source alone, on the same lists."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
@@ -18,6 +19,7 @@ from rec_pipeline.tasks.ranking.reranking import Reranker
 from rec_pipeline.tasks.recommend.backtest import AtCut, Backtest
 from rec_pipeline.tasks.recommend.blend import Blending
 from rec_pipeline.tasks.recommend.dataset.held_out import HeldOut, by_cut
+from rec_pipeline.tasks.recommend.dataset.splitting import HELD_OUT
 from rec_pipeline.tasks.recommend.facts import BlendFacts, SequenceDatasetFacts
 from rec_pipeline.tasks.recommend.filters import ItemFilters
 from rec_pipeline.tasks.recommend.item_columns import read_item_columns
@@ -28,6 +30,7 @@ from rec_pipeline.tasks.recommend.results import (
     POPULAR_BASELINES,
     SHAPES,
     SHOWN,
+    WITHOUT_VALIDATION,
     rank_column,
 )
 from rec_pipeline.tasks.recommend.shape import Shape, shape_of
@@ -57,7 +60,12 @@ class _Tester:
             blend = job.input("blend")
             self._blending = Blending.load(blend, BlendFacts.of(blend).sources)
             names, search = blend.settings["recommend"]["sources"], blend.settings["recommend"].get("search")
-        self._at = lru_cache(1)(Backtest(job, device, [*names, *COUNTED_BASELINES], search).at)
+        self._cuts = {}
+        """Under `leave_one_out`, if there are counts."""
+        if not periods and "sources" in job.recipe.inputs:
+            self._cuts = {part: SequenceDatasetFacts.of(dataset).cuts(part).start for part in HELD_OUT}
+        backtest = Backtest(job, device, [*names, *COUNTED_BASELINES], search)
+        self._at = lru_cache(len(self._cuts) or 1)(backtest.at)
         self._shaping = RecommendSettings.model_validate(settings.get("shaping", {}))
         self._columns = read_item_columns(job.project) if self._shaping.diversity else None
         self._ranker = self._user_ids = None
@@ -71,7 +79,7 @@ class _Tester:
 
     def __call__(self, group: pa.Table) -> pa.Table:
         return pa.concat_tables(
-            self._results(HeldOut.of(rows, self._new_only), self._at(cut))
+            self._results(HeldOut.of(rows, self._new_only), self._at(self._cuts.get("test", cut)))
             for cut, rows in by_cut(group, len(group))
         )
 
@@ -83,16 +91,18 @@ class _Tester:
 
         query = Query(histories, np.broadcast_to(at, len(histories)), self._rules)
 
-        def lists(policy: Policy, at: np.ndarray | int = at, shown: int = 0) -> Lists:
-            if not held_out.in_periods:
+        is_exact = not (held_out.in_periods or self._cuts)
+
+        def lists(policy: Policy, query: Query = query, shown: int = 0) -> Lists:
+            if is_exact:
                 return policy.recommend(
-                    histories, at, shown, self._rules, targets=held_out.targets, user_ids=user_ids
+                    histories, query.at, shown, self._rules, targets=held_out.targets, user_ids=user_ids
                 )
             length = policy.ranker.candidates if policy.ranker else self._settings.list_length
             return policy.answer(query, max(length, shown), user_ids=user_ids)
 
-        def ranks(found: Lists) -> np.ndarray:
-            return held_out.ranks_in(found, at_cut.numbers).ranks
+        def ranks(found: Lists, numbers: np.ndarray = at_cut.numbers) -> np.ndarray:
+            return found.ranks if is_exact else held_out.places_in(found, numbers).ranks
 
         source = self._blending.source(at_cut.sources)
         found = lists(policy := at_cut.policy(source, self._ranker), shown=SHOWN)
@@ -117,7 +127,14 @@ class _Tester:
         if self._ranker:
             columns["retriever_rank"] = ranks(lists(at_cut.policy(source)))
         if self._reads_times and not held_out.in_periods:
-            columns["other_time_rank"] = ranks(lists(policy, otherwise))
+            columns["other_time_rank"] = ranks(
+                lists(policy, replace(query, at=np.broadcast_to(otherwise, len(query))))
+            )
+        if self._cuts:
+            earlier = self._at(self._cuts["validation"])
+            theirs = replace(query, histories=held_out.histories.renumber(earlier.numbers))
+            policy = earlier.policy(self._blending.source(earlier.sources), self._ranker)
+            columns[rank_column(WITHOUT_VALIDATION)] = ranks(lists(policy, theirs), earlier.numbers)
         if self._blending.trees:
             origins = np.zeros(found.items.shape, np.uint32) if found.origins is None else found.origins
             columns["origins"] = origins[rows, np.where(own <= SHOWN, own - 1, 0).astype(int)] * (

@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from rec_pipeline.data.facts import DatasetFacts
-from rec_pipeline.data.sequences import DAY, day_number, end_of
+from rec_pipeline.data.sequences import DAY, as_of_time, day_number, end_of
 from rec_pipeline.evaluation.facts import RankEvaluationFacts, ScoreFacts
 from rec_pipeline.lifecycle.facts import EmbeddingFacts, FeatureFacts
 from rec_pipeline.serving.facts import BundleFacts
@@ -41,9 +41,10 @@ class SequenceDatasetFacts(DatasetFacts):
     """Without them, a held-out row has one target."""
 
     def cuts(self, part: Literal["validation", "test"]) -> range:
-        """The time at which each period of the part starts."""
+        """The time at which each period of the part starts. Without periods, in the log by position."""
         if not (self.periods and self.windows):
-            return range(0)
+            start = as_of_time(self.last_day) - (2 if part == "validation" else 1) * DAY
+            return range(start, start + DAY, DAY)
         days = getattr(self.windows, part)
         return range(day_number(days.first_day) * DAY, end_of(days.last_day), self.periods.horizon_days * DAY)
 
@@ -122,6 +123,8 @@ class RecommenderEvaluationFacts(RankEvaluationFacts):
     contributions: dict[str, Contribution] = {}
     """By source."""
     blend: BlendFacts | None = None
+    metrics_by_counts: Omittable[dict[str, dict[str, float]]] = None
+    """Under `leave_one_out`: with counts `with_validation` events, as are all other figures, and without."""
     kinds: dict[str, KindFacts] = {}
     """Of `buy_again`, `new_to_you` and `together`, those that had targets."""
     shaped: dict[str, dict[str, float]] = {}

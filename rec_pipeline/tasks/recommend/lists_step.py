@@ -44,15 +44,17 @@ def list_inputs(pipeline: Pipeline, bundle: Artifact, tonight: Artifact | None) 
         )
         needed = RecommenderBundleFacts.of(bundle).sources
         is_later = (ours.last_day or date.min) >= (theirs.last_day or date.min)
+        # A blend means nothing with the counts of another split. The network alone needs none.
+        has_counts = ours.periods if needed == ["model"] else bool(ours.periods) == bool(theirs.periods)
         data = pipeline.project.data
         has_other_items = (
-            ours.periods and data.items and catalogue_digest(data) != bundle.inputs.get("catalogue")
+            has_counts and data.items and catalogue_digest(data) != bundle.inputs.get("catalogue")
         )
         counted = pipeline.store.find("sources", bundle.inputs.get("sources", "none"))
         is_stale = has_other_items or (counted and outdated(counted.settings.get("plugins", {}), needed))
         if is_later and tonight.version == bundle.inputs["dataset"] and not is_stale:
             night = {kind: bundle.inputs[kind] for kind in ("dataset", "sources") if kind in bundle.inputs}
-        elif is_later and ours.periods:
+        elif is_later and has_counts:
             night = {"dataset": tonight.version, "sources": count_sources(pipeline, tonight, needed).version}
         elif is_later and needed == ["model"]:
             night = {"dataset": tonight.version}

@@ -21,6 +21,8 @@ POPULAR_BASELINES = ("popular", "recent_popular")
 BASELINES = (*POPULAR_BASELINES, *COUNTED_BASELINES)
 OTHER_LISTS = "rank_in_"
 """Begins the column of a target's rank in a further list of `SHOWN` items."""
+WITHOUT_VALIDATION = "without_validation"
+"""Under `leave_one_out`: the same policy and histories, with counts of only the training events."""
 SHAPES = ("diversity", "new_items", "both")
 
 

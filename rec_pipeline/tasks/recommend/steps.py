@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from rec_pipeline.config.model import RetrieverSettings
 from rec_pipeline.config.operations import GateSettings
+from rec_pipeline.config.outputs import ALL_SOURCES
 from rec_pipeline.config.project import Project
-from rec_pipeline.config.split import TimeSplit
 from rec_pipeline.config.tasks import RETRIEVAL
 from rec_pipeline.data.catalogue import catalogue_digest, read_catalogue, read_titles
 from rec_pipeline.data.changes import HashedEvents
@@ -80,13 +80,13 @@ class RecommendTask(Task):
 
     def check_inputs(self, project: Project) -> None:
         Rules.read(project)
-        plugin_versions(project.recommend.sources or ())
+        plugin_versions({*(project.recommend.sources or ())} - {ALL_SOURCES})
         for warning in read_catalogue(project.data).warnings:
             log.warning(warning)
         if project.recommend.filters or project.recommend.diversity:
             ids = read_titles(project.data)["item_id"].combine_chunks()
             offered_by(project.recommend, ItemFilters(read_item_columns(project), ids))
-        if project.data.items and isinstance(project.split, TimeSplit):
+        if project.data.items and project.has_counts:
             read_terms(project.data, project.features)
 
     def dataset_recipe(self, events: Events, as_of: date, project: Project) -> Recipe:

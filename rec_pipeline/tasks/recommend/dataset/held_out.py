@@ -24,7 +24,7 @@ class HeldOut:
     rows: np.ndarray
     """The row of each target, ascending."""
     in_periods: bool
-    """If not, each row has one target, which is ranked among all items."""
+    """If not, each row has one target."""
 
     @classmethod
     def of(cls, table: pa.Table, new_only: bool = False) -> Self:
@@ -54,9 +54,11 @@ class HeldOut:
         return (self.times, as_of) if self.in_periods or request_time == "target" else (as_of, self.times)
 
     def ranks_in(self, found: Ranking, numbers: np.ndarray) -> TargetRanks:
+        """Of a period's targets, their places. A single target has been ranked among all items."""
+        return self.places_in(found, numbers) if self.in_periods else TargetRanks(found.ranks, self.rows)
+
+    def places_in(self, found: Ranking, numbers: np.ndarray) -> TargetRanks:
         """Where the targets stand in lists that know the dataset's items by these `numbers`."""
-        if not self.in_periods:
-            return TargetRanks(found.ranks, self.rows)
         wanted = numbers[self.targets][:, None]
         hits = (found.items[self.rows] == wanted) & (wanted >= 0)
         return TargetRanks(np.where(hits.any(1), hits.argmax(1) + 1, np.inf), self.rows)

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Final
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +16,7 @@ from rec_pipeline.tasks.recommend.dataset.periods import Period, Periods
 from rec_pipeline.tasks.recommend.dataset.spool import Spool
 from rec_pipeline.tasks.recommend.facts import PeriodFacts
 
-HELD_OUT = ("validation", "test")
+HELD_OUT: Final = ("validation", "test")
 
 
 class Splitter(ABC):
@@ -87,7 +88,8 @@ class LeaveOneOut(Splitter):
                     f"No user has a {part} event that follows one on an item seen in training"
                 )
 
-    def before(self, rows: Sequences, part: str) -> np.ndarray:
+    @staticmethod
+    def before(rows: Sequences, part: str) -> np.ndarray:
         return rows.lengths - (rows.lengths >= 3) * (2 if part == "validation" else 1)
 
     def held_out(self, part: str) -> Iterator[pa.Table]:

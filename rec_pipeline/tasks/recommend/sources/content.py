@@ -16,6 +16,8 @@ _HALF_LIFE = 8
 """In periods: of an item's activity, and of the items in a history."""
 _PROPOSED = 25
 _OWN_ITEMS = 40
+_DECAYS = {"last": 0.0, "latest": 0.6}
+"""Further profiles where the counts are `by_position`: how an item's weight decays with each later one."""
 
 
 class Content(CountedSource):
@@ -63,10 +65,14 @@ class Content(CountedSource):
 
     def features(self, query: Query, pairs: Pairs) -> Features:
         found, weights = {}, self._weights(query)
-        for kind, profile in self._profiles(query).items():
-            owners, places = entries(terms := self._terms[kind], pairs.items)
-            shared = profile.of(keys_of(pairs.rows[owners], terms.indices[places])) * terms.data[places]
-            found[f"content_{kind}"] = np.bincount(owners, shared, len(pairs))
+        for kind, terms in self._terms.items():
+            profiles = {kind: self._profiles(query)[kind]}
+            for name, decay in _DECAYS.items() if self.cut.by_position else ():
+                profiles[f"{kind}_of_{name}"] = query.own.latest(decay, _OWN_ITEMS).times(terms, len(query))
+            owners, places = entries(terms, pairs.items)
+            keys, values = keys_of(pairs.rows[owners], terms.indices[places]), terms.data[places]
+            for name, profile in profiles.items():
+                found[f"content_{name}"] = np.bincount(owners, profile.of(keys) * values, len(pairs))
         for name, values in self._numbers.items():
             own = values[weights.pairs.items]
             sums, known = (

@@ -39,6 +39,8 @@ class Cut(BaseModel):
     """The numbers of those that are predicted; by default all."""
     plugins: dict[str, str] = {}
     """The version of each source that is one."""
+    by_position: bool = False
+    """Under `leave_one_out`: a day is one place in a history, and `time` lies after each user's last."""
 
 
 class Past:

@@ -12,6 +12,8 @@ from rec_pipeline.errors import InputError
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.draft import Draft
 from rec_pipeline.storage.parquet import read_parquet, write_parquet
+from rec_pipeline.tasks.recommend.sources.base import Source
+from rec_pipeline.tasks.recommend.sources.by_position import ByPosition
 from rec_pipeline.tasks.recommend.sources.counted import Arrays, CountedSource, Cut
 from rec_pipeline.tasks.recommend.sources.registry import plugin_versions, source_class
 from rec_pipeline.tasks.recommend.sources.together import Together
@@ -37,6 +39,13 @@ class Counts:
             for name, file in zip(wanted, others, strict=True)
         }
         return cls(cut, read_parquet(artifact, items_file).combine_chunks(), sources)
+
+    @property
+    def for_policy(self) -> Mapping[str, Source]:
+        """The sources, for histories with their real times."""
+        if not self.cut.by_position:
+            return self.sources
+        return {name: ByPosition(source, self.cut.time) for name, source in self.sources.items()}
 
     @property
     def trending(self) -> Trending:

@@ -13,16 +13,18 @@ from scipy.sparse import csr_array
 
 from rec_pipeline.data.hashing import mix
 from rec_pipeline.data.prefetch import prefetched
-from rec_pipeline.tasks.recommend.sources.counted import THREADS, UNIT, Past
+from rec_pipeline.tasks.recommend.sources.counted import THREADS, UNIT, Cut, Past
 from rec_pipeline.tasks.recommend.sources.pair_log import NEVER, Had
 from rec_pipeline.tasks.recommend.sources.pairs import Pairs, Scores, begins, keys_of, stable_order
 
 TABLES = ("co_occurrence", "co_occurrence_cosine", "co_occurrence_recent")
+DIRECTED = ("followers", "forerunners")
+"""Further tables where the counts are `by_position`, and so every event has a place of its own."""
 RECENT_PERIODS = 4
 _REACH = 8
 """An item is paired with this many on each side, so the work is linear in a history's length."""
 _WINDOW = 2 * _REACH + 1
-_NEIGHBOURS = 40
+_NEIGHBOURS = dict.fromkeys(TABLES, 40) | dict.fromkeys(DIRECTED, 200)
 _BACKWARD = 0.4
 """The weight of "a came after b" as evidence that b follows a."""
 _FRESH = 1_000_000
@@ -30,8 +32,12 @@ _FRESH = 1_000_000
 _PLACES_AT_ONCE = 8192
 
 
+def tables_of(cut: Cut) -> tuple[str, ...]:
+    return TABLES + DIRECTED if cut.by_position else TABLES
+
+
 def count_neighbours(pasts: Sequence[Past]) -> Iterator[dict[str, csr_array]]:
-    """For each of these pasts of one log, oldest first: each item's best neighbours in each of `TABLES`."""
+    """For each of these pasts of one log, oldest first: each item's best neighbours in each table."""
     line, size = _Line(pasts[-1]), pasts[-1].cut.items
     cuts = list(prefetched(lambda past: _AtCut.of(past, pasts[-1], line), pasts, THREADS))
     fresh = np.zeros(len(line.times), bool)
@@ -44,7 +50,7 @@ def count_neighbours(pasts: Sequence[Past]) -> Iterator[dict[str, csr_array]]:
 
     parts = list(prefetched(count, line.blocks(), THREADS))
     return (
-        {name: _table([part[n].pop(name) for part in parts], past.cut.items) for name in TABLES}
+        {name: _table([part[n].pop(name) for part in parts], past.cut.items) for name in tables_of(past.cut)}
         for n, past in enumerate(pasts)
     )
 
@@ -62,6 +68,8 @@ class _Meetings:
     """The last meeting of each pair."""
     times: np.ndarray
     """Of the later item."""
+    distances: np.ndarray
+    """In baskets, from `a` to `b`."""
     weights: np.ndarray
     together: np.ndarray
     follows: np.ndarray
@@ -127,6 +135,7 @@ class _Line:
             pairs & (1 << item_bits) - 1,
             ends,
             self.times[np.maximum(ours, theirs)],
+            distances,
             *(by_distance.take(distances + _REACH) for by_distance in _weights()),
         )
 
@@ -189,17 +198,23 @@ class _AtCut:
             for values in (meetings.follows, meetings.together, np.rint(UNIT * recency * meetings.weights))
         )
         a, b, is_new = meetings.a[kept], meetings.b[kept], begins(meetings.a[kept])
-        scores = (
+        scores = [
             np.log(1 + follows),
             together / np.sqrt((self.users[a] + 3) * (self.users[b] + 3)),
             recent / np.sqrt((self.recent_users[a] + 1) * (self.recent_users[b] + 1)),
-        )
+        ]
+        for sign in (1, -1) if cut.by_position else ():
+            ahead = sign * meetings.distances
+            counts = meetings.total(UNIT // np.maximum(ahead, 1) * (before & (ahead > 0)))[kept] / UNIT
+            scores.append(counts / (self.users[a] + 3))
         pairs, owners = Pairs(keys_of(is_new.cumsum() - 1, self.numbers[b])), self.numbers[a[is_new]]
         found: dict[str, tuple[np.ndarray, ...]] = {}
-        for name, values in zip(TABLES, scores, strict=True):
+        for name, values in zip(tables_of(cut), scores, strict=True):
             # Rounded, so that equal scores give the same neighbours on every machine.
             best = Scores(pairs, (np.rint(values * 2**26) / 2**26).astype(np.float32))
-            best = best.highest(len(owners), _NEIGHBOURS)
+            best = (best.where(values > 0) if name in DIRECTED else best).highest(
+                len(owners), _NEIGHBOURS[name]
+            )
             counts = best.pairs.counts(len(owners))
             found[name] = owners, counts, best.pairs.items.astype(np.int32), best.values
         return found

@@ -48,6 +48,10 @@ class OwnItems:
             self._recencies[half_life, most] = Scores(self.pairs, weights).shares(self.users, most)
         return self._recencies[half_life, most]
 
+    def latest(self, decay: float, most: int) -> Scores:
+        """The same, where each later basket multiplies a weight by `decay`. With 0, only the last counts."""
+        return Scores(self.pairs, (decay**self.later_baskets).astype(np.float32)).shares(self.users, most)
+
     @cached_property
     def later_baskets(self) -> np.ndarray:
         """How many baskets the user has had since the item."""

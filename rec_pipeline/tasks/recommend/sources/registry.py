@@ -19,6 +19,7 @@ COUNTED: dict[str, type[CountedSource]] = {
     source.name: source for source in (BuyAgain, Trending, CoOccurrence, Ease, Content, Together)
 }
 _TAKEN = {*REASONS, "popular", "recent_popular", "network", "retriever", "other_time", "champion", "lists"}
+_TAKEN |= {"all", "without_validation"}
 """Names that an evaluation or a reason uses for something else."""
 
 

@@ -19,7 +19,7 @@ from rec_pipeline.tasks.recommend.sources.network.period.features import (
     own_features,
 )
 from rec_pipeline.tasks.recommend.sources.network.retriever import Retriever
-from rec_pipeline.tasks.recommend.sources.network.source import NetworkSource
+from rec_pipeline.tasks.recommend.sources.network.source import NetworkSource, ScoredNetworkSource
 from rec_pipeline.tasks.recommend.sources.pairs import Pairs, Scores
 
 _ROWS_AT_ONCE = 2**14
@@ -29,6 +29,8 @@ def network_source(
     retriever: Retriever, numbers: np.ndarray, counts: Counts | None, weight: float | None
 ) -> NetworkSource:
     """For the period after the counts' cut if the network has a `weight` for that, else for the next item."""
+    if counts and counts.cut.by_position:
+        return ScoredNetworkSource(retriever, numbers)
     if counts is None or weight is None:
         return NetworkSource(retriever, numbers)
     days = counts.cut.horizon_days
