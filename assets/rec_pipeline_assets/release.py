@@ -17,7 +17,7 @@ from rec_pipeline.lifecycle.report import PAGE, write_report
 from rec_pipeline.lifecycle.retention import record_retention
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.champion import current_champion, policy_of
-from rec_pipeline.storage.current import current_lists, publish, published
+from rec_pipeline.storage.current import current_lists, publish, published_artifact
 from rec_pipeline.tasks.recommend.reranking_step import evaluate_reranked
 from rec_pipeline.training.facts import RefitFacts
 from rec_pipeline_assets.metadata import (
@@ -150,8 +150,8 @@ def recommendations(
             artifact = recommend_all(pipeline, bundle)
             publish(pipeline.store, artifact)
             refresh_lists(pipeline, tonight=pipeline.store.open("dataset", bundle.inputs["dataset"]))
-        elif version := published(pipeline.store).get("version"):
-            artifact = pipeline.store.open("recommendations", version)
+        elif served := published_artifact(pipeline.store):
+            artifact = served
         else:
             return materialized(pipeline, champion, {"rows": 0, "reason": _TURNED_AWAY})
     places = {"files": artifact.folder, "the champion's lists": current_lists(pipeline.store)}

@@ -19,7 +19,7 @@ from rec_pipeline.errors import InputError
 from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import Artifact, fingerprint
 from rec_pipeline.storage.champion import PromotionLog, current_champion
-from rec_pipeline.storage.current import dropped_users, published
+from rec_pipeline.storage.current import dropped_users, published, published_artifact
 from rec_pipeline.storage.erasures import ErasureLog, erasure_count
 from rec_pipeline.storage.store import Store
 
@@ -124,8 +124,7 @@ def rules_state(store: Store, project: Project) -> object:
 
 def _current_lists(store: Store) -> Artifact | None:
     """The published lists, or the newest if that file is missing or damaged, so that no rule is lost."""
-    lists = store.find("recommendations", published(store).get("version", "none"))
-    return lists or next(reversed(store.all("recommendations")), None)
+    return published_artifact(store) or next(reversed(store.all("recommendations")), None)
 
 
 def _among(ids: pa.Array | pa.ChunkedArray, listed: list[str]) -> np.ndarray:

@@ -41,6 +41,11 @@ def published(store: Store) -> dict[str, str]:
     return {}
 
 
+def published_artifact(store: Store) -> Artifact | None:
+    """The `recommendations` of which the current lists are a copy."""
+    return store.find("recommendations", published(store).get("version", "none"))
+
+
 def dropped_users(store: Store) -> frozenset[str]:
     """The hashes of the users who were taken out of the current lists after those were made."""
     return frozenset(published(store).get(_DROPPED, "").split())

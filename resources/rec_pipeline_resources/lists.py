@@ -12,7 +12,7 @@ from rec_pipeline.data.facts import DatasetFacts
 from rec_pipeline.errors import InputError
 from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import Artifact
-from rec_pipeline.storage.current import current_lists, list_parts, published
+from rec_pipeline.storage.current import current_lists, list_parts, published, published_artifact
 from rec_pipeline.storage.store import Store
 
 if TYPE_CHECKING:
@@ -37,9 +37,9 @@ class Lists:
     def served_by(cls, store: str) -> Self:
         """The current lists of the store at that URI."""
         opened = Store(store)
-        if not (version := published(opened).get("version")):
+        if not (lists := published_artifact(opened)):
             raise InputError(f"The store {opened.uri} has no lists, as no model has been promoted.")
-        return cls.of(opened, opened.open("recommendations", version))
+        return cls.of(opened, lists)
 
     @classmethod
     def of(cls, store: Store, lists: Artifact) -> Self:

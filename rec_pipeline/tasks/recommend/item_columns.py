@@ -18,7 +18,7 @@ from rec_pipeline.data.users import UserSet
 from rec_pipeline.errors import PipelineError
 from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import Artifact
-from rec_pipeline.storage.current import published
+from rec_pipeline.storage.current import published_artifact
 from rec_pipeline.storage.erasures import ErasureLog
 from rec_pipeline.storage.parquet import read_parquet
 from rec_pipeline.storage.store import Store
@@ -102,7 +102,7 @@ def item_columns_in_force(store: Store, project: Project, bundle: Artifact) -> p
         if project.data.items in _READ_BEFORE:
             raise
         log.warning("Filters read the stored copy of the catalogue. %s", error)
-    lists = store.find("recommendations", published(store).get("version", "none"))
+    lists = published_artifact(store)
     return stored_item_columns(lists if lists and lists.names(CATALOGUE) else bundle)
 
 

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 from rec_pipeline.serving.rules import Rules
 from rec_pipeline.serving.shared_arrays import Arrays, shared_arrays
 from rec_pipeline.storage.artifact import Artifact
-from rec_pipeline.storage.current import published
+from rec_pipeline.storage.current import published_artifact
 from rec_pipeline.storage.store import Store
 from rec_pipeline.tasks.recommend.bundle import Bundle, Night
 from rec_pipeline.tasks.recommend.item_columns import digest_of
@@ -43,7 +43,7 @@ class NightlyLists:
     @classmethod
     def find(cls, store: Store, bundle: Bundle, night: Night, rules: Rules, users: KnownUsers) -> Self | None:
         """The published lists, if the bundle would give exactly those."""
-        lists = store.find("recommendations", published(store).get("version", "none"))
+        lists = published_artifact(store)
         if not (lists and lists.names(SERVED) and _agree(lists, bundle, night, rules)):
             return None
         k = min(lists.settings["k"], len(bundle.items))
