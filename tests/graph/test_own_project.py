@@ -212,7 +212,7 @@ def test_the_example_runs_from_the_wheel_and_dg_scaffolds_a_third(tmp_path):
     scaffolded = yaml.safe_load((project / "src/my_shop/defs/books/defs.yaml").read_text())["attributes"]
     assert scaffolded == {"file": "pipeline.yaml", "key_prefix": "books", "upstream": ["warehouse/orders"]}
 
-    run(python, BIN / "dg", "launch", "--assets", "+newsletter", "--partition", str(LAST_DAY))
+    run(python, BIN / "dg", "launch", "--assets", "+key:newsletter", "--partition", str(LAST_DAY))
     for shop, own in pd.read_pickle(project / "data/values/newsletter").groupby("shop"):
         lists = pd.read_parquet(project / "data" / shop / "store/current/recommendations.parquet")
         assert own["item_id"].tolist() == lists.query("rank <= 3")["item_id"].tolist()
