@@ -39,7 +39,7 @@ def item_features(counts: Arrays, horizon_days: int) -> np.ndarray:
     columns = []
     for name in HALF_LIVES:
         users = counts[name].astype(np.float64)
-        typical = max(users @ users / max(users.sum(), 1e-9), 1e-9)
+        typical = max(float(users @ users / max(users.sum(), 1e-9)), 1e-9)
         columns.append(np.log(users / typical + _FLOOR) / LOG_SCALE)
     is_new, ages = np.isnan(counts["first_age"]), np.nan_to_num(counts["first_age"])
     mature = max(min(_MATURE_PERIODS * horizon_days, float(ages.max(initial=0))), 1e-9)
