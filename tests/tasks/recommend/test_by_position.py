@@ -142,3 +142,18 @@ def test_a_champions_blend_gets_only_counts_of_its_own_split(lab, walkers):
         tested = evaluate(run.pipeline, walkers.embeddings, run.dataset, promoted)
         assert ("blend" in tested.inputs) == blends
         assert (list_inputs(run.pipeline, bundle, run.dataset)["dataset"] == run.dataset.version) == blends
+
+
+def test_a_log_without_times_is_counted_alike_and_served(lab, walkers):
+    log = LOG.sort_values("timestamp").drop(columns="timestamp")
+    untimed = run_on(lab, log, "data.source.order=file")
+    for part in ("validation", "test", "end"):
+        ours, theirs = (
+            [file for name, file in sorted(counted(run, part).items()) if name.endswith(".safetensors")]
+            for run in (untimed, walkers)
+        )
+        assert ours and ours == theirs
+    ours, theirs = (
+        Recommender.load(run.bundle.uri).recommend(log.drop(columns="later")) for run in (untimed, walkers)
+    )
+    assert by_user(ours) == by_user(theirs)
