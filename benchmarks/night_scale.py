@@ -45,7 +45,7 @@ from rec_pipeline.tasks.recommend.sources_step import count_sources
 from rec_pipeline.tasks.registry import load_worker, open_pipeline
 
 SETTINGS = (
-    *("train.max_steps=100", "split.max_validation_users=6000", "split.max_test_users=3000"),
+    *("train.max_steps=50", "split.max_validation_users=6000", "split.max_test_users=3000"),
     *("compute.device=cpu", "tracking.loggers=[]"),
 )
 REPEATS = 0.2

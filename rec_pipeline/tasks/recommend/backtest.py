@@ -1,5 +1,6 @@
 """The sources as they were at the start of a held-out period. The blend learns from this, and the test."""
 
+import gc
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -53,6 +54,7 @@ class Backtest:
     def at(self, cut: int | None) -> AtCut:
         if cut is None:
             return self._without_periods()
+        gc.collect()  # The sources of earlier cuts are large, and their own caches refer to them.
         counts = Counts.load(self._job.input("sources"), cut, self._names)
         ids, trending = counts.items["item_id"].combine_chunks(), counts.trending
         network = network_source(self._retriever, numbers_in(ids, self._known), counts, self._weight)

@@ -1,5 +1,6 @@
 """What is bought or seen together with an item: in baskets or sessions, else by the same users."""
 
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -65,6 +66,11 @@ class Together(CountedSource):
         if (lonely := np.diff(table.indptr) < _FEWEST_NEIGHBOURS)[items].any():
             table = table.maximum(_neighbours(owners, owners, items, ages, lonely))
         return matrix_arrays(cls.name, table)
+
+    @classmethod
+    def fit_each(cls, pasts: Sequence[Past]) -> Iterator[Arrays]:
+        """One at a time, since in a large log each takes over 2 GB."""
+        return map(cls.fit, pasts)
 
     def covers(self, histories: Sequences) -> np.ndarray:
         return histories.items >= 0
