@@ -1,6 +1,5 @@
 """From a preset, a project file and overrides to one checked `Project`."""
 
-import difflib
 import json
 import os
 import re
@@ -9,21 +8,19 @@ from functools import reduce
 from importlib import resources
 from operator import getitem
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import yaml
-from pydantic import BaseModel, ValidationError
-from pydantic_core import ErrorDetails
+from pydantic import ValidationError
 
-from rec_pipeline.config.impressions import BY_NAME, as_named
+from rec_pipeline.config.merging import Layer, merge_layers
 from rec_pipeline.config.model import PluginSettings, task_of
 from rec_pipeline.config.named import MODELS, check_links, layers_of, names_in
 from rec_pipeline.config.outputs import ALL_SOURCES, SOURCE_NAMES
 from rec_pipeline.config.plugins import find_plugin
+from rec_pipeline.config.problems import describe_problem
 from rec_pipeline.config.project import Project
 from rec_pipeline.errors import InputError
-
-Layer = dict[str, Any]
 
 PROJECT_FILE = "pipeline.yaml"
 
@@ -63,9 +60,9 @@ def load_project(
         layers.append(_read_file(Path(file).expanduser()))
     layers.extend(map(parse_override, overrides))
     if not model:
-        project = _checked(layers if names_in(layers) else [task_of(_merged(layers)).defaults, *layers])
+        project = _checked(layers if names_in(layers) else [task_of(merge_layers(layers)).defaults, *layers])
         return _with_other_paths(project, layers)
-    task = task_of(_merged(layers_of(model, layers, _read_preset)))
+    task = task_of(merge_layers(layers_of(model, layers, _read_preset)))
     try:
         project = _checked([task.defaults, *layers_of(model, layers, _read_preset, task.unused)])
     except InputError as error:
@@ -96,7 +93,7 @@ def anchor_override(override: str) -> str:
 
 def _with_other_paths(project: Project, layers: Sequence[Layer]) -> Project:
     """Sets `data.other_paths` from the raw layers, which also hold the other models' paths."""
-    merged = _merged(layers)
+    merged = merge_layers(layers)
     _anchor_paths(merged, Path.cwd())
     # Under the `given` split a file's name decides, and the test file can well be the candidates too.
     logs = ("data.events", "recommend.candidates") if project.split.kind == "given" else ("data.events",)
@@ -104,20 +101,13 @@ def _with_other_paths(project: Project, layers: Sequence[Layer]) -> Project:
     return project.model_copy(update={"data": project.data.beside(paths)})
 
 
-def _merged(layers: Sequence[Layer]) -> Layer:
-    merged: Layer = {}
-    for layer in layers:
-        merged = _merge(merged, layer, [Project])
-    return merged
-
-
 def _checked(layers: Sequence[Layer]) -> Project:
-    merged = _merged(layers)
+    merged = merge_layers(layers)
     _anchor_paths(merged, Path.cwd())
     try:
         project = Project.model_validate(merged)
     except ValidationError as error:
-        problems = dict.fromkeys(_describe(problem, merged) for problem in error.errors())
+        problems = dict.fromkeys(describe_problem(problem, merged) for problem in error.errors())
         raise InputError("\n".join(problems)) from None
     _check_plugins(project)
     return project
@@ -197,43 +187,6 @@ def parse_override(override: str) -> Layer:
     return value
 
 
-def _variants(owners: Sequence[type[BaseModel]], key: object) -> list[type[BaseModel]]:
-    """The settings classes that `key` may hold in any of `owners`."""
-
-    def classes(annotation: Any) -> Iterator[type[BaseModel]]:
-        if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-            yield annotation
-        for argument in get_args(annotation):
-            yield from classes(argument)
-
-    fields = [owner.model_fields[str(key)] for owner in owners if key in owner.model_fields]
-    return [found for field in fields for found in classes(field.annotation)]
-
-
-def _kinds(variant: type[BaseModel]) -> tuple[str, ...]:
-    return get_args(variant.model_fields["kind"].annotation) if "kind" in variant.model_fields else ()
-
-
-def _merge(lower: Layer, upper: Layer, variants: Sequence[type[BaseModel]]) -> Layer:
-    """A new `kind` drops the lower layer's keys that only another kind has. The first kind is the default."""
-    if len(variants) > 1 and _kinds(variants[0]):
-        kind = upper.get("kind", lower.get("kind", _kinds(variants[0])[0]))
-        chosen = [variant for variant in variants if kind in _kinds(variant)]
-        if chosen and kind != lower.get("kind"):
-            foreign = {key for variant in variants for key in variant.model_fields} - set(
-                chosen[0].model_fields
-            )
-            lower = {key: value for key, value in lower.items() if key not in foreign}
-        upper = {**upper, "kind": kind}
-    merged = dict(lower)
-    for key, value in upper.items():
-        if isinstance(value, dict):
-            below = as_named(merged.get(key)) if key in BY_NAME else merged.get(key)
-            value = _merge(below if isinstance(below, dict) else {}, value, _variants(variants, key))
-        merged[key] = value
-    return merged
-
-
 def _paths_in(layer: Layer) -> Iterator[tuple[str, Layer, str]]:
     """Each setting with a path, in named models too: its name, the section that holds it, and its key."""
     for own in layer[MODELS].values() if isinstance(layer.get(MODELS), dict) else ():
@@ -253,32 +206,3 @@ def _anchor_paths(layer: Layer, folder: Path) -> None:
             path = os.path.normpath(folder / os.path.expanduser(value))  # noqa: PTH111 (never raises)
             if setting in PATH_SETTINGS or os.path.isdir(path):  # noqa: PTH112 (never raises)
                 holder[key] = path
-
-
-def _describe(problem: ErrorDetails, given: Any) -> str:
-    """One line that starts with the setting's name, without the tags that pydantic puts in for unions."""
-    names: list[str] = []
-    owners: list[type[BaseModel]] = [Project]
-    siblings: list[str] = []
-    for part in problem["loc"]:
-        if isinstance(given, list) and isinstance(part, int) and part < len(given):
-            given = given[part]
-        elif isinstance(given, dict) and (part in given or any(part in one.model_fields for one in owners)):
-            siblings = [name for owner in owners for name in owner.model_fields]
-            given, owners = given.get(part), _variants(owners, part) if part in siblings else owners
-        else:
-            continue
-        names.append(str(part))
-    name = ".".join(names)
-    if problem["type"] == "extra_forbidden":
-        if names[-1] in siblings:
-            return f"{name} does not apply to this kind of {'.'.join(names[:-1])}."
-        close = difflib.get_close_matches(names[-1], siblings, n=1)
-        hint = f"Did you mean {close[0]}?" if close else f"Known here: {', '.join(dict.fromkeys(siblings))}."
-        return f"{name} is not a setting. {hint}"
-    if problem["type"] == "union_tag_invalid":
-        return f"{name}.kind: should be one of {problem['ctx']['expected_tags']}, not {given['kind']!r}."
-    message = problem["msg"].removeprefix("Value error, ").rstrip(".")
-    if problem["type"] in ("value_error", "missing"):
-        return f"{message}." if name in message else f"{name}: {message}."
-    return f"{name}: {message}, not {problem['input']!r}."
