@@ -1,9 +1,12 @@
 """The docs' links, and their Python on the released stores. `test_fit.py` runs the README's."""
 
 import re
+import shlex
 
 import pandas as pd
+from typer.main import get_command
 
+from rec_pipeline.cli.main import app
 from rec_pipeline.config.outputs import SOURCE_NAMES
 from rec_pipeline.serving.opening import champion_bundle
 from rec_pipeline.storage.artifact import FORMAT
@@ -40,6 +43,14 @@ def test_every_link_leads_somewhere():
         for path, anchor in re.findall(r"\]\(([^):#]*)#?([^):]*)\)", page.read_text()):
             target = page.parent / path if path else page
             assert target.exists() and (not anchor or anchor in anchors(target)), (page.name, path, anchor)
+
+
+def test_the_first_week_has_only_commands_and_options_that_exist():
+    lines = "".join(readme.blocks("sh", "docs/first-week.md")).splitlines()
+    shown = [shlex.split(line)[1:] for line in lines if line.startswith("rec-pipeline")]
+    given = {name: get_command(app).commands[name].make_context(name, rest).params for name, *rest in shown}
+    assert {"init", "run", "backfill", "outcomes"} < given.keys()
+    assert (given["ui"]["port"], given["serve"]["port"]) == (3000, 8000)
 
 
 def test_the_policy_page_describes_every_source():
