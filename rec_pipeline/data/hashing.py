@@ -15,6 +15,22 @@ def hash_texts(texts: pa.StringArray) -> np.ndarray:
     return mix(_absorb_texts(np.zeros(len(texts), np.uint64), texts))
 
 
+def hash_text(text: str) -> np.uint64:
+    """`hash_texts` for one, without the overhead of arrays.
+
+    >>> texts = ["", "7", "8 bytes!", "a longer id with é", "x" * 2000]
+    >>> list(map(hash_text, texts)) == hash_texts(pa.array(texts)).tolist()
+    True
+    """
+    content, value = text.encode(), 0
+    words = (int.from_bytes(content[start : start + 8], "little") for start in range(0, len(content), 8))
+    for word in ((len(content) << 54) % 2**64, *words, 0):
+        value ^= word
+        value = (value ^ value >> 32) * ODD % 2**64
+        value ^= value >> 29
+    return np.uint64(value)
+
+
 def hash_rows(rows: pa.RecordBatch) -> np.ndarray:
     """Of `time` and then the other columns, which hold text, numbers, or lists of either.
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from rec_pipeline.data.hashing import hash_texts
+from rec_pipeline.data.hashing import hash_text
 from rec_pipeline.data.id_numbers import numbers_in
 from rec_pipeline.data.records.vocabulary import Vocabulary
 from rec_pipeline.data.sequences import Sequences
@@ -44,7 +44,7 @@ class KnownUsers:
         if user_id is None or user_id in self._excluded:
             return None
         hashes, order = self.ids.index  # For one id, Arrow's kernels take longer than all the rest.
-        rows = order[hashes.searchsorted(hash_texts(pa.array([user_id], pa.string())))[0] :][:1].tolist()
+        rows = order[hashes.searchsorted(hash_text(user_id)) :][:1].tolist()
         return rows[0] if rows and self.ids.ids[rows[0]].as_py() == user_id else None
 
 

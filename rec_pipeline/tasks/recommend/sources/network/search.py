@@ -59,6 +59,8 @@ class ItemSearch:
 
     def products(self, queries: Tensor, pairs: Pairs) -> np.ndarray:
         """Of each pair's query and item."""
+        if self.method and len(queries) == 1 and queries.is_cpu:  # Each call of torch's delays a request.
+            return torch.linalg.vecdot(queries, torch.from_numpy(self._matrix[pairs.items])).numpy()
         if self.method:
             vectors, places = torch.from_numpy(self._matrix).to(self.device), pairs.items
         else:

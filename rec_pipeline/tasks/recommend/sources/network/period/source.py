@@ -84,11 +84,12 @@ class PeriodSource(NetworkSource):
         """The candidates under each weight of the affinities, in one pass over the items."""
         users, own, offered = len(query), query.own.pairs, query.rules.offered
         had = Sequences(query.histories.users, own.offsets(users), own.items, own.items)
-        queries = pad(torch.cat([weight * self._queries(query) for weight in weights]), (0, 1), value=1)
+        queries = torch.cat([weight * self._queries(query) for weight in weights])
+        queries[:, -1] = 1
         withheld = self._unlisted if offered is None else self._unlisted | ~offered
         found = self.search.best(queries, k, Sequences.concatenate([had] * len(weights)), withheld)
-        parts = (np.split(values, len(weights)) for values in (found.ranks, found.items, found.scores))
-        new = list(map(Ranking, *parts))
+        parts = (slice(number * users, (number + 1) * users) for number in range(len(weights)))
+        new = [Ranking(found.ranks[rows], found.items[rows], found.scores[rows]) for rows in parts]
         if query.rules.filter_seen:
             return new
         affinities, priors = self._affinities(query, own), self._own_priors(query)
@@ -103,12 +104,12 @@ class PeriodSource(NetworkSource):
 
     @torch.no_grad()
     def _encode(self, query: Query) -> Tensor:
-        return self._head.projection(
-            self.retriever.queries(query.histories.renumber(self.to_network), query.at)
-        )
+        """With a 0 in the place of the prior."""
+        states = self.retriever.queries(query.histories.renumber(self.to_network), query.at)
+        return pad(self._head.projection(states), (0, 1))
 
     def _affinities(self, query: Query, pairs: Pairs) -> np.ndarray:
-        return self.search.products(pad(self._queries(query), (0, 1)), pairs)
+        return self.search.products(self._queries(query), pairs)
 
     def _own_priors(self, query: Query) -> np.ndarray:
         """Both priors of the users' own items."""
