@@ -17,7 +17,7 @@ from rec_pipeline.evaluation.lists import TargetRanks, list_metric_names, resamp
 from rec_pipeline.evaluation.metrics import RANKS, list_metrics
 from rec_pipeline.lifecycle.item_features import warn_if_seen
 from rec_pipeline.lifecycle.task import Pipeline, Tested
-from rec_pipeline.serving.rules import champion_ranker, served_ranker
+from rec_pipeline.serving.rankers import champion_ranker, served_ranker
 from rec_pipeline.storage.artifact import Artifact, Recipe, fingerprint
 from rec_pipeline.storage.champion import Promotion
 from rec_pipeline.storage.draft import Draft

@@ -11,7 +11,8 @@ from rec_pipeline.data.catalogue_copy import CATALOGUE
 from rec_pipeline.launch.job import Answer, Job
 from rec_pipeline.lifecycle.recommendations import produce_lists
 from rec_pipeline.lifecycle.task import ListInputs, Pipeline
-from rec_pipeline.serving.rules import Rules, served_ranker
+from rec_pipeline.serving.rankers import served_ranker
+from rec_pipeline.serving.rules import Rules
 from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import Artifact, fingerprint
 from rec_pipeline.storage.current import published

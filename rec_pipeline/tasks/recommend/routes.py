@@ -12,8 +12,9 @@ from rec_pipeline.config.project import Project
 from rec_pipeline.data.catalogue_files import list_catalogue
 from rec_pipeline.errors import PipelineError
 from rec_pipeline.serving.opening import champion_bundle
+from rec_pipeline.serving.rankers import served_ranker
 from rec_pipeline.serving.reloading import ModelReloader
-from rec_pipeline.serving.rules import as_in_current_lists, rules_state, served_ranker
+from rec_pipeline.serving.rules import as_in_current_lists, rules_state
 from rec_pipeline.serving.values import FAIL_FAST, Body, Features, Text
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.current import published

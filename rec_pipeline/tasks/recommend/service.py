@@ -11,7 +11,8 @@ from rec_pipeline.config.outputs import ListKind
 from rec_pipeline.config.project import Project
 from rec_pipeline.data.id_numbers import numbers_in
 from rec_pipeline.data.sequences import Sequences
-from rec_pipeline.serving.rules import Rules, as_in_current_lists, served_ranker
+from rec_pipeline.serving.rankers import served_ranker
+from rec_pipeline.serving.rules import Rules, as_in_current_lists
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.store import Store
 from rec_pipeline.tasks.ranking.reranking import Reranker
