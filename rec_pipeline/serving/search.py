@@ -9,6 +9,8 @@ from rec_pipeline.config.operations import ExactSearch, FaissSearch
 from rec_pipeline.serving.vector_index import VectorIndex
 
 Found = tuple[np.ndarray, np.ndarray]
+_NARROW = 0.2
+"""Where a smaller share of the rows is allowed, copying those out is quicker than scoring all."""
 
 
 class Search(Protocol):
@@ -33,14 +35,20 @@ def _exact(vectors: np.ndarray) -> Search:
     matrix = torch.from_numpy(vectors)
 
     def search(query: np.ndarray, count: int, allowed: np.ndarray | None = None) -> Found:
+        rows, vector = (
+            np.arange(len(vectors)) if allowed is None else allowed.nonzero()[0],
+            torch.from_numpy(query),
+        )
         # numpy's own product starts threads that spin, and take the cores from other requests.
-        scores = torch.mv(matrix, torch.from_numpy(query)).numpy()
-        rows = np.arange(len(scores)) if allowed is None else allowed.nonzero()[0]
+        if len(rows) < _NARROW * len(vectors):
+            scores = torch.mv(torch.from_numpy(vectors.take(rows, 0)), vector).numpy()
+        else:
+            scores = torch.mv(matrix, vector).numpy()[rows]
+        best = np.arange(len(rows))
         if len(rows) > count > 0:
-            own = scores if allowed is None else scores[rows]
-            rows = rows[own >= np.partition(own, -count)[-count]]
-        rows = rows[np.argsort(-scores[rows], kind="stable")[:count]]
-        return rows, scores[rows]
+            best = best[scores >= np.partition(scores, -count)[-count]]
+        best = best[np.argsort(-scores[best], kind="stable")[:count]]
+        return rows[best], scores[best]
 
     return search
 
