@@ -52,8 +52,8 @@ def answers_of(results: Results, ranks: int, output: str) -> list[Answer]:
         return [results.answers[rank] for rank in range(ranks)]
     results.raise_explained()
     signals = {rank: signal_of(rank, output) for rank in results.silent(ranks)}
-    if signals:  # SIGTERM is how torchrun ends the others, once one rank is gone.
-        rank = min(signals, key=lambda rank: signals[rank] == "SIGTERM")
+    if signals:  # Once one rank is gone, torchrun ends the others with SIGTERM, and may not report them.
+        rank = min(signals, key=lambda rank: (signals[rank] == "SIGTERM", f": {rank} (local_" not in output))
         raise PipelineError(silent_end(rank, signals[rank], output))
     rank, first = results.in_order()[0]
     if first.kind == "stopped":
