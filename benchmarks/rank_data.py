@@ -3,14 +3,16 @@
     python -m benchmarks.rank_data FOLDER [--users 600000]
 
 The log is synthetic. The ranks are simulated: each in turn reads, shuffles and collates whole epochs in this
-process, which it can as that takes no other rank. The time is the CPU's, over all threads.
+process, which it can as that takes no other rank. The time is the CPU's, over all threads. A figure is
+the median of three rounds, for the slowest of the first, the middle and the last rank.
 """
 
 import argparse
 import time
 from pathlib import Path
+from statistics import median
 
-from benchmarks.command import show
+from benchmarks.command import REPEATS, show
 from benchmarks.synthetic_log import LAST_DAY, write_log
 from rec_pipeline.config.loading import load_project
 from rec_pipeline.config.project import Project
@@ -27,6 +29,7 @@ from rec_pipeline.tasks.recommend.sources.network.negatives import Negatives
 from rec_pipeline.tasks.recommend.sources.network.spec import NetworkSpec
 
 USERS_A_RANK, EVENTS_A_USER, ITEMS, LEAST_STEPS = 1024, 25, 100_000, 100
+RANKS = (1, 8, 64)
 
 
 def milliseconds_a_step(project: Project, dataset: Artifact, rank: int, ranks: int) -> float:
@@ -57,9 +60,11 @@ if __name__ == "__main__":
         overrides=[f"data.events={log}", f"store={store.uri}", "split.kind=leave_one_out"]
     )
     built = build_dataset(store, ingest(store, settings.data), LAST_DAY, settings.data, settings.split)
+    chosen = [(rank, ranks) for ranks in RANKS for rank in {0, ranks // 2, ranks - 1}]
+    rounds = [{one: milliseconds_a_step(settings, built, *one) for one in chosen} for _ in range(REPEATS)]
     slowest = {
-        ranks: max(milliseconds_a_step(settings, built, rank, ranks) for rank in {0, ranks // 2, ranks - 1})
-        for ranks in (1, 8, 48, 64)
+        ranks: max(median(times[one] for times in rounds) for one in chosen if one[1] == ranks)
+        for ranks in RANKS
     }
     for count, own in slowest.items():
         show(ranks=count, milliseconds_a_step=round(own, 2), times_one_rank=round(own / slowest[1], 2))

@@ -19,7 +19,7 @@ MIXED_GROUPS = 16
 """A batch mixes about so many row groups at least: a million events, or 12 MB."""
 _PIECE_ROWS = 1024
 """A lane gives a batch at least so many rows. Smaller pieces would mean more windows in memory."""
-_LEAST_LANE_GROUPS = 4
+_LEAST_LANE_GROUPS = 2
 """A group at the end of a lane is read by the next lane too."""
 
 
