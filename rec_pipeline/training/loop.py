@@ -44,7 +44,7 @@ class Loop:
                 waited = perf_counter() - started
                 factor = schedule_factor(self.settings.schedule, history.step, self.planned_steps)
                 outcome = self.stepper.take(step, history.step + 1, factor)
-                self._count(history, outcome, perf_counter() - started)
+                self._count(history, outcome)
 
                 validating = self._validation_is_due(history.step)
                 tracking = validating or history.step % self.tracker.every == 0
@@ -52,6 +52,7 @@ class Loop:
                 self.tracker.add(outcome, waited)
                 if tracking or saving:
                     self.stepper.check_gradient()
+                history.epochs[-1].seconds += perf_counter() - started  # With that wait for the device.
                 if tracking:
                     self.tracker.log_training(history.step, factor, self.task.diagnose(outcome.outputs))
                 if validating:
@@ -65,7 +66,7 @@ class Loop:
                 progress.report(self.title, history.step, self.planned_steps, self._status(history), stops)
         progress.report(self.title, history.step, history.step, self._status(history))
 
-    def _count(self, history: History, outcome: Outcome, seconds: float) -> None:
+    def _count(self, history: History, outcome: Outcome) -> None:
         if history.step % self.task.steps_per_epoch == 0:
             history.epochs.append(Epoch())
         history.step += 1
@@ -73,7 +74,6 @@ class Loop:
         epoch.steps += 1
         epoch.targets += outcome.targets
         epoch.loss_sum += outcome.loss_sum
-        epoch.seconds += seconds
 
     def _validate(self, history: History) -> None:
         weights = self.stepper.strategy.weights()
