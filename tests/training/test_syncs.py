@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from rec_pipeline.data.shards import Shards
 from rec_pipeline.errors import PipelineError
 from rec_pipeline.storage import files
 from rec_pipeline.tables.readback import Readback
@@ -88,6 +89,13 @@ def test_the_pipeline_waits_only_for_what_it_started_a_step_earlier():
         taken.append(step.sent["item"][1])
     assert taken == list(range(12)) and len(waits) == 24
     assert all(ended == started + 1 for started, ended in waits if ended)  # At first it has to fill.
+
+
+def test_validation_reads_a_sharded_table_once_for_all_row_groups(lab, tmp_path):
+    trained = lab.train(*BRIEF, *STRATEGIES["torchrec"], hook=["count_table_passes", tmp_path])
+    held_out = Shards(lab.dataset(trained.store), "validation")
+    [ours], [theirs] = (json.loads((tmp_path / rank).read_text()) for rank in "01")
+    assert len(held_out.groups) > 4 and ours + theirs == held_out.rows
 
 
 @pytest.mark.parametrize("every", [2, 3])
