@@ -1,6 +1,6 @@
 """Tokens a second on one GPU and the share of its arithmetic used, beside a plain padded SASRec.
 
-    python -m benchmarks.gpu_speed FOLDER [small | large ...]
+    python -m benchmarks.gpu_speed FOLDER [small | large ...] [--variants default workers compiled]
 
 The log is synthetic. Ours is the real `checkpoint` step, with its reading and collating. The plain model
 has the same sizes, targets, loss and precision, and its padded histories lie on the GPU beforehand.
@@ -30,10 +30,10 @@ from rec_pipeline.storage.store import Store
 from rec_pipeline.tasks.recommend.dataset.build import build_dataset
 from rec_pipeline.tasks.registry import open_pipeline
 
-EVENTS, USERS, ITEMS = 4_000_000, 40_960, 100_000
+EVENTS_A_USER, ITEMS = 100, 100_000
 SETTINGS = (
     *("split.kind=leave_one_out", "split.max_validation_users=200", "tracking.loggers=[]", "train.epochs=4"),
-    *("train.validate_every_epochs=4", "train.precision=bf16", "compute.device=cuda", "compute.ranks=1"),
+    *("train.validate_every_epochs=4", "train.precision=bf16", "compute.ranks=1"),
     *("model.length=200", "model.dropout=0.25", "train.batch_size=1024", "train.warm_start=false"),
 )
 SIZES = {
@@ -43,7 +43,7 @@ SIZES = {
 VARIANTS = {
     "default": (),
     "workers": ("compute.loader_workers=4",),
-    "workers, compiled": ("compute.loader_workers=4", "compute.compile=true"),
+    "compiled": ("compute.loader_workers=4", "compute.compile=true"),
 }
 
 
@@ -72,40 +72,51 @@ class PlainSASRec(nn.Module):
         return cross_entropy(torch.cat([own.to(rivals.dtype), rivals], 1), targets.new_zeros(len(own)))
 
 
-def plain_seconds(project: Project, windows: Sequences) -> float:
+def plain_seconds(project: Project, windows: Sequences, device: str) -> float:
     """The median of its epochs."""
-    model, seconds, lengths = PlainSASRec(project).cuda(), [], windows.lengths - 1
+    model, seconds, lengths = PlainSASRec(project).to(device), [], windows.lengths - 1
     padded = np.full((2, len(windows), project.model.length), -1)
     real = np.arange(project.model.length) < lengths[:, None]
     padded[0][real], padded[1][real] = windows.first(lengths).items, windows.last(lengths).items
-    histories, optimizer = torch.from_numpy(padded).cuda(), torch.optim.AdamW(model.parameters(), fused=True)
+    histories, optimizer = (
+        torch.from_numpy(padded).to(device),
+        torch.optim.AdamW(model.parameters(), fused=True),
+    )
     for _ in range(project.train.epochs):
         start = time.perf_counter()
-        for users in torch.randperm(len(windows), device="cuda").split(project.train.batch_size):
-            with torch.autocast("cuda", torch.bfloat16):
+        for users in torch.randperm(len(windows), device=device).split(project.train.batch_size):
+            with torch.autocast(device, torch.bfloat16):
                 loss = model(*histories[:, users])
             loss.backward()
             optimizer.step()
             optimizer.zero_grad()
-        torch.cuda.synchronize()
+        torch.get_device_module(device).synchronize()
         seconds.append(time.perf_counter() - start)
     return median(seconds)
 
 
-def compare(folder: Path, size: str, peak: float) -> None:
+def compare(folder: Path, size: str, variants: list[str], device: str, peak: float) -> None:
     store, seconds = Store(str(folder / "store")), {}
-    settings = [f"data.events={folder / 'log'}", f"store={store.uri}", *SETTINGS, *SIZES[size]]
+    settings = [
+        f"data.events={folder / 'log'}",
+        f"store={store.uri}",
+        f"compute.device={device}",
+        *SETTINGS,
+        *SIZES[size],
+    ]
     project = load_project(overrides=settings)
     dataset = build_dataset(store, ingest(store, project.data), LAST_DAY, project.data, project.split)
     histories = [Sequences.from_arrow(table) for _, table in Shards(dataset, "train").scan(0, 1)]
     windows = Sequences.concatenate(histories).last(project.model.length + 1)
     lengths = windows.lengths - 1
-    for name, more in VARIANTS.items():
-        checkpoint = train(open_pipeline(load_project(overrides=[*settings, *more]), store), dataset)
+    for name in variants:
+        checkpoint = train(
+            open_pipeline(load_project(overrides=[*settings, *VARIANTS[name]]), store), dataset
+        )
         assert checkpoint.facts["train"]["targets_per_epoch"] == lengths.sum()
         seconds[name] = checkpoint.facts["train"]["seconds_per_epoch"]
         shutil.rmtree(checkpoint.uri)
-    seconds["plain padded"] = plain_seconds(project, windows)
+    seconds["plain padded"] = plain_seconds(project, windows, device)
     show(size=size, tokens=int(lengths.sum()), padding=round(1 - lengths.mean() / project.model.length, 3))
     for name, own in seconds.items():
         share = useful_flops(project, lengths) / own / peak
@@ -116,9 +127,13 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="Measures training on one GPU, beside plain PyTorch.")
     parser.add_argument("folder", type=Path, help="for the synthetic log and the store")
     parser.add_argument("sizes", nargs="*", default=list(SIZES), help=", ".join(SIZES))
+    parser.add_argument("--variants", nargs="+", default=list(VARIANTS), choices=list(VARIANTS))
+    parser.add_argument("--users", type=int, default=40_960)
+    parser.add_argument("--device", default="cuda", choices=["cuda", "cpu"], help="cpu only tries the script")
     arguments = parser.parse_args()
-    write_log(arguments.folder / "log", EVENTS, USERS, ITEMS)
-    rate = product_rate("bf16", "cuda")
-    show(gpu=torch.cuda.get_device_name(), torch=torch.__version__, peak_tflops=round(rate / 1e12))
+    write_log(arguments.folder / "log", EVENTS_A_USER * arguments.users, arguments.users, ITEMS)
+    rate = product_rate("bf16", arguments.device)
+    card = torch.cuda.get_device_name() if arguments.device == "cuda" else None
+    show(gpu=card, torch=torch.__version__, peak_tflops=round(rate / 1e12))
     for chosen in arguments.sizes:
-        compare(arguments.folder.absolute(), chosen, rate)
+        compare(arguments.folder.absolute(), chosen, arguments.variants, arguments.device, rate)

@@ -1,13 +1,13 @@
 import pytest
 
-from rec_pipeline.config.gpus import gpu_count
 from tests.backbones import hllm
+from tests.gpu.device import DEVICES
 from tests.records import GRAPH, RANKER, Bench, edges, impressions
 
 
 @pytest.fixture(scope="session", autouse=True)
 def _needs_a_gpu():
-    if not gpu_count():
+    if not DEVICES:
         pytest.skip("there is no GPU")
 
 
@@ -19,6 +19,7 @@ def retrievers(backbones):
         "ligr": ("model.block=ligr", "model.heads=2", "model.blocks=2", "model.loss.sampling=popularity"),
         "features": ("model.items.kind=ids_and_features", f"features.encoder={backbones.bert}"),
         "hstu": ("model.kind=hstu", "model.heads=2", "model.loss.kind=gbce"),
+        "period": ("split.kind=time", "recommend.filter_seen=false"),
         "hllm": hllm(backbones.bert, backbones.llama),
     }
 

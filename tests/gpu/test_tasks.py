@@ -12,12 +12,12 @@ from rec_pipeline.storage.current import current_lists, publish
 from rec_pipeline.storage.verification import verify
 from rec_pipeline.tasks.registry import open_pipeline
 from tests.backbones import PATIENTLY
+from tests.gpu.device import CUDA, DEVICE
 from tests.nights import BLENDED, DATES, NIGHTLY, night
 from tests.records import PLAIN_SGD, assert_same_weights
 
 pytestmark = pytest.mark.gpu
 
-CUDA = "compute.device=cuda"
 AS_BY_DEFAULT = (CUDA, "train.precision=auto")
 MODELS = {
     "masknet": ("ranking", ()),
@@ -28,8 +28,9 @@ MODELS = {
 }
 
 
-def assert_the_cpu_scores_alike(lab, run):
-    assert run.checkpoint.facts["placement"]["device"] == "cuda"
+def assert_the_cpu_scores_alike(lab, run, in_bf16=False):
+    """Language towers encode `in_bf16` on the GPU, and in fp32 on the CPU."""
+    assert run.checkpoint.facts["placement"]["device"] == DEVICE.type
     assert run.obstacle is None and run.refit.facts["sane"] and not verify(run.store).problems
     store = lab.copy(run.store)
     for kind in ("item_embeddings", "evaluation", "recommendations", "current"):
@@ -40,7 +41,7 @@ def assert_the_cpu_scores_alike(lab, run):
         open_pipeline(project, store, lab.pool), store.open("checkpoint", run.checkpoint.version)
     )
     metrics = evaluate(open_pipeline(project, store, lab.pool), embeddings).facts["metrics"]
-    assert run.evaluation.facts["metrics"] == pytest.approx(metrics, abs=0.005)
+    assert run.evaluation.facts["metrics"] == pytest.approx(metrics, abs=0.03 if in_bf16 else 0.005)
 
     publish(
         store,
@@ -49,9 +50,11 @@ def assert_the_cpu_scores_alike(lab, run):
     ours, theirs = (pd.read_parquet(current_lists(own)) for own in (run.store, store))
     scores = ours.select_dtypes("floating").columns
     assert len(ours) and len(scores)
-    pd.testing.assert_frame_equal(ours[scores], theirs[scores], atol=1e-3)
+    pd.testing.assert_frame_equal(ours[scores], theirs[scores], atol=0.2 if in_bf16 else 1e-3)
     # Rounding can swap two near-equal scores.
-    assert (ours.drop(columns=scores) == theirs.drop(columns=scores)).all(axis=1).mean() > 0.99
+    assert (ours.drop(columns=scores) == theirs.drop(columns=scores)).all(axis=1).mean() > (
+        0.6 if in_bf16 else 0.99
+    )
 
 
 @pytest.mark.parametrize("model", ["sasrec", "ligr", "features", "hstu", "hllm"])
@@ -59,7 +62,7 @@ def test_a_retriever_learns_and_is_promoted(lab, retrievers, model):
     slowly = PATIENTLY if model in ("hstu", "hllm") else ()
     run = night(lab, lab.new_store(), DATES[-1], *slowly, *retrievers[model], *AS_BY_DEFAULT)
     assert run.verdict.facts["passed"], "it does not beat the most popular items"
-    assert_the_cpu_scores_alike(lab, run)
+    assert_the_cpu_scores_alike(lab, run, in_bf16=model == "hllm")
 
 
 def test_a_blend_of_a_network_on_the_gpu_scores_as_on_the_cpu(lab):

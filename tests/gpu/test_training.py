@@ -7,7 +7,6 @@ import torch
 import torch.distributed as dist
 
 from rec_pipeline.config.compute import ShardingSettings
-from rec_pipeline.config.gpus import gpu_count
 from rec_pipeline.config.placement import place
 from rec_pipeline.errors import StoppedError
 from rec_pipeline.launch.torchrun import run_ranks
@@ -17,12 +16,11 @@ from rec_pipeline.storage.store import Store
 from rec_pipeline.tables.local import LocalTables
 from rec_pipeline.tables.spec import TableSpec
 from rec_pipeline.tasks.registry import open_pipeline
+from tests.gpu.device import CUDA, DEVICE, DEVICES, only_on_cuda
 from tests.lab import ONLY_LAST_VALIDATED, PLAIN_SGD, STRATEGIES, Trained, assert_same_weights, zero
 
 pytestmark = pytest.mark.gpu
 
-CUDA = "compute.device=cuda"
-DEVICE = torch.device("cuda", 0)
 SGD = (*PLAIN_SGD, ONLY_LAST_VALIDATED)
 ADAM = ("model.dropout=0", ONLY_LAST_VALIDATED)
 TOLERANCE = 2e-4
@@ -48,13 +46,14 @@ PLACEMENTS = {
 def train_on_gpus(lab, *settings, store=None, hook=()):
     store = store or lab.new_store()
     compute = lab.project(store, *settings).compute
-    if compute.ranks > gpu_count():
+    if compute.ranks > DEVICES:
         pytest.skip("it takes two GPUs")
     if compute.tables == "sharded" or compute.strategy == "torchrec":
         pytest.importorskip("torchrec")
     return lab.train(*settings, CUDA, store=store, hook=hook)
 
 
+@only_on_cuda
 def test_auto_is_a_rank_for_each_gpu_that_torch_sees(lab):
     placement = place(lab.project(lab.new_store(), "compute.device=auto", "compute.ranks=auto").compute)
     assert (placement.device, placement.ranks) == ("cuda", torch.cuda.device_count())
@@ -78,7 +77,7 @@ def test_deepspeeds_own_adam_equals_torchs(lab, placement):
     assert_same_weights(trained, lab.reference(*ADAM), 1e-3)
 
 
-@pytest.mark.parametrize("model", ["ligr", "features", "hstu"])
+@pytest.mark.parametrize("model", ["ligr", "period", "features", "hstu"])
 def test_other_retrievers_equal_the_cpus(lab, retrievers, model):
     settings = (*SGD, *retrievers[model], "train.optimizer.rate=0.01", "train.table_optimizer.rate=0.01")
     assert_same_weights(train_on_gpus(lab, *settings), lab.train(*settings), TOLERANCE)
@@ -101,6 +100,13 @@ def test_compiled_blocks_give_the_same_weights(lab, retrievers, model, tmp_path)
     assert_same_weights(compiled, train_on_gpus(lab, *settings), TOLERANCE)
 
 
+def test_compiled_flash_attention_follows_the_plain(lab):
+    runs = [train_on_gpus(lab, *SGD, "train.precision=bf16", f"compute.compile={on}") for on in (False, True)]
+    plain, compiled = (run.facts["history"]["epochs"][-1]["loss_sum"] for run in runs)
+    assert compiled == pytest.approx(plain, rel=0.01)
+
+
+@only_on_cuda
 @pytest.mark.parametrize("optimizer", ["sgd", "adagrad", "rowwise_adagrad"])
 def test_fused_kernels_update_as_plain_torch_does(optimizer):
     pytest.importorskip("torchrec")
@@ -130,7 +136,7 @@ RESUMED = ("train.epochs=4", "train.schedule={kind: cosine, warmup_steps: 9}", O
 @pytest.mark.parametrize(
     ("model", "placement"),
     [
-        *((model, "single") for model in ("sasrec", "hstu", "hllm")),
+        *((model, "single") for model in ("sasrec", "period", "hstu", "hllm")),
         *(("sasrec", placement) for placement in (*ZERO_ALONE, "fused", "torchrec", "zero3")),
     ],
 )
