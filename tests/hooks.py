@@ -14,7 +14,7 @@ import torch
 from rec_pipeline import progress
 from rec_pipeline.storage import disk, files
 from rec_pipeline.tables.base import Tables
-from rec_pipeline.tasks.recommend.sources.network import model, retriever
+from rec_pipeline.tasks.recommend.sources.network import model, search
 from rec_pipeline.testing.rank_pool import is_last_rank, stop_after
 from rec_pipeline.training.snapshots import tensors
 from rec_pipeline.training.stepping import Stepper
@@ -131,14 +131,14 @@ def record_syncs(watchdog, folder):
 
 
 def count_table_passes(watchdog, folder):
-    rank, passes = retriever.rank_catalogue, []
+    rank, passes = search.rank_catalogue, []
 
     def counted(queries, *arguments, **options):
         passes.append(len(queries))
         Path(folder, os.environ["RANK"]).write_text(json.dumps(passes))
         return rank(queries, *arguments, **options)
 
-    return patch.object(retriever, "rank_catalogue", counted)
+    return patch.object(search, "rank_catalogue", counted)
 
 
 def equal_item_vectors(watchdog):

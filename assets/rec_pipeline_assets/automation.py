@@ -16,6 +16,7 @@ from rec_pipeline.storage.store import Store
 from rec_pipeline.tasks.registry import open_pipelines
 from rec_pipeline_assets.metadata import served_metadata
 from rec_pipeline_assets.step import COMMAND_TAG, amended
+from rec_pipeline_assets.upstream import unmade
 from rec_pipeline_resources.names import Names
 from rec_pipeline_resources.project import ProjectResource
 
@@ -87,7 +88,7 @@ def sensors(
     def failed_runs(context: dg.RunFailureSensorContext) -> None:
         """Tells the webhook of a run that failed before it had made this project's assets."""
         run = context.dagster_run
-        if run.job_name not in {job.name for job in jobs} and _unmade(context.instance, run).isdisjoint(keys):
+        if run.job_name not in {job.name for job in jobs} and unmade(context.instance, run).isdisjoint(keys):
             return
         errors = [event.step_failure_data for event in context.get_step_failure_events()]
         if COMMAND_TAG in run.tags and errors:  # The command raised its own alert, unless it was killed.
@@ -134,12 +135,3 @@ def sensors(
         return dg.SensorResult(asset_events=list(filter(None, changes)))
 
     return [source_files, failed_runs, stale_champion, served]
-
-
-def _unmade(instance: dg.DagsterInstance, run: dg.DagsterRun) -> set[dg.AssetKey | None]:
-    kinds = (dg.DagsterEventType.ASSET_MATERIALIZATION_PLANNED, dg.DagsterEventType.ASSET_MATERIALIZATION)
-    planned, made = (
-        {record.asset_key for record in instance.get_records_for_run(run.run_id, of_type=kind).records}
-        for kind in kinds
-    )
-    return planned - made

@@ -132,7 +132,7 @@ def bundle(
         shown = served_metadata(pipeline.store) | report_metadata(report, context.run, promoted)
     # The champion was materialized before the promotion, so its page learns of the result from here.
     key = store.names.key(store.model(context), "champion")
-    if news := amended(context.instance, key, context.partition_key, shown):
+    if news := amended(context.instance, key, context.partition_key, shown, context.run.run_id):
         context.log_event(news)
     own = artifact.facts | {"obstacle": obstacle} if passed else {"reason": _TURNED_AWAY}
     return materialized(pipeline, artifact, own | {"promoted": promoted, "report": shown["report"]})

@@ -12,6 +12,7 @@ from rec_pipeline.lifecycle.failure import apply_rules_after_failure
 from rec_pipeline.lifecycle.task import Pipeline
 from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.tasks.registry import open_pipelines
+from rec_pipeline_resources.store import last_materialization
 
 POOL = "training"
 """The concurrency pool of the assets that start ranks."""
@@ -75,14 +76,13 @@ def amended(
     key: dg.AssetKey,
     partition: str | None,
     changes: Mapping[str, dg.MetadataValue],
+    run_id: str | None = None,
 ) -> dg.AssetMaterialization | None:
-    """The latest materialization with this metadata changed; `None` if it has that already.
+    """The run's or else the latest materialization, with this metadata changed; `None` if it has that.
 
     An asset's page shows no observation, so news of the asset has to be a materialization.
     """
-    wanted = dg.AssetRecordsFilter(asset_key=key, asset_partitions=[partition] if partition else None)
-    records = instance.fetch_materializations(wanted, limit=1).records
-    last = records[0].asset_materialization if records else None
+    last = last_materialization(instance, run_id, key, partition)
     if not last or all(last.metadata.get(name) == value for name, value in changes.items()):
         return None
     metadata = {**last.metadata, **changes}

@@ -21,12 +21,18 @@ def wait_for_upstream(context: dg.AssetExecutionContext) -> None:
 
 
 def _writer(context: dg.AssetExecutionContext) -> str | None:
-    instance, parents = context.instance, list(context.assets_def.dependency_keys)
-    for record in instance.get_asset_records(parents) if parents else ():
-        entry = record.asset_entry
-        made_by = entry.last_materialization and entry.last_materialization.run_id
-        if entry.last_run_id and entry.last_run_id not in (made_by, context.run.run_id):
-            run = instance.get_run_by_id(entry.last_run_id)
-            if run and run.status in _UNDER_WAY:
-                return f"{entry.asset_key.to_user_string()} in the run {run.run_id}"
+    instance, parents = context.instance, context.assets_def.dependency_keys
+    for run in instance.get_runs(dg.RunsFilter(statuses=_UNDER_WAY)) if parents else ():
+        if run.run_id != context.run.run_id and (keys := unmade(instance, run).intersection(parents)):
+            return f"{min(key.to_user_string() for key in keys if key)} in the run {run.run_id}"
     return None
+
+
+def unmade(instance: dg.DagsterInstance, run: dg.DagsterRun) -> set[dg.AssetKey | None]:
+    """The assets that the run has planned and not yet materialized."""
+    kinds = (dg.DagsterEventType.ASSET_MATERIALIZATION_PLANNED, dg.DagsterEventType.ASSET_MATERIALIZATION)
+    planned, made = (
+        {record.asset_key for record in instance.get_records_for_run(run.run_id, of_type=kind).records}
+        for kind in kinds
+    )
+    return planned - made

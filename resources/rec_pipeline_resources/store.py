@@ -75,27 +75,38 @@ class ArtifactReferences(dg.IOManager):
         run_id = None
         with suppress(dg.DagsterInvariantViolationError):  # `load_asset_value` has no run.
             run_id = context.step_context.run_id
-        artifact = _find(context.instance, run_id, context.asset_key, dates[0] if is_dated else None)
+        place = (context.instance, run_id, context.asset_key, dates[0] if is_dated else None)
         if context.asset_key.path[-1] != "recommendations":
-            return artifact
-        store = Store(artifact.uri.rsplit("/", 2)[0])
+            return _find(*place)
+        store = _uri(*place).rsplit("/", 2)[0]  # The served lists outlive the artifact that `gc` may remove.
         try:
-            return Lists.of(store, artifact) if is_dated else Lists.served_by(store.uri)
+            return Lists.of(Store(store), _find(*place)) if is_dated else Lists.served_by(store)
         except PipelineError as error:
             raise dg.Failure(str(error)) from error
+
+
+def last_materialization(
+    instance: dg.DagsterInstance, run_id: str | None, key: dg.AssetKey, partition: str | None
+) -> dg.AssetMaterialization | None:
+    """That of this run, or else the latest. Other runs may work on the same date."""
+    wanted = dg.AssetRecordsFilter(asset_key=key, asset_partitions=[partition] if partition else None)
+    records = instance.fetch_materializations(wanted, _RECENT_MATERIALIZATIONS).records
+    ours = [record for record in records if record.run_id == run_id]
+    return (ours or records)[0].asset_materialization if records else None
+
+
+def _uri(instance: dg.DagsterInstance, run_id: str | None, key: dg.AssetKey, partition: str | None) -> str:
+    if not (materialization := last_materialization(instance, run_id, key, partition)):
+        raise dg.Failure(
+            f"Materialize {key.to_user_string()}{f' for {partition}' if partition else ''} first."
+        )
+    return str(materialization.metadata["uri"].value)
 
 
 def _find(
     instance: dg.DagsterInstance, run_id: str | None, key: dg.AssetKey, partition: str | None
 ) -> Artifact:
-    """The artifact that this run materialized, or else the latest. Other runs may work on the same date."""
-    name = key.to_user_string()
-    wanted = dg.AssetRecordsFilter(asset_key=key, asset_partitions=[partition] if partition else None)
-    records = instance.fetch_materializations(wanted, _RECENT_MATERIALIZATIONS).records
-    ours = [record for record in records if record.run_id == run_id]
-    if not records or not (materialization := (ours or records)[0].asset_materialization):
-        raise dg.Failure(f"Materialize {name}{f' for {partition}' if partition else ''} first.")
     try:
-        return Artifact.open(str(materialization.metadata["uri"].value))
+        return Artifact.open(_uri(instance, run_id, key, partition))
     except PipelineError as error:
-        raise dg.Failure(f"{error} Materialize {name} again.") from error
+        raise dg.Failure(f"{error} Materialize {key.to_user_string()} again.") from error

@@ -114,6 +114,7 @@ def test_ingestion_waits_while_another_run_writes_upstream(lab, tmp_path, monkey
             context.log_event(dg.AssetMaterialization("export"))
 
         monkeypatch.setattr(upstream, "sleep", finish)
+        instance.report_runless_asset_event(dg.AssetMaterialization("export"))  # As by another writer.
         job = with_theirs(build_definitions(file, "shop", [export]), assets=[export])
         return job.resolve_job_def("shop_rec_ingest").execute_in_process(instance=instance).success
 

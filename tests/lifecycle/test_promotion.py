@@ -58,7 +58,9 @@ def test_a_rerun_of_any_date_makes_nothing(lab, nights_store):
     before = PromotionLog.read(nights_store)
     for day in DATES:
         night(lab, nights_store, day)
-    assert not nights_store.published and PromotionLog.read(nights_store) == before
+    assert PromotionLog.read(nights_store) == before
+    # A report says what has become of its model since.
+    assert {one.kind for one in nights_store.published} <= {"report"}
 
 
 def test_an_older_date_faces_the_champion_of_its_time_and_replaces_none(lab, nights, nights_store, webhook):

@@ -69,6 +69,7 @@ class Service(Answers):
         """The share of exact search's top 10 that the search finds, on a sample of known users."""
         self.for_history(Events([self._ids[0], ""]), 1)  # Warms the libraries up.
         self.related("together", self._ids[0], 1)
+        self.related("similar", self._ids[bundle.network.to_network.argmax()], 1)  # It has its own index.
 
     def for_user(
         self,

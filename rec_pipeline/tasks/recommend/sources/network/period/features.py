@@ -51,8 +51,8 @@ def item_features(counts: Arrays, horizon_days: int) -> np.ndarray:
 def own_features(own: OwnItems, horizon_days: int, target_types: Collection[int] | None) -> np.ndarray:
     """float32 `[pairs, OWN_FEATURES]`: how often and how lately a user has had an item, and anything."""
     rows, days = own.pairs.rows, own.days()
-    types = own.column("types", -1)
-    is_target = np.isin(types, [-1, *target_types]) if target_types is not None else np.ones(len(types))
+    types = own.column("types", 0)
+    is_target = np.ones(len(types)) if target_types is None else np.isin(types, list(target_types))
     counts = [
         *(own.days(periods * horizon_days) for periods in _OWN_HALF_LIVES),
         own.total(np.ones(len(types))),
