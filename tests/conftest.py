@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 import socket
 from pathlib import Path
 from types import SimpleNamespace
@@ -18,6 +19,8 @@ os.environ.update(
     OMP_WAIT_POLICY="PASSIVE",
     OPENBLAS_NUM_THREADS="1",
 )
+# A shell's background job ignores SIGINT. Dagster copies that to SIGTERM, and no child could then be ended.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 GROUPS = ("daemon", "shop", "finished", "training", "lab", None)

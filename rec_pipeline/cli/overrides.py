@@ -97,8 +97,10 @@ def _records(store: Store, model: Artifact) -> list[dict[str, Any]]:
     def sharing(kind: str, role: str) -> list[dict[str, Any]]:
         return [one.settings for one in store.all(kind) if one.inputs[role] == inputs[role]]
 
+    network = "period" if model.settings.get("period") else "next_item"
     records = [
-        model.settings | {"recommend": {"filter_seen": model.settings.get("filter_seen")}},
+        model.settings
+        | {"recommend": {"filter_seen": model.settings.get("filter_seen"), "network": network}},
         *(
             one.settings
             for kind in ("dataset", "checkpoint", "blend")
