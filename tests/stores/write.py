@@ -27,12 +27,7 @@ EXAMPLE = Path(__file__).parents[2] / "examples" / "shop"
 SHORT_LISTS = "recommend.k=3"
 REJECTED_DAY = DATES[1] + timedelta(days=3)
 """The retriever's third night, which gives the second's champion fresh lists."""
-UNFINISHED = (
-    "train.warm.epochs=40",
-    "train.epochs=40",
-    "train.keep_checkpoints=1",
-    "recommend.network=next_item",
-)
+UNFINISHED = ("train.warm.epochs=40", "train.epochs=40", "train.keep_checkpoints=1")
 """Its fourth night, which is stopped."""
 RECORD_DAYS = ("2024-01-25", "2024-01-30")
 RANKER = (
