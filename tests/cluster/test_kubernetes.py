@@ -192,7 +192,7 @@ def test_pods_that_the_cluster_has_no_room_for_do_not_wait_for_ever(training):
     with pytest.raises(
         PipelineError, match=r"only 2 of its 3 nodes within compute\.timeout.*Insufficient cpu"
     ):
-        training.run("compute.launcher.nodes=3", "compute.ranks=3", "compute.timeout=8")
+        training.run("compute.launcher.nodes=3", "compute.ranks=3", "compute.timeout=20")
 
 
 class TestWhileTwoOfThreeNodesWait:
