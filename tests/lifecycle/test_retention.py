@@ -84,7 +84,8 @@ def test_a_rejected_night_stays_only_while_the_current_lists_are_made_from_it(la
         assert versions(store, kind) == {first[kind], second[kind], tonight[kind]}
     for kind in ("checkpoint", "blend"):
         assert versions(store, kind) == {first[kind], second[kind]}
-    assert len(store.all("recommendations")) == 3 and served() == before
+    assert served() == before
+    assert len(store.all("recommendations")) == 4  # Those of the rejected night wait to be scored.
 
     roll_back(open_pipeline(project, store, lab.pool))
     collect(store, rollbacks=1)
