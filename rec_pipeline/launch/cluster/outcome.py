@@ -12,7 +12,7 @@ from rec_pipeline.launch.results import Results, answers_of, signal_of, silent_e
 
 _NCCL_TIMEOUT = "collective operation timeout"
 _NO_CONTACT = re.compile(
-    rf"^.*({_NCCL_TIMEOUT}|gloo/transport|Gloo connectFullMesh|ncclRemoteError|"
+    rf"^.*({_NCCL_TIMEOUT}|gloo/transport|Gloo connectFullMesh|timeout caused pair closure|ncclRemoteError|"
     r"Dist(Network|Store)Error:|Rendezvous(Connection|Timeout)Error\b).*$",
     re.MULTILINE,
 )
