@@ -12,13 +12,13 @@ from rec_pipeline.data.catalogue import catalogue_digest, read_titles
 from rec_pipeline.data.database import open_database
 from rec_pipeline.data.id_numbers import numbers_in
 from rec_pipeline.data.sequences import DAY, Sequences, as_date, as_of_time
-from rec_pipeline.data.shards import Shards
 from rec_pipeline.lifecycle.task import Pipeline
 from rec_pipeline.storage import files
 from rec_pipeline.storage.artifact import Artifact, Recipe
 from rec_pipeline.storage.draft import Draft
 from rec_pipeline.storage.parquet import read_parquet
 from rec_pipeline.tasks.recommend.bundled_items import described
+from rec_pipeline.tasks.recommend.dataset.parts import counted_histories
 from rec_pipeline.tasks.recommend.dataset.splitting import LeaveOneOut
 from rec_pipeline.tasks.recommend.facts import SequenceDatasetFacts, SourcesFacts
 from rec_pipeline.tasks.recommend.results import COUNTED_BASELINES
@@ -70,7 +70,7 @@ def _count(
         return SourcesFacts(sources=[], cuts=[])
     plan, titles = dict(_plan(facts, names)), read_titles(project.data)
     logged = read_parquet(dataset, "items.parquet", ["item_id"])["item_id"].combine_chunks()
-    histories = _histories(dataset, facts)
+    histories = counted_histories(dataset)
     if not periods:
         logged, histories = _by_position(logged, histories, facts)
     catalogued = titles["item_id"].combine_chunks().cast(logged.type).sort()
@@ -108,11 +108,6 @@ def _count(
                 write_source(draft, past.cut, name, arrays)
             progress.report("Counting", done, len(counted))
     return SourcesFacts(sources=counted, cuts=[as_date(time // DAY) for time in plan])
-
-
-def _histories(dataset: Artifact, facts: SequenceDatasetFacts) -> Iterator[Sequences]:
-    parts = ("histories", "guests") if facts.guest_events else ("histories",)
-    return (Sequences.from_arrow(table) for part in parts for _, table in Shards(dataset, part).scan())
 
 
 def _by_position(

@@ -1,15 +1,18 @@
-"""Writing the split log: its parts, and the counts of each item."""
+"""The split log: its parts, and the counts of each item."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
 
 from rec_pipeline.data.sequences import DAY, Sequences
 from rec_pipeline.data.shard_writer import ShardWriter, held_out_group_rows
+from rec_pipeline.data.shards import Shards
+from rec_pipeline.storage.artifact import Artifact
 from rec_pipeline.storage.draft import Draft
 from rec_pipeline.tasks.recommend.dataset.splitting import HELD_OUT, Splitter
 from rec_pipeline.tasks.recommend.dataset.spool import Spool
+from rec_pipeline.tasks.recommend.facts import SequenceDatasetFacts
 
 
 def write_parts(
@@ -35,11 +38,17 @@ def write_parts(
 
 
 def write_guests(draft: Draft, guests: Spool, scratch: Path) -> None:
-    """A part that only the counted sources read."""
+    """A part that is only counted."""
     writer = ShardWriter(draft, "guests", scratch)
     for rows in guests:
         writer.add(rows.to_arrow())
     writer.finish()
+
+
+def counted_histories(dataset: Artifact) -> Iterator[Sequences]:
+    """The users' whole histories, and then the guests' baskets."""
+    parts = ("histories", "guests") if SequenceDatasetFacts.of(dataset).guest_events else ("histories",)
+    return (Sequences.from_arrow(table) for part in parts for _, table in Shards(dataset, part).scan())
 
 
 def count_items(spool: Spool, splitter: Splitter, recent_days: int) -> dict[str, np.ndarray]:

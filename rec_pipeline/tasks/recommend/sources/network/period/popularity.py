@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 
 from rec_pipeline.data.sequences import DAY, Sequences, as_of_time
-from rec_pipeline.data.shards import Shards
 from rec_pipeline.storage.artifact import Artifact
+from rec_pipeline.tasks.recommend.dataset.parts import counted_histories
 from rec_pipeline.tasks.recommend.facts import SequenceDatasetFacts
 from rec_pipeline.tasks.recommend.sources.counted import Arrays
 from rec_pipeline.tasks.recommend.sources.network.period.features import HALF_LIVES, item_features
@@ -34,9 +34,7 @@ class Popularity:
             min(max(_CELLS // items, _TRAINED_CUTS[0]), _TRAINED_CUTS[-1]),
         )
         cuts = range(held_out.start - trained * held_out.step, as_of_time(facts.last_day), held_out.step)
-        parts = ("histories", "guests") if facts.guest_events else ("histories",)
-        histories = (Sequences.from_arrow(rows) for part in parts for _, rows in Shards(dataset, part).scan())
-        counts = count_users(histories, cuts, items)
+        counts = count_users(counted_histories(dataset), cuts, items)
         return cls(
             cuts, np.stack([item_features(one, cuts.step // DAY).astype(np.float16) for one in counts])
         )
