@@ -71,6 +71,8 @@ def test_workers_share_their_histories_and_their_totals(lab, nights, nights_stor
         assert mapped(first) == mapped(second)
         for _ in range(40):
             assert httpx.get(f"{url}/users/shopper-0002/recommendations").json()["personalized"]
+        # A worker counts a request after it has answered.
+        wait_for(lambda: reported("requests_total")[f"{USERS} 200"] == 40, 60)
         first.kill()
         wait_for(lambda: not first.is_running(), 60)
         roll_back(open_pipeline(lab.project(nights_store), nights_store, lab.pool))
