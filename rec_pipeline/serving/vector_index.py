@@ -43,8 +43,11 @@ class VectorIndex:
         inner.cp.min_points_per_centroid = inner.pq.cp.min_points_per_centroid = 1
         inner.cp.max_points_per_centroid = _TRAINING_ROWS_PER_CLUSTER
         if size > _SHORTLIST:
+            # Clusters by product would put together what points one way, whatever its length or its prior.
+            inner.cp.spherical, inner.quantizer.metric_type = False, faiss.METRIC_L2
             self._index.train(self._vectors)
             self._index.add(self._vectors)
+            inner.quantizer.metric_type = faiss.METRIC_INNER_PRODUCT
 
     def best(
         self, queries: np.ndarray, k: int, barred: Sequences | None = None, withheld: np.ndarray | None = None

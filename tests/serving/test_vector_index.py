@@ -24,6 +24,17 @@ def test_it_finds_nearly_all_of_the_best_with_their_exact_scores(index):
     assert (np.diff(found.scores) <= 0).all()
 
 
+@pytest.mark.parametrize("offset", [-10, 0, 10])
+def test_it_finds_them_whatever_a_prior_adds_to_all_items(offset):
+    priors = np.random.default_rng(1).exponential(size=ITEMS).astype(np.float32) + offset
+    vectors, queries = (
+        np.column_stack([VECTORS / 4, priors]),
+        np.pad(QUERIES, ((0, 0), (0, 1)), constant_values=1),
+    )
+    best = np.argsort(-queries @ vectors.T, axis=1)[:, :10]
+    assert (VectorIndex(vectors).best(queries, 10).items[:, :, None] == best[:, None]).any(2).mean() > 0.97
+
+
 def test_a_result_depends_on_neither_the_batch_nor_its_length_nor_the_build(index):
     alone = np.concatenate([index.best(query[None], 10).items for query in QUERIES])
     assert np.array_equal(VectorIndex(VECTORS).best(QUERIES, 100).items[:, :10], alone)
