@@ -21,6 +21,9 @@ class EarlyStopping(Settings):
     """The validation metric that chooses the weights to keep."""
     patience: PositiveInt | None = 5
     """Stop after this many validations in a row without a new best; `null` never stops early."""
+    min_gain: NonNegativeFloat | None = Field(default=None, exclude_if=lambda share: share is None)
+    """A new best renews the patience only if it is higher by this share. By default 0, but for a network for
+    the period 0.05, or 0.01 under the short validation of a network alone."""
     min_epochs: NonNegativeInt = 0
     """Do not stop early before this many epochs are done."""
 

@@ -1,14 +1,13 @@
 """The base of a source that is registered in the entry-point group `rec_pipeline.sources`."""
 
 from abc import abstractmethod
-from functools import lru_cache
 from typing import ClassVar
 
 import numpy as np
 
 from rec_pipeline.evaluation.lists import Ranking
 from rec_pipeline.tasks.recommend.sources.base import Features, Query
-from rec_pipeline.tasks.recommend.sources.counted import Arrays, CountedSource, Cut, Past
+from rec_pipeline.tasks.recommend.sources.counted import Arrays, CountedSource, Past
 from rec_pipeline.tasks.recommend.sources.pairs import Pairs, Scores
 
 __all__ = ["Arrays", "Features", "Pairs", "Past", "Query", "Scores", "Source"]
@@ -20,19 +19,15 @@ class Source(CountedSource):
     proposed: ClassVar[int] = 30
     """How many of each user's best items it hands to the blend."""
 
-    def __init__(self, cut: Cut, arrays: Arrays) -> None:
-        super().__init__(cut, arrays)
-        self._scores = lru_cache(1)(self.scores)
-
     @abstractmethod
     def scores(self, query: Query) -> Scores:
         """For pairs of a user and an item, whatever the rules. Those above 0 are candidates."""
 
     def candidates(self, query: Query, k: int) -> Ranking:
-        return query.best(self._scores(query), k)
+        return query.best(query.once(self.scores), k)
 
     def proposals(self, query: Query) -> dict[str, np.ndarray]:
         return {self.name: self.candidates(query, self.proposed).items}
 
     def features(self, query: Query, pairs: Pairs) -> Features:
-        return {f"{self.name}_score": self._scores(query).of(pairs.keys)}
+        return {f"{self.name}_score": query.once(self.scores).of(pairs.keys)}

@@ -3,6 +3,7 @@
 The step is also the position in the data and in the schedule, and it seeds each rank's random stream.
 """
 
+import math
 from statistics import median
 
 from pydantic import BaseModel
@@ -45,7 +46,7 @@ class History(BaseModel):
         """The validation with the highest `metric`. The earliest wins a tie."""
         return max(self.validations, key=lambda validation: validation.metrics[metric])
 
-    def out_of_patience(self, settings: EarlyStopping, steps_per_epoch: int) -> bool:
+    def out_of_patience(self, settings: EarlyStopping, steps_per_epoch: int, usual_gain: float) -> bool:
         if (
             settings.patience is None
             or not self.validations
@@ -54,8 +55,10 @@ class History(BaseModel):
             return False
         if self.validations[-1].step != self.step:
             return False
-        best = self.best(settings.metric)
-        return sum(validation.step > best.step for validation in self.validations) >= settings.patience
+        gain, bar, waited = usual_gain if settings.min_gain is None else settings.min_gain, -math.inf, 0
+        for score in (validation.metrics[settings.metric] for validation in self.validations):
+            bar, waited = (score + gain * abs(score), 0) if score > bar else (bar, waited + 1)
+        return waited >= settings.patience
 
     def pace(self, steps_per_epoch: int) -> Pace:
         """Medians over the whole epochs. Where there is none, the part of one is scaled up."""

@@ -85,7 +85,8 @@ class Loop:
         log.info("Step %d of %d: %s", history.step, self.planned_steps, self._status(history))
 
     def _finished(self, history: History) -> bool:
-        patience_ended = history.out_of_patience(self.settings.early_stopping, self.task.steps_per_epoch)
+        task, stopping = self.task, self.settings.early_stopping
+        patience_ended = history.out_of_patience(stopping, task.steps_per_epoch, task.min_gain)
         return patience_ended or history.step >= self.planned_steps
 
     def _validation_is_due(self, step: int) -> bool:

@@ -18,6 +18,8 @@ from rec_pipeline.training.batch import Step
 
 
 class RecordTraining:
+    min_gain = 0.0
+
     def __init__(self, project: Project, training: Artifact, validation: Shards, fabric: Fabric) -> None:
         """`training` is the dataset that `validation` belongs to, or an increment of it."""
         self._project, self._fabric = project, fabric

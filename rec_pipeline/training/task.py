@@ -16,6 +16,8 @@ class Trainable(Protocol):
 
     tables: list[TableSpec]
     steps_per_epoch: int
+    min_gain: float
+    """The default of `train.early_stopping.min_gain`."""
 
     def model(self) -> nn.Module:
         """The dense part and the loss, for a single device.

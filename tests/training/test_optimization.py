@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 from rec_pipeline.config.optimization import ConstantSchedule, DecaySchedule, PiecewiseSchedule
+from rec_pipeline.config.train import EarlyStopping
 from rec_pipeline.errors import InputError, PipelineError
+from rec_pipeline.training.history import History, Validation
 from rec_pipeline.training.rates import schedule_factor
 from tests.lab import ONLY_LAST_VALIDATED, PLAIN_SGD, STEPS_PER_EPOCH, STRATEGIES, assert_same_weights
 
@@ -150,6 +152,17 @@ def test_early_stopping_keeps_the_best(lab, settings, epochs):
     trained = lab.train("train.epochs=7", plateau, f"train.early_stopping.{settings}")
     assert trained.facts["steps"] == epochs * STEPS_PER_EPOCH
     assert trained.facts["best"]["step"] == STEPS_PER_EPOCH
+
+
+@pytest.mark.parametrize(
+    ("given", "usual", "ended"), [(None, 0, False), (None, 0.01, True), (0, 0.01, False)]
+)
+@pytest.mark.parametrize("scores", [(0.5, 0.6, 0.602, 0.604), (-0.7, -0.6, -0.598, -0.596)])
+def test_a_gain_that_is_too_small_does_not_renew_the_patience(scores, given, usual, ended):
+    validations = [Validation(step=step, metrics={"ndcg@10": one}) for step, one in enumerate(scores, 1)]
+    history = History(step=4, validations=validations)
+    assert history.out_of_patience(EarlyStopping(patience=2, min_gain=given), 1, usual) is ended
+    assert history.best("ndcg@10").step == 4
 
 
 def test_the_weights_are_those_that_were_best_on_the_chosen_metric(lab):

@@ -54,7 +54,7 @@ class Backtest:
     def at(self, cut: int | None) -> AtCut:
         if cut is None:
             return self._without_periods()
-        gc.collect()  # The sources of earlier cuts are large, and their own caches refer to them.
+        gc.collect()  # An earlier cut's network source is large, and its own search refers to it.
         counts = Counts.load(self._job.input("sources"), cut, self._names)
         ids, trending = counts.items["item_id"].combine_chunks(), counts.trending
         network = network_source(self._retriever, numbers_in(ids, self._known), counts, self._weight)

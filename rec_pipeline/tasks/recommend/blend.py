@@ -75,31 +75,30 @@ class Blend(Source):
 
     def __init__(self, sources: Mapping[str, Source], trees: Trees) -> None:
         self.sources, self.trees = sources, trees
-        self._scored = lru_cache(2)(self._score)  # New items have a query of their own.
 
     def candidates(self, query: Query, k: int) -> Ranking:
-        candidates, scores = self._scored(query)
+        candidates, scores = query.once(self._scored)
         return candidates.ranking(scores, len(query), k)
 
     def unseen(self, query: Query, k: int) -> Ranking:
-        candidates, scores = self._scored(query)
+        candidates, scores = query.once(self._scored)
         return candidates.ranking(scores.where(query.own.pairs.find(scores.pairs.keys) < 0), len(query), k)
 
     def repeats(self, query: Query, k: int) -> Ranking:
         if query.rules.filter_seen:  # The trees have never seen a repeat.
             return Source.repeats(self, query, k)
-        (candidates, scores), bought = self._scored(query), Pairs(query.own.pairs.keys[query.bought()])
+        (candidates, scores), bought = query.once(self._scored), Pairs(query.own.pairs.keys[query.bought()])
         return candidates.ranking(scores.where(bought.find(scores.pairs.keys) >= 0), len(query), k)
 
     def order(self, query: Query, k: int) -> Ranking:
         """As they would stand in the user's whole list."""
         assert query.given is not None
-        candidates, scores = self._scored(query)
+        candidates, scores = query.once(self._scored)
         return candidates.ranking(scores.where(query.given[scores.pairs.items]), len(query), k)
 
     def reasons(self, query: Query, rows: np.ndarray, items: np.ndarray) -> Reasons:
         """Those of `buy_again` for the user's own item, and else of the source that ranks it highest."""
-        candidates, keys = self._scored(query)[0], keys_of(rows, items)
+        candidates, keys = query.once(self._scored)[0], keys_of(rows, items)
         ranks, names = candidates.ranks[:, candidates.pairs.find(keys)], list(self.sources)
         leaders = np.where(
             np.isnan(ranks).all(0), len(names), candidates.proposers[np.fmin(ranks, np.inf).argmin(0)]
@@ -113,7 +112,7 @@ class Blend(Source):
             found.sources[own], found.items[own] = theirs.sources, theirs.items
         return found
 
-    def _score(self, query: Query) -> tuple[Candidates, Scores]:
+    def _scored(self, query: Query) -> tuple[Candidates, Scores]:
         candidates = Candidates.of(self.sources, query.unblocked())
         scores, blocked = candidates.scores(self.trees), query.rules.blocked
         scores = scores if blocked is None else scores.where(~blocked[scores.pairs.items])

@@ -18,7 +18,7 @@ from rec_pipeline.evaluation.lists import Ranking
 from rec_pipeline.launch.job import Answer, Job
 from rec_pipeline.launch.rank.context import Rank
 from rec_pipeline.storage.draft import Draft
-from rec_pipeline.tasks.recommend.backtest import Backtest
+from rec_pipeline.tasks.recommend.backtest import AtCut, Backtest
 from rec_pipeline.tasks.recommend.blend import CAUGHT_UP_TREES, TREES, Candidates
 from rec_pipeline.tasks.recommend.dataset.held_out import HeldOut, by_cut
 from rec_pipeline.tasks.recommend.facts import BlendFacts, SequenceDatasetFacts
@@ -112,8 +112,8 @@ def _batches(
     scored_folds: int,
 ) -> Iterator[_Batch]:
     data = SequenceDatasetFacts.of(shards.artifact)
-    for cut, period in by_cut(sample := _sample(shards, _most_lists(data, shards.part)), len(sample)):
-        at_cut = backtest.at(data.cuts("validation").start if cut is None else cut)
+
+    def of_period(period: pa.Table, at_cut: AtCut) -> Iterator[_Batch]:
         sources = {name: at_cut.sources[name] for name in names}
         for fold in range(_FOLDS):
             for _, rows in by_cut(period.filter(_draws(period) % _FOLDS == fold), _LISTS_AT_ONCE):
@@ -128,6 +128,10 @@ def _batches(
                     if fold < scored_folds
                 }
                 yield _Batch(held_out, at_cut.numbers, Candidates.of(sources, query), fold, alone)
+
+    for cut, period in by_cut(sample := _sample(shards, _most_lists(data, shards.part)), len(sample)):
+        # Memory holds the sources of one cut at a time.
+        yield from of_period(period, backtest.at(data.cuts("validation").start if cut is None else cut))
 
 
 def _most_lists(data: SequenceDatasetFacts, part: str) -> int:
@@ -148,13 +152,18 @@ def _draws(rows: pa.Table) -> np.ndarray:
 def _choose(names: list[str], examples: list[tuple[int, Examples]], checked: list[_Batch]) -> BlendFacts:
     """The blend, if it beats every source on users that it has not learned from; else the best source."""
     lists = _lists_in([own for _, own in examples])
-    by_list = _scores(names, examples if lists >= _FEWEST_LISTS else [], checked)
-    scores = {name: float(np.mean(own or 0)) for name, own in by_list.items()}
+    for rough in (True, False):  # Only where rough trees lose are the real ones worth their time.
+        by_list = _scores(names, examples if lists >= _FEWEST_LISTS else [], checked, rough)
+        scores = {name: float(np.mean(own or 0)) for name, own in by_list.items()}
+        if all(scores.get("blend", math.inf) > scores[name] for name in names):
+            break
     best = max(names, key=lambda name: (scores[name], name == "trending"))  # Trending is the others' fill.
     if "blend" in scores:
         sources = names if scores["blend"] > scores[best] else [best]
         reason = f"The blend {'beats' if sources is names else 'gave way to'} its best source, {best}: "
-        reason += f"{_METRIC} in validation is {scores['blend']:.4f} against {scores[best]:.4f}."
+        reason += (
+            f"{_METRIC} in validation is {'about ' * rough}{scores['blend']:.4f} against {scores[best]:.4f}."
+        )
     else:
         sources = [best]
         reason = f"{lists} lists with a target among their candidates are too few to learn a blend from, "
@@ -163,12 +172,12 @@ def _choose(names: list[str], examples: list[tuple[int, Examples]], checked: lis
 
 
 def _scores(
-    names: list[str], examples: list[tuple[int, Examples]], checked: list[_Batch]
+    names: list[str], examples: list[tuple[int, Examples]], checked: list[_Batch], rough: bool
 ) -> dict[str, list[float]]:
     """The metric of each checked list: by source, and for the blend if there are examples to learn from."""
     scores: dict[str, list[float]] = {name: [] for name in names}
     for fold in sorted({batch.fold for batch in checked}):
-        trees = _fit([own for other, own in examples if other != fold]) if examples else None
+        trees = _fit([own for other, own in examples if other != fold], rough) if examples else None
         for batch in (batch for batch in checked if batch.fold == fold):
             blended = {"blend": batch.candidates.best(trees, len(batch.held_out), _K)} if trees else {}
             for name, found in (batch.alone | blended).items():
@@ -186,8 +195,8 @@ def _lists_in(examples: list[Examples]) -> int:
     return sum(len(own.sizes) for own in examples)
 
 
-def _fit(examples: list[Examples]) -> Trees:
-    return Trees.fit(examples, max(torch.get_num_threads() // 2, 1))
+def _fit(examples: list[Examples], rough: bool = False) -> Trees:
+    return Trees.fit(examples, max(torch.get_num_threads() // 2, 1), rough)
 
 
 def _report(stage: int) -> None:

@@ -36,6 +36,7 @@ from rec_pipeline.tasks.recommend.sources.network.source import Similar
 from rec_pipeline.tasks.recommend.sources.popular import PopularSource
 
 Related = Literal["together", "similar"]
+_USERS_AT_ONCE, _USERS_OF_A_NETWORK = 1024, 8192
 
 
 @dataclass(frozen=True)
@@ -129,7 +130,7 @@ class Bundle:
         source = blending.source({"model": self.network, **(counts.for_policy if counts else {})})
         fill = counts.trending.recent if counts else PopularSource(self.items["recent_events"].to_numpy())
         self.policy = Policy(ids, source, reranker, fill, settings.holdout)
-        self._users_at_once = 8192 if source is self.network else 1024
+        self.users_at_once = _USERS_OF_A_NETWORK if source is self.network else _USERS_AT_ONCE
         self._shape = shape_of(
             settings, self._filters, counts.trending.all_time.counts if counts else fill.counts
         )
@@ -196,8 +197,8 @@ class Bundle:
         limits: Limits = NO_LIMITS,
     ) -> Iterator[tuple[pa.Array, Query]]:
         """The same for any number of users, a batch at a time. There is always one."""
-        for start in range(0, max(len(histories), 1), self._users_at_once):
-            stop = start + self._users_at_once
+        for start in range(0, max(len(histories), 1), self.users_at_once):
+            stop = start + self.users_at_once
             times = None if at is None else at[start:stop]
             yield user_ids[start:stop], self.query(histories.slice(start, stop), times, limits)
 

@@ -25,6 +25,11 @@ class PeriodFacts(BaseModel):
     """Numbers into `event_types`; none if all events are targets."""
     repeat_share: float
     """Of the validation targets: those that the user had had before."""
+    short_validation: bool = False
+    """It is for the network alone, and holds no more labels for a blend."""
+    stopping_periods: int | None = None
+    """So many validation periods, or else all, judge a network for the period. They are the first, where it
+    is nearly as fresh as when it serves."""
 
 
 class SequenceDatasetFacts(DatasetFacts):
@@ -70,7 +75,8 @@ class BlendFacts(Facts):
     lists: int = 0
     """Those that had a target among their candidates."""
     validation: dict[str, float] = {}
-    """The early-stopping metric of the `blend` and of each source, on users that it had not learned from."""
+    """The early-stopping metric of the `blend` and of each source, on users that it had not learned from.
+    The blend's is that of rough trees, unless those lost."""
     gains: dict[str, float] = {}
     """Each feature's share of the trees' gain, the largest first."""
 

@@ -1,6 +1,5 @@
 """A recommender's nightly lists, in a part for each row group of the histories."""
 
-from collections import defaultdict
 from collections.abc import Callable
 
 import numpy as np
@@ -9,6 +8,7 @@ import torch
 
 from rec_pipeline.data.catalogue_copy import CATALOGUE
 from rec_pipeline.data.id_numbers import numbers_in
+from rec_pipeline.data.prefetch import prefetched
 from rec_pipeline.data.sequences import Sequences
 from rec_pipeline.data.shards import Shards
 from rec_pipeline.launch.job import Job
@@ -24,6 +24,10 @@ from rec_pipeline.tasks.recommend.bundle import Bundle, Night
 from rec_pipeline.tasks.recommend.earlier_lists import EarlierLists
 from rec_pipeline.tasks.recommend.list_tables import as_table
 from rec_pipeline.tasks.recommend.nightly_lists import SERVED, as_served
+from rec_pipeline.tasks.recommend.sources.base import Query
+
+_MOST_LANES = 4
+"""A blend's work is mostly NumPy's, which uses one core. So batches of users run side by side."""
 
 
 def lists(job: Job, rank: Rank, rules: Rules) -> tuple[int, Callable[[int], Part]]:
@@ -36,6 +40,7 @@ def lists(job: Job, rank: Rank, rules: Rules) -> tuple[int, Callable[[int], Part
     columns = from_bytes(files.read_bytes(catalogue)) if files.exists(catalogue) else None
     bundle = Bundle(job.input("bundle"), device, rules, reranker, night, settings=settings, columns=columns)
     shards, users_of = Shards(night.dataset, "histories"), night.reader(bundle, rules)
+    # This also builds the network's index, before several threads ask for it.
     empty = list_tables(bundle, pa.array([], pa.string()), Sequences.concatenate([]))
     earlier = EarlierLists.find(store, job.recipe, rules)
 
@@ -55,18 +60,29 @@ def lists(job: Job, rank: Rank, rules: Rules) -> tuple[int, Callable[[int], Part
 
 def list_tables(bundle: Bundle, user_ids: pa.Array, histories: Sequences) -> dict[str, pa.Table]:
     """By folder."""
-    settings, tables, item_ids = bundle.settings, defaultdict(list), bundle.policy.item_ids
-    for ids, query in bundle.queries(user_ids, histories):
-        for kind in settings.lists:
-            is_served = kind == "for_you" and isinstance(bundle.policy.source, Blend)
-            shape = bundle.shape(kind, explained=is_served or settings.reasons)
-            found = bundle.recommend(ids, query, settings.k, shape)
-            tables["" if kind == settings.lists[0] else f"_{kind}/"].append(
-                as_table(ids, found, item_ids, holdout=bool(settings.holdout), reasons=settings.reasons)
-            )
-            if is_served:
-                tables[SERVED].append(as_served(ids, found))
-    return {folder: pa.concat_tables(parts) for folder, parts in tables.items()}
+    queries, threads = bundle.queries(user_ids, histories), torch.get_num_threads()
+    is_cpu_blend = isinstance(bundle.policy.source, Blend) and bundle.network.retriever.device.type == "cpu"
+    lanes = min(threads, len(user_ids) // bundle.users_at_once + 1, _MOST_LANES) if is_cpu_blend else 1
+    torch.set_num_threads(threads // lanes)
+    try:
+        batches = list(prefetched(lambda batch: _batch_tables(bundle, *batch), queries, lanes))
+    finally:
+        torch.set_num_threads(threads)
+    return {folder: pa.concat_tables(tables[folder] for tables in batches) for folder in batches[0]}
+
+
+def _batch_tables(bundle: Bundle, ids: pa.Array, query: Query) -> dict[str, pa.Table]:
+    settings, tables = bundle.settings, {}
+    for kind in settings.lists:
+        is_served = kind == "for_you" and isinstance(bundle.policy.source, Blend)
+        shape = bundle.shape(kind, explained=is_served or settings.reasons)
+        found = bundle.recommend(ids, query, settings.k, shape)
+        tables["" if kind == settings.lists[0] else f"_{kind}/"] = as_table(
+            ids, found, bundle.policy.item_ids, holdout=bool(settings.holdout), reasons=settings.reasons
+        )
+        if is_served:
+            tables[SERVED] = as_served(ids, found)
+    return tables
 
 
 def _by_user(tables: list[pa.Table], user_ids: pa.Array) -> pa.Table:

@@ -1,23 +1,23 @@
-"""The blend's LightGBM ranker. Importing LightGBM takes a second, so it waits until there are trees."""
+"""The blend's LightGBM ranker. Importing LightGBM takes a second, and only learning needs it."""
 
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 
 from rec_pipeline.tasks.recommend.sources.base import Features
 from rec_pipeline.tasks.recommend.split_table import SplitTable
 
-if TYPE_CHECKING:
-    from lightgbm import Booster
-
 _NEGATIVE_SHARE = 0.4
-_ROUNDS = 80
+_ROUGH = {"num_iterations": 25, "learning_rate": 0.2, "bin_construct_sample_cnt": 20_000}
+"""Such trees take a third of the time, and their lists score about 2% lower."""
+_PERIOD_FEATURES = {"rank_in_model", "model_affinity"}
 _PARAMETERS = {
     "objective": "lambdarank",
+    "num_iterations": 80,
     "learning_rate": 0.08,
     "num_leaves": 15,
     "min_data_in_leaf": 100,
@@ -50,42 +50,51 @@ class Examples:
 
 @dataclass(frozen=True)
 class Trees:
-    booster: "Booster"
+    model: str
+    """In LightGBM's text format."""
     features: list[str]
+    without_network: str | None = None
+    """A second model, whose score is added. A network for the period has priors much like the other
+    features, so the first leans on it, and would follow it into a period that it gets wrong."""
 
     @classmethod
-    def fit(cls, examples: Sequence[Examples], threads: int) -> Self:
+    def fit(cls, examples: Sequence[Examples], threads: int, rough: bool = False) -> Self:
         import lightgbm
 
         names = sorted({name for one in examples for name in one.features})
-        parameters = _PARAMETERS | {"num_threads": threads}
+        parameters = _PARAMETERS | (_ROUGH if rough else {}) | {"num_threads": threads}
         data = lightgbm.Dataset(
             np.concatenate([_matrix(one.features, names, len(one.labels)) for one in examples]),
             np.concatenate([one.labels for one in examples]),
             group=np.concatenate([one.sizes for one in examples]),
         )
-        return cls(lightgbm.train(parameters, data, _ROUNDS), names)
+        model, second = lightgbm.train(parameters, data).model_to_string(), None
+        if {*names} >= _PERIOD_FEATURES and not rough:
+            parameters["feature_contri"] = [float(name not in _PERIOD_FEATURES) for name in names]
+            second = lightgbm.train(parameters, data).model_to_string()
+        return cls(model, names, second)
 
     @classmethod
     def from_json(cls, content: bytes) -> Self:
-        from lightgbm import Booster
-
         stored = json.loads(content)
-        return cls(Booster(model_str=stored["lightgbm"]), stored["features"])
+        return cls(stored["lightgbm"], stored["features"], stored.get("without_network"))
 
     def to_json(self) -> bytes:
-        return json.dumps({"features": self.features, "lightgbm": self.booster.model_to_string()}).encode()
+        stored = {"features": self.features, "lightgbm": self.model, "without_network": self.without_network}
+        return json.dumps(stored).encode()
 
     def score(self, features: Features, rows: int) -> np.ndarray:
         return self._splits.scores(_matrix(features, self.features, rows).T)
 
     @cached_property
     def _splits(self) -> SplitTable:
-        return SplitTable(self.booster.dump_model())
+        return SplitTable([*filter(None, (self.model, self.without_network))], len(self.features))
 
     def gains(self) -> dict[str, float]:
-        """Each feature's share of the gain, the largest first."""
-        gains = self.booster.feature_importance("gain")
+        """Each feature's share of the first model's gain, the largest first."""
+        from lightgbm import Booster
+
+        gains = Booster(model_str=self.model).feature_importance("gain")
         return {self.features[n]: float(gains[n] / gains.sum()) for n in np.argsort(-gains) if gains[n]}
 
 

@@ -1,6 +1,7 @@
 """The reported figures, against a computation from the events and the lists."""
 
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -8,11 +9,15 @@ import pyarrow as pa
 import pytest
 
 from rec_pipeline.config.outputs import SOURCE_NAMES, EvaluationSettings
+from rec_pipeline.data.shards import Shards
+from rec_pipeline.tasks.recommend import blend_worker, trees
+from rec_pipeline.tasks.recommend.backtest import Backtest
 from rec_pipeline.tasks.recommend.blend import TREES
 from rec_pipeline.tasks.recommend.evaluation_step import intervals
 from rec_pipeline.tasks.recommend.results import Ranks
+from rec_pipeline.tasks.recommend.sources.base import ItemRules
 from tests.data.datasets import DAY
-from tests.tasks.recommend.grocer import END, TEST_CUTS, WEEK, Run
+from tests.tasks.recommend.grocer import CPU, END, TEST_CUTS, WEEK, Run
 
 
 def next_periods(log, types=("Purchase", "View")):
@@ -117,6 +122,29 @@ def test_with_too_few_labels_the_blend_gives_way_to_its_best_source(lab, grocer)
     assert blend["validation"][best] == max(blend["validation"].values())
     assert "too few" in blend["reason"] and not run.blend.names(TREES)
     assert_reported(facts["metrics"], facts["sources"][best])
+
+
+def test_a_blend_does_not_give_way_because_its_rough_trees_lose(grocer, monkeypatch):
+    inputs = {"dataset": grocer.dataset, "sources": grocer.sources, "checkpoint": grocer.checkpoint}
+    job = SimpleNamespace(input=(inputs | {"item_embeddings": grocer.embeddings}).get)
+    names, validation = list(SOURCE_NAMES), Shards(grocer.dataset, "validation")
+    batches = list(
+        blend_worker._batches(Backtest(job, CPU, names), names, ItemRules(False), "as_of", validation, 4)
+    )
+    monkeypatch.setattr(trees, "_ROUGH", {"num_iterations": 1, "min_data_in_leaf": 10**6})
+    assert (
+        blend_worker._choose(names, [(one.fold, one.examples()) for one in batches], batches).sources == names
+    )
+
+
+def test_half_of_the_blend_does_without_the_network(grocer):
+    stored = trees.Trees.from_json(grocer.blend.read(TREES))
+    halves = [trees.Trees(model, stored.features) for model in (stored.model, stored.without_network)]
+    assert [any("model" in name for name in one.gains()) for one in halves] == [True, False]
+    features = {name: np.random.default_rng(0).random(50, np.float32) for name in stored.features}
+    assert stored.score(features, 50) == pytest.approx(
+        sum(one.score(features, 50) for one in halves), abs=1e-5
+    )
 
 
 def test_purchases_are_predicted_from_views(lab, grocer):

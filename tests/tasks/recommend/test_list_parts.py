@@ -1,12 +1,17 @@
 """The nightly lists in parts: on any number of ranks, after a failure, and under one more rule."""
 
+import signal
+import subprocess
+import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 from rec_pipeline import progress
 from rec_pipeline.config.placement import Placement
@@ -20,7 +25,7 @@ from rec_pipeline.lifecycle.recommendations import recommend_all
 from rec_pipeline.serving.rules import Rules
 from rec_pipeline.storage import files
 from rec_pipeline.storage.parquet import read_parquet
-from rec_pipeline.tasks.recommend import lists_worker, worker
+from rec_pipeline.tasks.recommend import bundle, lists_worker, worker
 from rec_pipeline.tasks.recommend.blend import few_blocked
 from rec_pipeline.tasks.recommend.sources.base import reason_names
 
@@ -43,9 +48,9 @@ def night(grocer, tmp_path, monkeypatch):
         assert index_name("histories") in draft.checksums
         return run.dataset.facts
 
-    def watched(bundle, user_ids, histories):
+    def watched(loaded, user_ids, histories):
         asked.extend(user_ids.to_pylist())
-        return list_tables(bundle, user_ids, histories)
+        return list_tables(loaded, user_ids, histories)
 
     def lists(ranks=1, **rules):
         def launch(job):
@@ -61,7 +66,7 @@ def night(grocer, tmp_path, monkeypatch):
 
     run.store.rewrite(run.dataset, regroup)
     monkeypatch.setattr(lists_worker, "list_tables", watched)
-    return SimpleNamespace(lists=lists, anew=anew, asked=asked, users=shards.rows, store=run.store)
+    return SimpleNamespace(lists=lists, anew=anew, asked=asked, users=shards.rows, store=run.store, run=run)
 
 
 def frames(lists):
@@ -93,6 +98,47 @@ def test_other_ranks_go_on_from_the_intact_parts_of_a_failed_attempt(night):
     assert len(lists.names("part-")) == PARTS and not list(damaged.parents[2].iterdir())
     served = read_parquet(lists, "_served/part-00000.parquet")
     assert served.schema.metadata[b"reasons"].decode().split(",") == list(reason_names())
+    assert_same(frames(lists), night.anew())
+
+
+def test_batches_side_by_side_give_the_lists_of_one_thread(night, monkeypatch, request):
+    monkeypatch.setattr(bundle, "_USERS_AT_ONCE", 8)
+    assert night.users / PARTS > 4 * 8
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(1)
+    alone = night.anew()
+    torch.set_num_threads(4)
+    assert_same(night.anew(), alone)
+    assert torch.get_num_threads() == 4
+
+
+KILLED_AFTER_TWO_PARTS = """
+import os, signal, sys
+from pathlib import Path
+from rec_pipeline import progress
+from rec_pipeline.config.project import Project
+from rec_pipeline.launch.rank.context import Rank
+from rec_pipeline.launch.rank.recommend import recommend
+from rec_pipeline.lifecycle.recommendations import recommend_all
+from rec_pipeline.tasks.recommend import worker
+from rec_pipeline.tasks.registry import open_pipeline
+
+def launch(job):
+    return [recommend(worker, job, Rank(0, job.placement, Path.cwd(), None))]
+
+pipeline = open_pipeline(Project.model_validate_json(sys.argv[1]), launch=launch)
+with progress.listening(lambda update: update.done == 2 and os.kill(os.getpid(), signal.SIGKILL)):
+    recommend_all(pipeline, pipeline.store.open("bundle", sys.argv[2]))
+"""
+
+
+def test_the_lists_go_on_after_a_kill(night):
+    arguments = (night.run.project.model_dump_json(), night.run.bundle.version)
+    killed = subprocess.run([sys.executable, "-c", KILLED_AFTER_TWO_PARTS, *arguments], timeout=120)
+    assert killed.returncode == -signal.SIGKILL and not night.store.all("recommendations")
+    lists = night.lists()
+    later = pd.concat(read_parquet(lists, name).to_pandas() for name in lists.names("part-")[2:])
+    assert set(night.asked) == set(later["user_id"])
     assert_same(frames(lists), night.anew())
 
 

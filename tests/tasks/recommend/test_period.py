@@ -10,11 +10,12 @@ from rec_pipeline.config.model import SASRecSettings
 from rec_pipeline.config.train import TrainSettings
 from rec_pipeline.data.id_numbers import numbers_in
 from rec_pipeline.data.sequences import DAY, Sequences
+from rec_pipeline.data.shards import Shards
 from rec_pipeline.errors import StoppedError
 from rec_pipeline.lifecycle.refit import catch_up
 from rec_pipeline.storage.parquet import read_parquet
 from rec_pipeline.tables.base import Lookup
-from rec_pipeline.tasks.recommend.facts import PeriodFacts
+from rec_pipeline.tasks.recommend.facts import PeriodFacts, SequenceDatasetFacts
 from rec_pipeline.tasks.recommend.sources.base import ItemRules, Query
 from rec_pipeline.tasks.recommend.sources.counts import Counts
 from rec_pipeline.tasks.recommend.sources.network.collate import Collate
@@ -26,10 +27,11 @@ from rec_pipeline.tasks.recommend.sources.network.period.popularity import Popul
 from rec_pipeline.tasks.recommend.sources.network.period.source import PeriodSource
 from rec_pipeline.tasks.recommend.sources.network.retriever import Retriever
 from rec_pipeline.tasks.recommend.sources.network.spec import NetworkSpec, affinity_weight
+from rec_pipeline.tasks.recommend.sources.network.training import NetworkTraining
 from tests.backbones import hllm
 from tests.lab import ONLY_LAST_VALIDATED, PLAIN_SGD, STRATEGIES, assert_same_weights
 from tests.sequences import sequences, share_of
-from tests.tasks.recommend.grocer import CPU, END, TEST_CUTS, WEEK
+from tests.tasks.recommend.grocer import CPU, END, TEST_CUTS, WEEK, Run
 
 ITEMS, CUTS = 60, range(0, 6 * 7 * DAY, 7 * DAY)
 SPEC = NetworkSpec(model=SASRecSettings(width=8, length=12, dropout=0), period=True)
@@ -139,6 +141,25 @@ def test_the_network_alone_gains_by_it_and_lists_items_that_came_after_training(
     assert ours > 1.2 * plain
     late = set(grocer.log.item_id) - set(grocer.log.item_id[grocer.log.timestamp < END - 4 * WEEK])
     assert [bool(late & set(run.ranks["top_items"].explode())) for run in runs] == [True, False]
+
+
+def test_only_the_first_validation_periods_judge_the_network(lab, grocer):
+    settings = ("split.validation_days=null", "split.min_users=20", "train.max_steps=2")
+    run = Run(lab, log := grocer.log, *settings)
+    facts = SequenceDatasetFacts.of(run.dataset)
+    later = log.timestamp >= facts.cuts("validation")[facts.periods.stopping_periods] // 10**6
+    other = Run(lab, log.assign(item_id=log.item_id.mask(later, log.item_id[::-1].to_numpy())), *settings)
+    assert other.checkpoint.facts["best"] == run.checkpoint.facts["best"]
+
+
+@pytest.mark.parametrize(
+    ("setting", "period", "gain"),
+    [("sources=null", True, 0.05), ("sources=[model]", True, 0.01), ("network=next_item", False, 0)],
+)
+def test_a_blends_network_needs_a_larger_gain_to_go_on(lab, grocer, setting, period, gain):
+    run = Run(lab, grocer.log, "split.validation_days=null", f"recommend.{setting}")
+    spec, validation = SPEC.model_copy(update={"period": period}), Shards(run.dataset, "validation")
+    assert NetworkTraining(run.project, spec, run.dataset, validation, None, None).min_gain == gain
 
 
 def test_the_catch_up_keeps_the_weight_that_validation_chose(grocer):

@@ -120,7 +120,9 @@ class TestCoOccurrence(CountedContract):
 class TestEase(CountedContract):
     name = "ease"
 
-    def test_it_equals_the_closed_form(self):
+    @pytest.mark.parametrize("dense_from", [2, 100])
+    def test_it_equals_the_closed_form(self, monkeypatch, dense_from):
+        monkeypatch.setattr(ease, "_DENSE_FROM", dense_from)
         had = np.random.default_rng(0).random((400, 6)) < np.linspace(0.2, 0.6, 6)
         log = [" ".join(f"{letter}1 {letter}1" for letter in np.array(list("abcdef"))[row]) for row in had]
         inverse = np.linalg.inv(had.T @ had.astype(float) + ease._RIDGE * np.eye(6))

@@ -17,7 +17,7 @@ def test_the_scores_are_lightgbms(leaves, least_rows):
     booster = lightgbm.train(settings, lightgbm.Dataset(rows, labels), 20)
     for special in (np.nan, 0, np.inf, -np.inf):
         rows[random.random(rows.shape) < 0.05] = special
-    table = SplitTable(booster.dump_model())
+    table = SplitTable([booster.model_to_string()], booster.num_feature())
     np.testing.assert_array_equal(
         table.scores(rows.T), booster.predict(rows, num_threads=1).astype(np.float32)
     )

@@ -19,6 +19,8 @@ _MOST_PERIODS = 6
 _FEWEST_LABEL_PERIODS = 3
 """From a single period, the blend would learn which items sold in it, and not what makes an item sell."""
 _LABELS_A_TEST_LIST = 4
+_MOST_TARGETS, _TARGETS_A_LABEL = 10, 3
+"""Where lists have many targets, the blend learns as much from fewer lists."""
 _RETURNING_SHARE = 0.05
 """Where fewer of the users who could be tested have come back, the users are taken for sessions."""
 
@@ -32,6 +34,7 @@ class Periods:
     target_types: Collection[int] | None
     """The numbers of the event types that are predicted; by default all."""
     short_lived: bool = False
+    short_validation: bool = False
 
     def cuts(self, part: str) -> range:
         """The first day of each period of `validation` or `test`."""
@@ -60,13 +63,11 @@ def choose_periods(
 
     def testable(rows: Sequences) -> np.ndarray:
         cuts = range(end - horizon, end - horizon * (2 * _MOST_PERIODS + 1), -horizon)
-        return np.array(
-            [[one.sum() for one in Period(rows, cut, horizon, target_types).users] for cut in cuts]
-        )
+        return np.array([Period(rows, cut, horizon, target_types).totals() for cut in cuts])
 
-    returning, new = np.sum(list(spool.map(testable)), axis=0).T
-    sessions = returning.sum() < min(_RETURNING_SHARE * (returning + new).sum(), split.min_users)
-    lists, room = new if sessions else returning, max((end - first_day) // horizon // 2, 2)
+    returning, new = np.sum(list(spool.map(testable)), axis=0).transpose(1, 2, 0)
+    sessions = returning[0].sum() < min(_RETURNING_SHARE * (returning + new)[0].sum(), split.min_users)
+    (lists, targets), room = new if sessions else returning, max((end - first_day) // horizon // 2, 2)
 
     def periods(days: int | None, lists: np.ndarray, wanted: int, fewest: int, most: int) -> int:
         enough = max(int(lists.cumsum().searchsorted(wanted)) + 1, fewest)
@@ -74,10 +75,11 @@ def choose_periods(
 
     test = periods(split.test_days, lists, split.min_users, 1, room // 2)
     times, fewest = (1, 1) if short_validation else (_LABELS_A_TEST_LIST, _FEWEST_LABEL_PERIODS)
-    labels = periods(split.validation_days, lists[test:], times * split.min_users, fewest, room - test)
+    worth = lists if short_validation else np.maximum(lists, targets // _TARGETS_A_LABEL)
+    labels = periods(split.validation_days, worth[test:], times * split.min_users, fewest, room - test)
     chosen = Windows(end - (labels + test) * horizon, end - test * horizon, end)
     require_training_days(chosen, first_day, "leave_one_out")
-    return Periods(chosen, horizon, bool(sessions), target_types, short_lived)
+    return Periods(chosen, horizon, bool(sessions), target_types, short_lived, short_validation)
 
 
 def _median_item_age(spool: Spool, first_day: int, end: int) -> int:
@@ -105,6 +107,11 @@ class Period:
         self.wanted &= rows.is_of_type(target_types)
         """Marks the events that can be targets."""
         self.wanted[rows.offsets[:-1]] = False  # Nothing comes before a user's first.
-        active = rows.count(self.wanted) > 0
+        self._targets = np.minimum(rows.count(self.wanted), _MOST_TARGETS)
+        active = self._targets > 0
         self.users = (active & (self.before > 0), active & (self.before == 0))
         """Marks those who return in the period, and those who begin in it and go on."""
+
+    def totals(self) -> list[tuple[int, int]]:
+        """For both kinds of `users`: their number, and that of their first `_MOST_TARGETS` target events."""
+        return [(one.sum(), self._targets[one].sum()) for one in self.users]

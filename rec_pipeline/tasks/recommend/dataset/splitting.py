@@ -1,6 +1,7 @@
 """Which events train, and which are held out as targets."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Final
@@ -8,7 +9,7 @@ from typing import Final
 import numpy as np
 import pyarrow as pa
 
-from rec_pipeline.config.split import Split
+from rec_pipeline.config.split import Split, TimeSplit
 from rec_pipeline.data.sequences import DAY, Sequences, as_date
 from rec_pipeline.errors import InputError
 from rec_pipeline.tasks.recommend.dataset.held_out import HeldOut
@@ -141,16 +142,23 @@ class ByPeriod(Splitter):
             yield from self._spool.map(partial(self._table_of, cut=cut))
 
     def period_facts(self) -> PeriodFacts:
-        periods, repeats = (
-            self._periods,
-            [HeldOut.of(one).repeats for one in self.held_out("validation") if one],
-        )
+        periods, split = self._periods, self._split
+        assert isinstance(split, TimeSplit)
+        repeats, lists = [], Counter[int]()
+        for table in filter(None, self.held_out("validation")):
+            repeats.append((rows := HeldOut.of(table)).repeats)
+            # Only a list with a new item counts under every `recommend.filter_seen`.
+            lists[table["cut"][0].as_py() // DAY] += len(np.unique(rows.rows[~rows.repeats]))
+        totals = np.cumsum([lists[cut] for cut in periods.cuts("validation")[:-1]])
+        enough = int(totals.searchsorted(split.min_users)) + 1
         return PeriodFacts(
             horizon_days=periods.horizon_days,
             sessions=periods.sessions,
             short_lived=periods.short_lived,
             target_types=periods.target_types,
             repeat_share=np.concatenate(repeats).mean(),
+            short_validation=periods.short_validation,
+            stopping_periods=None if split.validation_days else enough,
         )
 
     def _period(self, rows: Sequences, cut: int) -> Period:

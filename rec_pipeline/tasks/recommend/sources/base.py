@@ -1,9 +1,9 @@
 """The contract of a source of candidates, and the query that it answers."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import ClassVar, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self, TypeVar, cast
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from rec_pipeline.evaluation.lists import Ranking
 from rec_pipeline.tasks.recommend.sources.own_items import OwnItems
 from rec_pipeline.tasks.recommend.sources.pairs import Pairs, Scores, keys_of, spans
 
+Result = TypeVar("Result")
 Features = dict[str, np.ndarray]
 """By name, a number for each pair of a user and a candidate."""
 REASONS = (*SOURCE_NAMES, "together", "similar", "new_item", "blend", "unknown")
@@ -77,9 +78,16 @@ class Query:
     """For `leave_one_out`: an item for each user, to be ranked among all items."""
     given: np.ndarray | None = None
     """For `Source.order`, bool `[items]`: those to put in order."""
+    _results: dict[object, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
         return len(self.histories)
+
+    def once(self, compute: Callable[..., Result], *arguments: object) -> Result:
+        """`compute(self, *arguments)`, kept with the query. A source can so answer several at a time."""
+        if (key := (compute, *arguments)) not in self._results:
+            self._results[key] = compute(self, *arguments)
+        return cast(Result, self._results[key])
 
     @cached_property
     def own(self) -> OwnItems:

@@ -5,7 +5,6 @@ last event is then a cut in time like any other.
 """
 
 from dataclasses import replace
-from functools import lru_cache
 
 import numpy as np
 
@@ -39,22 +38,20 @@ class ByPosition(Source):
         return self._source.covers(laid_out(histories, self._cut))
 
     def candidates(self, query: Query, k: int) -> Ranking:
-        return self._source.candidates(_laid_out(query, self._cut), k)
+        return self._source.candidates(query.once(_laid_out, self._cut), k)
 
     def repeats(self, query: Query, k: int) -> Ranking:
-        return self._source.repeats(_laid_out(query, self._cut), k)
+        return self._source.repeats(query.once(_laid_out, self._cut), k)
 
     def reasons(self, query: Query, rows: np.ndarray, items: np.ndarray) -> Reasons:
-        return self._source.reasons(_laid_out(query, self._cut), rows, items)
+        return self._source.reasons(query.once(_laid_out, self._cut), rows, items)
 
     def proposals(self, query: Query) -> dict[str, np.ndarray]:
-        return self._source.proposals(_laid_out(query, self._cut))
+        return self._source.proposals(query.once(_laid_out, self._cut))
 
     def features(self, query: Query, pairs: Pairs) -> Features:
-        return self._source.features(_laid_out(query, self._cut), pairs)
+        return self._source.features(query.once(_laid_out, self._cut), pairs)
 
 
-@lru_cache(2)
 def _laid_out(query: Query, cut: int) -> Query:
-    """The same object for all sources, which keep their scores by it."""
     return replace(query, histories=laid_out(query.histories, cut), at=np.full(len(query), cut))

@@ -1,7 +1,7 @@
 """What comes with or after the user's items, from counts of the items that lie close in users' histories."""
 
 from collections.abc import Iterator, Sequence
-from functools import lru_cache, partial
+from functools import partial
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -40,7 +40,6 @@ class CoOccurrence(CountedSource):
     def __init__(self, cut: Cut, arrays: Arrays) -> None:
         super().__init__(cut, arrays)
         self._tables = {name: self._matrix(name) for name in tables_of(cut)}
-        self._scores = lru_cache(1)(self._score)
 
     @classmethod
     def fit(cls, past: Past) -> Arrays:
@@ -55,7 +54,7 @@ class CoOccurrence(CountedSource):
                 }
 
     def candidates(self, query: Query, k: int) -> Ranking:
-        return query.best(self._scores(query)[self.name], k)
+        return query.best(query.once(self._scores)[self.name], k)
 
     def because(self, query: Query, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
         """By the table of cosines, or else by one of the others."""
@@ -68,10 +67,12 @@ class CoOccurrence(CountedSource):
         return found
 
     def proposals(self, query: Query) -> dict[str, np.ndarray]:
-        return {name: query.best(scores, _PROPOSED).items for name, scores in self._scores(query).items()}
+        return {
+            name: query.best(scores, _PROPOSED).items for name, scores in query.once(self._scores).items()
+        }
 
     def features(self, query: Query, pairs: Pairs) -> Features:
-        return {name: scores.of(pairs.keys) for name, scores in self._scores(query).items()}
+        return {name: scores.of(pairs.keys) for name, scores in query.once(self._scores).items()}
 
     def _weights(self, query: Query) -> dict[str, Scores]:
         """Of the user's items, for each table."""
@@ -83,7 +84,7 @@ class CoOccurrence(CountedSource):
         )
         return dict(zip(TABLES, weights, strict=True))
 
-    def _score(self, query: Query) -> dict[str, Scores]:
+    def _scores(self, query: Query) -> dict[str, Scores]:
         users, tables = len(query), self._tables
         found = {name: one.times(tables[name], users) for name, one in self._weights(query).items()}
         if self.cut.by_position:

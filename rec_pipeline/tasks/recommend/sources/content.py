@@ -1,6 +1,6 @@
 """Items like the user's by the catalogue's words and categories, those without events included."""
 
-from functools import lru_cache, reduce
+from functools import reduce
 
 import numpy as np
 
@@ -31,7 +31,6 @@ class Content(CountedSource):
         self._terms = {kind: self._matrix(kind) for kind in kinds}
         self._indexes = {kind: self._matrix(f"{kind}_index") for kind in kinds}
         self._numbers = {name: values for name, values in arrays.items() if name.startswith("number ")}
-        self._profiles = lru_cache(1)(self._profile)
 
     @classmethod
     def fit(cls, past: Past) -> Arrays:
@@ -51,7 +50,9 @@ class Content(CountedSource):
     def candidates(self, query: Query, k: int) -> Ranking:
         matches = [
             profile.highest(len(query), _TERMS_A_USER).times(index, len(query))
-            for profile, index in zip(self._profiles(query).values(), self._indexes.values(), strict=True)
+            for profile, index in zip(
+                query.once(self._profiles).values(), self._indexes.values(), strict=True
+            )
         ]
         if not matches:
             return Ranking.empty(len(query), k)
@@ -66,7 +67,7 @@ class Content(CountedSource):
     def features(self, query: Query, pairs: Pairs) -> Features:
         found, weights = {}, self._weights(query)
         for kind, terms in self._terms.items():
-            profiles = {kind: self._profiles(query)[kind]}
+            profiles = {kind: query.once(self._profiles)[kind]}
             for name, decay in _DECAYS.items() if self.cut.by_position else ():
                 profiles[f"{kind}_of_{name}"] = query.own.latest(decay, _OWN_ITEMS).times(terms, len(query))
             owners, places = entries(terms, pairs.items)
@@ -98,6 +99,6 @@ class Content(CountedSource):
     def _weights(self, query: Query) -> Scores:
         return query.own.recency(_HALF_LIFE * self.cut.horizon_days, _OWN_ITEMS)
 
-    def _profile(self, query: Query) -> dict[str, Scores]:
+    def _profiles(self, query: Query) -> dict[str, Scores]:
         """Pairs of a user and a term."""
         return {kind: self._weights(query).times(terms, len(query)) for kind, terms in self._terms.items()}

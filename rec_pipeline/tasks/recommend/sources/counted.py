@@ -1,7 +1,7 @@
 """The base of the sources that count, and the log that they count in."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import ClassVar
 
 import duckdb
@@ -67,18 +67,23 @@ class Past:
         """That table, a part at a time. With a `time` before the cut, as it was then."""
         return self._log.had(self.cut.time if time is None else min(time, self.cut.time), self.numbers)
 
+    def targets(self, since: int = -NEVER) -> Iterator[Had]:
+        """The target events from then on, a part at a time. `last` is their time."""
+        return self._log.targets(since, self.cut.time, self.numbers)
+
     def totals(
         self,
         values: Callable[[Had], Mapping[str, np.ndarray | float]],
-        by: np.ufunc = np.add,
         time: int | None = None,
+        highest: Collection[str] = (),
     ) -> dict[str, np.ndarray]:
-        """float64 `[items]`: the sums of these values of `had`, or `by` `np.maximum` the highest."""
+        """float64 `[items]`: the sums of these values of `had`, or for the names in `highest` that."""
         found: dict[str, np.ndarray] = {}
         for had in self.had(time):
             for name, own in values(had).items():
+                by, start = (np.maximum, -np.inf) if name in highest else (np.add, 0.0)
                 if name not in found:
-                    found[name] = np.full(self.cut.items, 0.0 if by is np.add else -np.inf)
+                    found[name] = np.full(self.cut.items, start)
                 by.at(found[name], had["item"], np.asarray(own, np.float64))
         return found
 

@@ -1,11 +1,10 @@
 """Counting the items that lie close in users' histories, for several cuts in one pass."""
 
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import BinaryIO
+from tempfile import TemporaryFile
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -30,6 +29,9 @@ _BACKWARD = 0.4
 _FRESH = 1_000_000
 """A pair that only one user has had counts while it is among the log's latest so many users' items."""
 _PLACES_AT_ONCE = 8192
+_ITEM, _BASKET = 0, 1
+"""The halves of the first number of a place in the line. The next two follow it."""
+_TIME, _ORDER = 1, 2
 
 
 def tables_of(cut: Cut) -> tuple[str, ...]:
@@ -39,7 +41,8 @@ def tables_of(cut: Cut) -> tuple[str, ...]:
 def count_neighbours(pasts: Sequence[Past]) -> Iterator[dict[str, csr_array]]:
     """For each of these pasts of one log, oldest first: each item's best neighbours in each table."""
     line, size = _Line(pasts[-1]), pasts[-1].cut.items
-    cuts = list(prefetched(lambda past: _AtCut.of(past, pasts[-1], line), pasts, THREADS))
+    fresh_since = line.fresh_since([past.cut.time for past in pasts])
+    cuts = list(prefetched(lambda past: _AtCut.of(past, pasts[-1], fresh_since), pasts, THREADS))
     fresh = np.zeros(len(line.times), bool)
     for cut in cuts:
         fresh |= (line.times >= cut.fresh_since) & (line.times < cut.past.cut.time)
@@ -48,7 +51,8 @@ def count_neighbours(pasts: Sequence[Past]) -> Iterator[dict[str, csr_array]]:
         meetings = line.meetings(block, fresh, size)
         return [cut.best(meetings) for cut in cuts]
 
-    parts = list(prefetched(count, line.blocks(), THREADS))
+    with ThreadPoolExecutor(THREADS) as pool:  # A popular item's block must not hold up the next ones.
+        parts = list(pool.map(count, line.blocks()))
     return (
         {name: _table([part[n].pop(name) for part in parts], past.cut.items) for name in tables_of(past.cut)}
         for n, past in enumerate(pasts)
@@ -79,29 +83,31 @@ class _Meetings:
 
 
 class _Line:
-    """All users' items in the order of their first events, with `_REACH` empty places between users."""
+    """All users' items in the order of their first events, with `_REACH` empty places between users.
+
+    It lies on the disk, so that memory need not hold it. A place's numbers are side by side, so that its
+    whole neighbourhood is one fetch.
+    """
 
     def __init__(self, past: Past) -> None:
-        with ExitStack() as stack:  # On the disk, so that memory need not hold them.
-            files: dict[str, BinaryIO] = {}
-            kinds, length = {}, 0
-            for had in past.had():
-                columns = _lined_up(had, past.dataset_numbers)
-                places = np.flatnonzero(columns["items"] >= 0)
-                columns["by_item"] = keys_of(columns["items"][places], places + length)
-                length += len(columns["items"])
-                for name, values in columns.items():
-                    if name not in files:
-                        files[name] = stack.enter_context(tempfile.TemporaryFile(dir=past.scratch))
-                    values.tofile(files[name])
-                    kinds[name] = values.dtype
-            found = {
-                name: np.asarray(np.memmap(file, kinds[name])) if file.tell() else np.zeros(0, kinds[name])
-                for name, file in files.items()
-            }
-        self.items, self.times, self._baskets = found["items"], found["times"], found["baskets"]
-        self._orders, self._by_item = found.get("orders"), found["by_item"]
+        self._has_orders, length = "first_order" in past.columns, 0
+        with TemporaryFile(dir=past.scratch) as line, TemporaryFile(dir=past.scratch) as by_item:
+            for rows in prefetched(lambda had: _lined_up(had, past.dataset_numbers), past.had(), THREADS):
+                places = np.flatnonzero((items := rows.view(np.int32)[:, _ITEM]) >= 0)
+                keys_of(items[places], places + length).tofile(by_item)
+                rows.tofile(line)
+                length += len(rows)
+            self._rows = np.asarray(np.memmap(line, np.int64)).reshape(length, -1)
+            self._by_item = np.asarray(np.memmap(by_item, np.int64)) if by_item.tell() else np.zeros(0, int)
+        self.times = self._rows[:, _TIME]
         self._by_item.sort()
+
+    def fresh_since(self, cuts: Sequence[int]) -> dict[int, int]:
+        """For each cut, the time of the first of the `_FRESH` latest places before it."""
+        times = self.times[self.times < NEVER]
+        times.sort()
+        starts = zip(cuts, times.searchsorted(cuts) - _FRESH, strict=True)
+        return {cut: times[start] if start > 0 else -NEVER for cut, start in starts}
 
     def blocks(self) -> Iterator[np.ndarray]:
         """Keys of an item and its place: those of one item, or of several that have few places in all."""
@@ -113,7 +119,10 @@ class _Line:
         """Without the pairs that can count at no cut: those of one user, unless `fresh` marks their place."""
         own, is_new = Pairs(block), begins(block >> 32)
         places, item_bits, cell_bits = own.items, size.bit_length(), (len(block) * _WINDOW).bit_length() + 1
-        others, is_fresh = (sliding_window_view(one, _WINDOW)[places - _REACH] for one in (self.items, fresh))
+        width, is_fresh = self._rows.shape[1], sliding_window_view(fresh, _WINDOW)[places - _REACH]
+        near = sliding_window_view(self._rows.ravel(), _WINDOW * width)[(places - _REACH) * width]
+        near = near.reshape(-1, width)
+        others = near.view(np.int32)[:, _ITEM].reshape(-1, _WINDOW)
         others[:, _REACH], is_fresh[:, :_REACH] = -1, is_fresh[:, _REACH, None]
         # A key's bits hold both items, the cell of `others`, and its freshness. An empty place's is below 0.
         keys = ((is_new.cumsum() - 1)[:, None] << item_bits | others) << cell_bits
@@ -124,24 +133,23 @@ class _Line:
         kept = np.flatnonzero(~(is_first & np.roll(is_first, -1)) | (keys & 1).astype(bool))
         keys, ends = keys[kept], np.flatnonzero(np.roll(is_first[kept], -1))
         cells = ((keys & (1 << cell_bits) - 1) >> 1).astype(np.int32)
-        ours = places[rows := cells // _WINDOW]
-        theirs = ours + (cells - rows * _WINDOW - _REACH)
-        distances = self._baskets[theirs] - self._baskets[ours]
-        if self._orders is not None:
-            distances *= (self._orders[theirs] != self._orders[ours]) | (self._orders[ours] == 0)
+        ours, theirs = near.take(cells // _WINDOW * _WINDOW + _REACH, 0), near.take(cells, 0)
+        distances = theirs.view(np.int32)[:, _BASKET] - ours.view(np.int32)[:, _BASKET]
+        if self._has_orders:
+            distances *= (theirs[:, _ORDER] != ours[:, _ORDER]) | (ours[:, _ORDER] == 0)
         pairs = keys[ends] >> cell_bits
         return _Meetings(
             own.rows[is_new][pairs >> item_bits],
             pairs & (1 << item_bits) - 1,
             ends,
-            self.times[np.maximum(ours, theirs)],
+            np.maximum(ours[:, _TIME], theirs[:, _TIME]),
             distances,
             *(by_distance.take(distances + _REACH) for by_distance in _weights()),
         )
 
 
-def _lined_up(had: Had, dataset_numbers: np.ndarray) -> dict[str, np.ndarray]:
-    """Within a basket the order is a hash's."""
+def _lined_up(had: Had, dataset_numbers: np.ndarray) -> np.ndarray:
+    """A row for each place. Within a basket the order is a hash's."""
     order = had["first"].argsort()
     order = order[stable_order(had["user"][order])]
     users, times = had["user"][order], had["first"][order]
@@ -149,13 +157,13 @@ def _lined_up(had: Had, dataset_numbers: np.ndarray) -> dict[str, np.ndarray]:
     pairs = users.astype(np.uint64) << np.uint64(32) | dataset_numbers[had["item"][order]].astype(np.uint64)
     order = order[keys_of(baskets, mix(mix(pairs)).astype(np.uint32)).argsort(kind="stable")]
     places = np.arange(len(order)) + _REACH * begins(users).cumsum()
-    columns = {"items": had["item"][order], "times": times, "baskets": baskets}
-    columns |= {"orders": had["first_order"][order]} if "first_order" in had.names else {}
-    for name, values in columns.items():
-        empty = NEVER if name == "times" else -1
-        columns[name] = np.full(places.max(initial=0) + 1 + _REACH, empty, values.dtype)
-        columns[name][places] = values
-    return columns
+    rows = np.full((places.max(initial=0) + 1 + _REACH, 2 + ("first_order" in had.names)), -1)
+    rows.view(np.int32)[places, _ITEM], rows.view(np.int32)[places, _BASKET] = had["item"][order], baskets
+    rows[:, _TIME] = NEVER
+    rows[places, _TIME] = times
+    if "first_order" in had.names:
+        rows[places, _ORDER] = had["first_order"][order]
+    return rows
 
 
 def _weights() -> tuple[np.ndarray, ...]:
@@ -177,15 +185,12 @@ class _AtCut:
     fresh_since: int
 
     @classmethod
-    def of(cls, past: Past, latest: Past, line: _Line) -> "_AtCut":
+    def of(cls, past: Past, latest: Past, fresh_since: Mapping[int, int]) -> "_AtCut":
         numbers, half_life = past.numbers[latest.dataset_numbers], RECENT_PERIODS * past.cut.horizon_days
         found = past.totals(lambda had: {"users": 1.0, "recent": past.decayed(had["first"], half_life)})
-        since = -NEVER
-        if (rows := int(found["users"].sum())) > _FRESH:
-            times = line.times[line.times < past.cut.time]
-            times.partition(rows - _FRESH)
-            since = times[rows - _FRESH]
-        return cls(past, numbers, found["users"][numbers], found["recent"][numbers], since)
+        return cls(
+            past, numbers, found["users"][numbers], found["recent"][numbers], fresh_since[past.cut.time]
+        )
 
     def best(self, meetings: _Meetings) -> dict[str, tuple[np.ndarray, ...]]:
         """By table, in the cut's numbers: items, their numbers of neighbours, those, and their scores."""

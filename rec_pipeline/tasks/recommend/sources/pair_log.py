@@ -20,24 +20,24 @@ _CHUNK_EVENTS = 2**18
 
 
 class Had:
-    """Some users' items before a time: a row for each `user` and `item`, with the columns of `Past`'s `had`.
+    """Chosen events, each with the columns of `Past`'s `had` as they were after it.
 
     A column is read when it is first asked for. `last_target` is `-NEVER` where there is none.
     """
 
-    def __init__(self, events: pa.RecordBatch, time: int, numbers: np.ndarray) -> None:
+    def __init__(self, events: pa.RecordBatch, chosen: np.ndarray, numbers: np.ndarray) -> None:
         self._events, self.names = events, events.column_names
-        self._rows = np.flatnonzero((_array(events, "last") < time) & (_array(events, "next") >= time))
-        self._columns = {"item": numbers.take(_array(events, "item").take(self._rows))}
+        self._rows, self._numbers, self._columns = np.flatnonzero(chosen), numbers, dict[str, np.ndarray]()
 
     def __getitem__(self, name: str) -> np.ndarray:
         if name not in self._columns:
-            self._columns[name] = _array(self._events, name).take(self._rows)
+            values = _array(self._events, name).take(self._rows)
+            self._columns[name] = self._numbers.take(values) if name == "item" else values
         return self._columns[name]
 
 
 class PairLog:
-    """Arrow files of whole users, each sorted by item. Only one is in memory for each reader."""
+    """Arrow files of whole users, each sorted by item. A reader has only a few in memory."""
 
     def __init__(
         self, folder: Path, histories: Iterable[Sequences], items: int, target_types: Collection[int] | None
@@ -64,8 +64,18 @@ class PairLog:
 
     def had(self, time: int, numbers: np.ndarray) -> Iterator[Had]:
         """With `numbers[item]` for each item."""
-        for path in self.paths:
-            yield Had(pa.ipc.open_file(pa.memory_map(str(path))).get_batch(0), time, numbers)
+        for events in self._files():
+            yield Had(events, (_array(events, "last") < time) & (_array(events, "next") >= time), numbers)
+
+    def targets(self, start: int, stop: int, numbers: np.ndarray) -> Iterator[Had]:
+        """All target events between these times, repeats included."""
+        for events in self._files():
+            times = _array(events, "last")
+            is_target = events["is_target"].to_numpy(zero_copy_only=False)
+            yield Had(events, (times >= start) & (times < stop) & is_target, numbers)
+
+    def _files(self) -> Iterator[pa.RecordBatch]:
+        return (pa.ipc.open_file(pa.memory_map(str(path))).get_batch(0) for path in self.paths)
 
 
 def _array(events: pa.RecordBatch, name: str) -> np.ndarray:

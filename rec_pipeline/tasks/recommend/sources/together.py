@@ -1,16 +1,25 @@
 """What is bought or seen together with an item: in baskets or sessions, else by the same users."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
+from rec_pipeline.data.prefetch import prefetched
 from rec_pipeline.data.sequences import DAY, Sequences
 from rec_pipeline.evaluation.lists import Ranking
 from rec_pipeline.tasks.recommend.sources.base import Query
-from rec_pipeline.tasks.recommend.sources.counted import Arrays, CountedSource, Cut, Past, matrix_arrays
-from rec_pipeline.tasks.recommend.sources.pairs import Pairs, Scores, begins, keys_of
+from rec_pipeline.tasks.recommend.sources.counted import (
+    THREADS,
+    Arrays,
+    CountedSource,
+    Cut,
+    Past,
+    matrix_arrays,
+)
+from rec_pipeline.tasks.recommend.sources.pairs import Pairs, Scores, begins, keys_of, stable_order
 
 _PAUSE = DAY // 48
 """A longer one ends a session."""
@@ -47,18 +56,7 @@ class Together(CountedSource):
 
     @classmethod
     def fit(cls, past: Past) -> Arrays:
-        events = past.sql(f"""
-            SELECT user, coalesce(orders, 0) AS orders, time, item FROM past
-            WHERE is_target AND time // {_PAUSE} >= (
-                SELECT min(slot) FROM (
-                    SELECT time // {_PAUSE} AS slot,
-                        sum(count(*)) OVER (ORDER BY slot DESC) - count(*) AS later
-                    FROM past WHERE is_target GROUP BY slot
-                ) WHERE later < {_EVENTS}
-            )
-            ORDER BY ALL
-        """)
-        users, orders, times, items = (column.to_numpy() for column in events.columns)
+        users, orders, times, items = _latest_events(past)
         ages, size = (past.cut.time - times) / (past.cut.horizon_days * DAY), past.cut.items
         owners = np.append(0, (np.diff(users) != 0).cumsum())[: len(users)]
         table = _neighbours(baskets_of(users, orders, times), owners, items, ages, np.ones(size, bool))
@@ -81,6 +79,23 @@ class Together(CountedSource):
 
     def because(self, query: Query, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
         return query.histories.items[rows]
+
+
+def _latest_events(past: Past) -> np.ndarray:
+    """The users, orders, times and items of about `_EVENTS` targets, sorted by these four."""
+    slots: Counter[int] = Counter()
+    for events in past.targets():
+        own, counts = np.unique(events["last"] // _PAUSE, return_counts=True)
+        slots.update(dict(zip(own.tolist(), counts.tolist(), strict=True)))
+    latest = sorted(slots, reverse=True) or [0]
+    first = latest[np.cumsum([slots[slot] for slot in latest[:-1]]).searchsorted(_EVENTS)]
+    parts = []
+    for events in past.targets(first * _PAUSE):
+        orders = events["orders"] if "orders" in events.names else np.zeros_like(events["last"])
+        part = np.stack([events["user"], orders, events["last"], events["item"]])
+        parts.append(part[:, np.lexsort(part[::-1])])
+    whole = np.concatenate(parts, 1)
+    return whole.take(stable_order(whole[0]), 1)
 
 
 def _neighbours(
@@ -112,7 +127,8 @@ def _neighbours(
     anchors = _within_budget(anchors, sizes, size)
     work = np.bincount(anchors.pairs.rows, sizes[anchors.pairs.items], size).cumsum()
     shared, bounds = anchors.as_matrix(size, count), [*begins(work // _PAIRS_AT_ONCE).nonzero()[0], size]
-    return vstack([_best(shared[start:stop] @ others, start) for start, stop in pairwise(bounds)], "csr")
+    parts = prefetched(lambda rows: _best(shared[slice(*rows)] @ others, rows[0]), pairwise(bounds), THREADS)
+    return vstack(list(parts), "csr")
 
 
 def _distinct(keys: np.ndarray) -> tuple[Pairs, np.ndarray]:

@@ -1,15 +1,17 @@
 """The same items for everyone, by a decayed count of distinct users. No one user can make an item trend."""
 
-from collections.abc import Collection
+from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
+from rec_pipeline.data.prefetch import prefetched
 from rec_pipeline.data.sequences import DAY
 from rec_pipeline.evaluation.lists import Ranking
 from rec_pipeline.tasks.recommend.sources.base import Features, Query
-from rec_pipeline.tasks.recommend.sources.counted import Arrays, CountedSource, Cut, Past
+from rec_pipeline.tasks.recommend.sources.counted import THREADS, Arrays, CountedSource, Cut, Past
 from rec_pipeline.tasks.recommend.sources.pair_log import Had
-from rec_pipeline.tasks.recommend.sources.pairs import Pairs
+from rec_pipeline.tasks.recommend.sources.pairs import Pairs, Scores
 from rec_pipeline.tasks.recommend.sources.popular import PopularSource
 
 _HALF_LIVES = {"1h": 1 / 24, "5h": 0.2, "1d": 1, "3d": 3, "7d": 7, "30d": 30, "90d": 90}
@@ -34,30 +36,21 @@ class Trending(CountedSource):
 
     @classmethod
     def fit(cls, past: Past) -> Arrays:
-        def values(had: Had) -> dict[str, np.ndarray | float]:
-            found = {f"users_{name}": past.decayed(had["last"], days) for name, days in _HALF_LIVES.items()}
-            for name in _OF_TARGETS:
-                found[f"targets_{name}"] = past.decayed(had["last_target"], _HALF_LIVES[name])
-            return {**found, "users": 1.0, "events": np.minimum(had["events"], 5)}
+        return next(cls.fit_each([past]))
 
-        time, horizon, found = past.cut.time, past.cut.horizon_days, past.totals(values)
-        times = past.totals(lambda had: {"first": -had["first"], "last": had["last"]}, np.maximum)
-        for name, own in {
-            "first_age": (time + times["first"]) / DAY,
-            "last_age": (time - times["last"]) / DAY,
-            "events_a_user": found.pop("events") / (found["users"] + 2),
-        }.items():
-            found[name] = np.where(found["users"] > 0, own, np.nan)
-        found |= dict.fromkeys(["price", "last_price"], np.full(past.cut.items, np.nan))
-        if "value" in past.columns:
-            found |= past.by_item(f"""
-                SELECT item, avg(price) AS price,
-                    avg(price) FILTER (time >= {time - horizon * DAY}) AS last_price
-                FROM (SELECT item, time, TRY_CAST(value AS DECIMAL(18, 4)) AS price, value FROM past)
-                WHERE isfinite(value) GROUP BY item
-            """)
-        [found["chosen"]] = _crowds(past, [_best_half_life(past)], time).values()
-        return {name: own.astype(np.float32) for name, own in found.items()}
+    @classmethod
+    def fit_each(cls, pasts: Sequence[Past]) -> Iterator[Arrays]:
+        """A cut also needs the tally of a period before, which is mostly that of another cut."""
+        latest, by_time = pasts[-1], {past.cut.time: past for past in pasts}
+        period, waiting = latest.cut.horizon_days * DAY, {}
+        times = sorted({*by_time, *(time - period for time in by_time)})
+        for time, tally in zip(times, prefetched(partial(_tally, latest), times, THREADS), strict=True):
+            crowds = _crowds(latest, tally, time)
+            if time + period in by_time:
+                waiting[time + period] = crowds
+            if past := by_time.get(time):
+                chosen = crowds[_best_half_life(waiting.pop(time), tally["lately"])]
+                yield _arrays(past, tally | {"chosen": chosen}, latest.numbers[past.dataset_numbers])
 
     def candidates(self, query: Query, k: int) -> Ranking:
         return self.recent.candidates(query, k)
@@ -86,28 +79,68 @@ class Trending(CountedSource):
         }
 
 
-def _crowds(past: Past, names: Collection[str], time: int) -> dict[str, np.ndarray]:
+def _tally(past: Past, time: int) -> dict[str, np.ndarray]:
+    """All that is counted for each item before that time, in one pass."""
+    kinds = {"users": "last"} | ({} if past.cut.target_types is None else {"targets": "last_target"})
+
+    def values(had: Had) -> dict[str, np.ndarray | float]:
+        return {
+            **{
+                f"{kind}_{name}": past.decayed(had[column], days, time)
+                for kind, column in kinds.items()
+                for name, days in _HALF_LIVES.items()
+            },
+            "users": 1.0,
+            "events": np.minimum(had["events"], 5),
+            "lately": had["last_target"] >= time - past.cut.horizon_days * DAY,
+            "first": -had["first"],
+            **{column: had[column] for column in kinds.values()},
+        }
+
+    found = past.totals(values, time, highest=("first", "last", "last_target"))
+    without_types = {f"targets_{name}": found[f"users_{name}"] for name in _HALF_LIVES}
+    return without_types | {"last_target": found["last"]} | found
+
+
+def _arrays(past: Past, tally: Arrays, places: np.ndarray) -> Arrays:
+    """`places` are those of the cut's items with events in the tally."""
+    time, horizon, others = past.cut.time, past.cut.horizon_days, (0, past.cut.items - len(places))
+    counts = [*(f"users_{name}" for name in _HALF_LIVES), *(f"targets_{name}" for name in _OF_TARGETS)]
+    found = {name: np.pad(tally[name][places], others) for name in (*counts, "users", "chosen")}
+    for name, own in {
+        "first_age": (time + tally["first"]) / DAY,
+        "last_age": (time - tally["last"]) / DAY,
+        "events_a_user": tally["events"] / (tally["users"] + 2),
+    }.items():
+        found[name] = np.pad(own[places], others, constant_values=np.nan)
+    found |= dict.fromkeys(["price", "last_price"], np.full(past.cut.items, np.nan))
+    if "value" in past.columns:
+        found |= past.by_item(f"""
+            SELECT item, avg(price) AS price,
+                avg(price) FILTER (time >= {time - horizon * DAY}) AS last_price
+            FROM (SELECT item, time, TRY_CAST(value AS DECIMAL(18, 4)) AS price, value FROM past)
+            WHERE isfinite(value) GROUP BY item
+        """)
+    return {name: own.astype(np.float32) for name, own in found.items()}
+
+
+def _crowds(past: Past, tally: Arrays, time: int) -> dict[str, np.ndarray]:
     """By half-life: the items' users with a target before that time.
 
     No user weighs more than all others together. In a quiet hour, one would top the list.
     """
-
-    def weights(times: np.ndarray) -> dict[str, np.ndarray]:
-        return {name: past.decayed(times, _HALF_LIVES[name], time) for name in names}
-
-    [latest] = past.totals(lambda had: {"latest": had["last_target"]}, np.maximum, time).values()
-    sums, most = past.totals(lambda had: weights(had["last_target"]), time=time), weights(latest)
-    return {name: np.minimum(own, 2 * (own - most[name])).astype(np.float32) for name, own in sums.items()}
+    found = {}
+    for name, days in _HALF_LIVES.items():
+        users, most = tally[f"targets_{name}"], past.decayed(tally["last_target"], days, time)
+        found[name] = np.minimum(users, 2 * (users - most)).astype(np.float32)
+    return found
 
 
-def _best_half_life(past: Past) -> str:
+def _best_half_life(before: Arrays, since: np.ndarray) -> str:
     """The one whose top items, a period ago, were then had by the most users. Ties go to the longer."""
-    start = past.cut.time - past.cut.horizon_days * DAY
-    before = _crowds(past, _HALF_LIVES, start)
-    [since] = past.totals(lambda had: {"users": had["last_target"] >= start}).values()
 
     def gain(name: str) -> float:
-        top = np.argsort(-before[name], kind="stable")[:_TRIED_ITEMS]
+        top = Scores(Pairs(np.arange(len(since))), before[name]).order(1)[:_TRIED_ITEMS]
         return np.sum(since[top] * (before[name][top] > 0) / np.log2(np.arange(len(top)) + 2))
 
     return max(reversed(_HALF_LIVES), key=gain)

@@ -3,6 +3,7 @@
 from collections import Counter
 from datetime import date, timedelta
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -228,10 +229,36 @@ def test_too_few_users_are_made_up_for_by_more_periods(tmp_path, min_users, test
     assert cuts == {140 - 7 * back: 10 for back in range(1, test_periods + 1)}
 
 
-@pytest.mark.parametrize(("sources", "days"), [(None, 28), (["model", "ease"], 28), (["model"], 7)])
+@pytest.mark.parametrize(("sources", "days"), [(None, 21), (["model", "ease"], 21), (["model"], 7)])
 def test_the_network_alone_needs_no_periods_for_a_blend_to_learn_from(tmp_path, sources, days):
     dataset = build(tmp_path, regulars(days=140), TimeSplit(min_users=10), recommend={"sources": sources})
     assert days_held_out(dataset) == (days, 7)
+
+
+@pytest.mark.parametrize(
+    ("split", "new_from", "stopping"),
+    [
+        ({"min_users": 10}, 0, 1),
+        ({"min_users": 10}, 119, 2),
+        ({"min_users": 25}, 0, 3),
+        ({"validation_days": 28}, 0, None),
+    ],
+)
+def test_the_first_periods_with_enough_new_items_stop_the_network(tmp_path, split, new_from, stopping):
+    log = regulars(days=140)
+    log["item_id"] = np.where(np.arange(len(log)) % 140 < new_from, "a", log.timestamp.astype(str))
+    dataset = build(tmp_path, log, TimeSplit(**split), recommend={"horizon_days": 7})
+    assert dataset.facts["periods"]["stopping_periods"] == stopping and days_held_out(dataset)[0] >= 21
+
+
+def test_lists_of_few_targets_take_more_periods_to_teach_the_blend(tmp_path):
+    daily = regulars(days=140)
+    weekly = daily[np.arange(len(daily)) % 7 == 6]
+    logs = {"daily": daily, "weekly": weekly}
+    days = [
+        days_held_out(build(tmp_path / name, log, TimeSplit(min_users=10)))[0] for name, log in logs.items()
+    ]
+    assert days == [21, 28]
 
 
 def test_the_first_half_of_a_log_is_left_to_train(tmp_path):

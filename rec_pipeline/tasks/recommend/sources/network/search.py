@@ -62,7 +62,7 @@ class ItemSearch:
         if self.method and len(queries) == 1 and queries.is_cpu:  # Each call of torch's delays a request.
             return torch.linalg.vecdot(queries, torch.from_numpy(self._matrix[pairs.items])).numpy()
         if self.method:
-            vectors, places = torch.from_numpy(self._matrix).to(self.device), pairs.items
+            vectors, places = self._held, pairs.items
         else:
             items, places = np.unique(pairs.items, return_inverse=True)
             vectors = self.vectors(torch.from_numpy(items).to(self.device))
@@ -74,8 +74,12 @@ class ItemSearch:
         return torch.cat(products).cpu().numpy()
 
     @cached_property
+    def _held(self) -> Tensor:
+        return self.vectors(torch.arange(self.size, device=self.device))
+
+    @cached_property
     def _matrix(self) -> np.ndarray:
-        return self.vectors(torch.arange(self.size, device=self.device)).cpu().numpy()
+        return self._held.cpu().numpy()
 
     @cached_property
     def _index(self) -> VectorIndex:

@@ -32,7 +32,6 @@ class NetworkSource(Source):
         self.to_network, self._from_network = np.append(numbers, -1), np.full(retriever.size + 1, -1)
         self._from_network[numbers[numbers >= 0]] = np.flatnonzero(numbers >= 0)
         self.search = retriever.search
-        self._ranked = lru_cache(1)(lambda query: self.candidates(query, _RANKED))
         self._withheld = lru_cache(2)(self._withheld_by)
 
     def covers(self, histories: Sequences) -> np.ndarray:
@@ -63,10 +62,10 @@ class NetworkSource(Source):
         return replace(found, items=self._from_network[found.items]).spread(known, len(query))
 
     def proposals(self, query: Query) -> dict[str, np.ndarray]:
-        return {"model": self._ranked(query).items[:, :_PROPOSED]}
+        return {"model": query.once(self.candidates, _RANKED).items[:, :_PROPOSED]}
 
     def features(self, query: Query, pairs: Pairs) -> Features:
-        items, ranks = self._ranked(query).items, np.full(len(pairs) + 1, np.nan, np.float32)
+        items, ranks = query.once(self.candidates, _RANKED).items, np.full(len(pairs) + 1, np.nan, np.float32)
         rows, places = np.nonzero(items >= 0)
         ranks[pairs.find(keys_of(rows, items[rows, places]))] = places + 1
         return {"rank_in_model": ranks[:-1]}
@@ -92,7 +91,7 @@ class ScoredNetworkSource(NetworkSource):
     """Under `leave_one_out` the network never catches up, so the blend can go by its scores too."""
 
     def features(self, query: Query, pairs: Pairs) -> Features:
-        found, scores = super().features(query, pairs), self._ranked(query).scores
+        found, scores = super().features(query, pairs), query.once(self.candidates, _RANKED).scores
         ranked = np.flatnonzero(~np.isnan(ranks := found["rank_in_model"]))
         rows, gaps = pairs.rows[ranked], np.full(len(pairs), np.nan, np.float32)
         gaps[ranked] = scores[rows, 0] - scores[rows, ranks[ranked].astype(int) - 1]

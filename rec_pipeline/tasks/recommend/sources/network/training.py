@@ -45,6 +45,9 @@ from rec_pipeline.training.pooling import pool_rows
 
 _WEIGHTS = [0.0, 0.3, 0.7]
 """The affinities have fitted the training periods, so on later ones they deserve less than 1."""
+_MIN_GAIN, _MIN_GAIN_IN_A_BLEND = 0.01, 0.05
+"""The priors hardly overfit, so their score creeps up by chance long after they are learned. A blend passes
+on only a small part of its network's gain."""
 _ROUND_GROUPS = 16
 """A rank scores so many row groups, or up to 32,000 users, in one pass over the table."""
 _UNITS = 2**36
@@ -76,6 +79,9 @@ class NetworkTraining:
         self._facts = SequenceDatasetFacts.of(validation.artifact)
         self._rules = ItemRules(self._facts.filters_seen(project.recommend.filter_seen))
         self._popularity = Popularity.of(validation.artifact, len(self._counts)) if spec.period else None
+        self.min_gain = 0.0
+        if spec.period and (periods := self._facts.periods):
+            self.min_gain = _MIN_GAIN if periods.short_validation else _MIN_GAIN_IN_A_BLEND
         self.steps_per_epoch = -(-self._train.rows // project.train.batch_size)
 
     def model(self) -> RetrievalModel:
@@ -161,7 +167,8 @@ class NetworkTraining:
             policy = Policy(self._item_ids.combine_chunks(), NetworkSource(retriever, self._number_of))
             yield rows, [policy.recommend(rows.histories, at, k, rules, targets=None if k else rows.targets)]
             return
-        for cut in facts.cuts("test" if self._validation.part == "test" else "validation"):
+        is_test = self._validation.part == "test"
+        for cut in facts.cuts("test") if is_test else facts.cuts("validation")[: periods.stopping_periods]:
             rows = HeldOut.of(table.filter(table["cut"].to_numpy() == cut), rules.filter_seen)
             features = popularity.features[popularity.cuts.index(cut)]
             source = PeriodSource(

@@ -1,7 +1,6 @@
 """A network with a period head as a source of candidates, at one cut."""
 
 from collections.abc import Collection, Sequence
-from functools import lru_cache
 
 import numpy as np
 import torch
@@ -69,7 +68,6 @@ class PeriodSource(NetworkSource):
         # Items with equal counts would tie, and each kind of search would order them in its own way.
         self._priors += torch.from_numpy(uniform([0], np.arange(len(numbers))) / 1000).to(self._priors)
         self.search = retriever.search.among(self._vectors, len(numbers))
-        self._queries = lru_cache(1)(self._encode)
 
     def covers(self, histories: Sequences) -> np.ndarray:
         return Source.covers(self, histories)
@@ -84,7 +82,7 @@ class PeriodSource(NetworkSource):
         """The candidates under each weight of the affinities, in one pass over the items."""
         users, own, offered = len(query), query.own.pairs, query.rules.offered
         had = Sequences(query.histories.users, own.offsets(users), own.items, own.items)
-        queries = torch.cat([weight * self._queries(query) for weight in weights])
+        queries = torch.cat([weight * query.once(self._encode) for weight in weights])
         queries[:, -1] = 1
         withheld = self._unlisted if offered is None else self._unlisted | ~offered
         found = self.search.best(queries, k, Sequences.concatenate([had] * len(weights)), withheld)
@@ -109,7 +107,7 @@ class PeriodSource(NetworkSource):
         return pad(self._head.projection(states), (0, 1))
 
     def _affinities(self, query: Query, pairs: Pairs) -> np.ndarray:
-        return self.search.products(self._queries(query), pairs)
+        return self.search.products(query.once(self._encode), pairs)
 
     def _own_priors(self, query: Query) -> np.ndarray:
         """Both priors of the users' own items."""
