@@ -1,7 +1,7 @@
 """The nightly lists against what users did next, beside simple rivals and RecTools' models.
 
     python -m benchmarks.next_period DATA [LOG ...] [--cuts 4] [--skip 0] [--peers | --only-peers]
-        [--set KEY=VALUE ...]
+        [--without-network] [--set KEY=VALUE ...]
 
 At each cut the real command gets the past, a fresh store, the horizon and, where only new items count,
 `recommend.filter_seen=true`. If its gate turns the model away there are no lists, which scores 0. Rivals and
@@ -29,13 +29,14 @@ from benchmarks.rivals import rivals
 from benchmarks.tree_usage import tree_usage
 
 PEERS = ("ease", "als", "two_stage", "sasrec")
+COUNTS_ALONE = ["recommend.sources=[buy_again,trending,co_occurrence,ease]", "train.max_steps=1"]
 TIMES = "times_best_rival"
 
 Results = Iterator[tuple[str, dict[str, Any]]]
 """Each method's name and figures."""
 
 
-def ours(period: Period, overrides: list[str]) -> Results:
+def ours(period: Period, overrides: list[str], name: str = "rec-pipeline") -> Results:
     given = [f"recommend.horizon_days={period.cut.days}"]
     given += ["recommend.filter_seen=true"] if period.cut.new_only else []
     with tempfile.TemporaryDirectory() as folder:
@@ -46,7 +47,8 @@ def ours(period: Period, overrides: list[str]) -> Results:
         figures = period.score(pd.read_parquet(lists)) if lists else {NDCG: 0.0, PRECISION: 0.0}
     figures |= {"reported": result["score"], "lists_as_of": result["as_of"], "promoted": result["promoted"]}
     figures |= {} if result["promoted"] else {"reason": result["reason"]}
-    yield "rec-pipeline", figures | {"seconds": result["seconds"]} | usage
+    figures["epochs_seconds"] = result["train"]["epochs"] * result["train"]["seconds_per_epoch"]
+    yield name, figures | {"seconds": result["seconds"]} | usage
 
 
 def peers(period: Period) -> Results:
@@ -73,6 +75,9 @@ def compare(log: str, arguments: argparse.Namespace) -> Iterator[dict[str, Any]]
         results = chain(
             simple.items(),
             () if arguments.only_peers else ours(period, arguments.set),
+            ours(period, [*arguments.set, *COUNTS_ALONE], "without the network")
+            if arguments.without_network
+            else (),
             peers(period) if cut == cuts[0] and (arguments.peers or arguments.only_peers) else (),
         )
         where = {"log": log, "as_of": str(cut.as_of), "users": len(period.users)}
@@ -109,6 +114,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--skip", type=int, default=0, help="begin this many periods before the latest cut")
     parser.add_argument("--peers", action="store_true", help="also score RecTools' models at the first cut")
     parser.add_argument("--only-peers", action="store_true", help="score only them and the rivals")
+    parser.add_argument("--without-network", action="store_true", help="also blend the counts alone")
     parser.add_argument(
         "--set", nargs="+", action="extend", default=[], metavar="KEY=VALUE", help="for `run`"
     )

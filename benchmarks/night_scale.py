@@ -108,7 +108,7 @@ def compare_lists(project: Project, bundle: Artifact, ranks: int) -> None:
     figures = lists_of_one_rank(project, bundle, ranks, Rules())
     listed = figures.pop("listed")
     show(**figures)
-    gc.collect()  # A source's caches refer to it.
+    gc.collect()  # The network's source and its search refer to each other.
     for name, ms in exact_milliseconds(Store(project.store), bundle).items():
         show(exact=name, ms_a_user=round(ms, 3), times_faster=round(ms / figures["ms_a_user"], 1))
     gc.collect()
