@@ -8,7 +8,7 @@ from rec_pipeline.storage.artifact import Artifact, Recipe
 from rec_pipeline.tasks.recommend.facts import BlendFacts, ItemEmbeddingFacts, SequenceDatasetFacts
 from rec_pipeline.tasks.recommend.sources_step import count_sources, source_settings, wanted_sources
 
-_CODE_VERSION = 1
+_CODE_VERSION = 2
 _MOST_EXACT_ITEMS = 50_000
 """About here, a CPU takes as long to score all items as to search an index of them."""
 

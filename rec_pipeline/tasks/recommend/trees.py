@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Self
 
@@ -15,6 +15,11 @@ _NEGATIVE_SHARE = 0.4
 _ROUGH = {"num_iterations": 25, "learning_rate": 0.2, "bin_construct_sample_cnt": 20_000}
 """Such trees take a third of the time, and their lists score about 2% lower."""
 _PERIOD_FEATURES = {"rank_in_model", "model_affinity"}
+_LOGIT, _LOGIT_WEIGHT = "model_logit", 0.125
+"""So much of a period network's logit is added to each model's score. The network has learned from the whole
+log, and the trees from a few periods. As one of their features it gains nothing."""
+_LOGIT_STEP = 0.25
+"""A logit's last bits depend on the batch. Rounded, it gives a request the scores of the nightly list."""
 _PARAMETERS = {
     "objective": "lambdarank",
     "num_iterations": 80,
@@ -56,12 +61,14 @@ class Trees:
     without_network: str | None = None
     """A second model, whose score is added. A network for the period has priors much like the other
     features, so the first leans on it, and would follow it into a period that it gets wrong."""
+    logit_weight: float = 0
 
     @classmethod
     def fit(cls, examples: Sequence[Examples], threads: int, rough: bool = False) -> Self:
         import lightgbm
 
-        names = sorted({name for one in examples for name in one.features})
+        given = {name for one in examples for name in one.features}
+        names, weight = sorted(given - {_LOGIT}), _LOGIT_WEIGHT * (_LOGIT in given)
         parameters = _PARAMETERS | (_ROUGH if rough else {}) | {"num_threads": threads}
         data = lightgbm.Dataset(
             np.concatenate([_matrix(one.features, names, len(one.labels)) for one in examples]),
@@ -69,22 +76,25 @@ class Trees:
             group=np.concatenate([one.sizes for one in examples]),
         )
         model, second = lightgbm.train(parameters, data).model_to_string(), None
-        if {*names} >= _PERIOD_FEATURES and not rough:
+        if given >= _PERIOD_FEATURES and not rough:
             parameters["feature_contri"] = [float(name not in _PERIOD_FEATURES) for name in names]
             second = lightgbm.train(parameters, data).model_to_string()
-        return cls(model, names, second)
+        return cls(model, names, second, weight * (2 if second else 1))
 
     @classmethod
     def from_json(cls, content: bytes) -> Self:
         stored = json.loads(content)
-        return cls(stored["lightgbm"], stored["features"], stored.get("without_network"))
+        return cls(stored.pop("lightgbm"), **stored)
 
     def to_json(self) -> bytes:
-        stored = {"features": self.features, "lightgbm": self.model, "without_network": self.without_network}
-        return json.dumps(stored).encode()
+        stored = asdict(self)
+        return json.dumps({"lightgbm": stored.pop("model"), **stored}).encode()
 
     def score(self, features: Features, rows: int) -> np.ndarray:
-        return self._splits.scores(_matrix(features, self.features, rows).T)
+        scores = self._splits.scores(_matrix(features, self.features, rows).T)
+        if self.logit_weight:
+            scores += self.logit_weight * _LOGIT_STEP * np.round(features[_LOGIT] / _LOGIT_STEP)
+        return scores
 
     @cached_property
     def _splits(self) -> SplitTable:

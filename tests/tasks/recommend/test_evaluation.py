@@ -137,13 +137,14 @@ def test_a_blend_does_not_give_way_because_its_rough_trees_lose(grocer, monkeypa
     )
 
 
-def test_half_of_the_blend_does_without_the_network(grocer):
+def test_the_blend_adds_trees_with_the_network_trees_without_it_and_its_logit(grocer):
     stored = trees.Trees.from_json(grocer.blend.read(TREES))
     halves = [trees.Trees(model, stored.features) for model in (stored.model, stored.without_network)]
     assert [any("model" in name for name in one.gains()) for one in halves] == [True, False]
     features = {name: np.random.default_rng(0).random(50, np.float32) for name in stored.features}
-    assert stored.score(features, 50) == pytest.approx(
-        sum(one.score(features, 50) for one in halves), abs=1e-5
+    logits = np.arange(50, dtype=np.float32)
+    assert stored.score(features | {"model_logit": logits + 1e-3}, 50) == pytest.approx(
+        sum(one.score(features, 50) for one in halves) + logits / 4, abs=1e-5
     )
 
 

@@ -15,6 +15,7 @@ from rec_pipeline.errors import StoppedError
 from rec_pipeline.lifecycle.refit import catch_up
 from rec_pipeline.storage.parquet import read_parquet
 from rec_pipeline.tables.base import Lookup
+from rec_pipeline.tasks.recommend.blend import Candidates
 from rec_pipeline.tasks.recommend.facts import PeriodFacts, SequenceDatasetFacts
 from rec_pipeline.tasks.recommend.sources.base import ItemRules, Query
 from rec_pipeline.tasks.recommend.sources.counts import Counts
@@ -28,6 +29,7 @@ from rec_pipeline.tasks.recommend.sources.network.period.source import PeriodSou
 from rec_pipeline.tasks.recommend.sources.network.retriever import Retriever
 from rec_pipeline.tasks.recommend.sources.network.spec import NetworkSpec, affinity_weight
 from rec_pipeline.tasks.recommend.sources.network.training import NetworkTraining
+from rec_pipeline.tasks.recommend.sources.pairs import keys_of
 from tests.backbones import hllm
 from tests.lab import ONLY_LAST_VALIDATED, PLAIN_SGD, STRATEGIES, assert_same_weights
 from tests.sequences import sequences, share_of
@@ -105,6 +107,17 @@ def test_the_loss_is_that_of_the_scores_that_would_have_been_served(
             losses.append(sum(one.mean().nan_to_num().item() for one in surprises))
         expected += (len(weeks) - 1) * np.mean(losses or 0)
     assert expected > 100 and bench.loss() == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize("filter_seen", [False, True])
+def test_the_blend_gets_the_logits_that_the_network_lists_by(filter_seen):
+    bench = Bench(histories(10))
+    retriever = Retriever(bench.model, bench.model.items(bench.table, None).__getitem__, ITEMS, CPU)
+    source = PeriodSource(retriever, np.arange(ITEMS), bench.features[-1], 7, None, weight=0.3)
+    query = Query(bench.rows, np.full(len(bench.rows), CUTS.stop), ItemRules(filter_seen))
+    found, candidates = source.candidates(query, 20), Candidates.of({"model": source}, query)
+    places = candidates.pairs.find(keys_of(np.arange(len(query))[:, None], found.items).ravel())
+    assert candidates.features["model_logit"][places] == pytest.approx(found.scores.ravel(), abs=1e-5)
 
 
 @pytest.mark.parametrize("rows", [histories(40), histories(40).slice(0, 1)])

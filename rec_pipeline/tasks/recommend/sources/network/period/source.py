@@ -90,14 +90,19 @@ class PeriodSource(NetworkSource):
         new = [Ranking(found.ranks[rows], found.items[rows], found.scores[rows]) for rows in parts]
         if query.rules.filter_seen:
             return new
-        affinities, priors = self._affinities(query, own), self._own_priors(query)
+        affinities, priors = self._affinities(query, own), query.once(self._own_priors)
         allowed = np.ones(len(own), bool) if offered is None else offered[own.items]
         repeats = (Scores(own, weight * affinities + priors).where(allowed) for weight in weights)
         return [_merged(one.best(users, k), other) for one, other in zip(repeats, new, strict=True)]
 
     def features(self, query: Query, pairs: Pairs) -> Features:
         """The affinity is what only the network knows. As part of a logit, it keeps its meaning too."""
-        found = {"model_affinity": self._affinities(query, pairs)}
+        affinities = self._affinities(query, pairs)
+        priors = self._priors[self.retriever.tensor(pairs.items)].cpu().numpy()
+        if not query.rules.filter_seen:
+            places = query.own.pairs.find(pairs.keys)
+            priors[places >= 0] = query.once(self._own_priors)[places[places >= 0]]
+        found = {"model_affinity": affinities, "model_logit": self._weight * affinities + priors}
         return super().features(query, pairs) | found
 
     @torch.no_grad()
