@@ -48,7 +48,7 @@ test-slow: setup
 # As root. The tests start Slurm, Kubernetes' control plane and PostgreSQL themselves, and none may skip.
 test-cluster: setup
 	tests/cluster/install.sh
-	$(BIN)/pytest -m cluster tests/cluster
+	$(BIN)/pytest --numprocesses 2 -m cluster tests/cluster
 
 PYTHONS ?= 3.12 3.13 3.14
 test-pythons: setup

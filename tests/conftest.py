@@ -23,7 +23,7 @@ os.environ.update(
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
-GROUPS = ("daemon", "shop", "finished", "training", "lab", None)
+GROUPS = ("daemon", "slurm", "plane", "shop", "finished", "training", "lab", None)
 """In the order in which they start. The daemon's test mostly waits, so it must not be left to run alone."""
 
 

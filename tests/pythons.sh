@@ -8,6 +8,8 @@ trap 'rm -rf "$folder"' EXIT
 # uv keeps one copy of what the environments share, which is most of torch's CUDA build.
 .venv/bin/python -m pip install --quiet --target "$folder/uv" uv
 export PATH=$folder/uv/bin:$PATH UV_CACHE_DIR=$folder/cache UV_CONSTRAINT=constraints.txt UV_HTTP_TIMEOUT=300
+# uv compiles nothing, so without bytecode every process would compile torch again.
+unset PYTHONDONTWRITEBYTECODE
 
 for version in "$@"; do
     python=python$version

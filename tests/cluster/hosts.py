@@ -7,7 +7,6 @@ A host has no other route. It has its own name, processes and scratch folder, an
 """
 
 import os
-import random
 import shutil
 import socket
 import subprocess
@@ -74,7 +73,7 @@ class Hosts:
         self.scratch.mkdir()
         self.logs.mkdir()
         self._id = f"rec{os.getpid()}"
-        network = f"198.18.{random.randrange(256)}"  # Reserved for test networks.
+        network = f"198.18.{os.getpid() % 256}"  # Reserved for test networks. Each worker has its own.
         self.addresses = {"node-a": f"{network}.1", "node-b": f"{network}.2", "head": f"{network}.3"}
         self._names = folder / "hosts"
         self._names.write_text(self.table(self.addresses))
