@@ -16,10 +16,11 @@ _ROUGH = {"num_iterations": 25, "learning_rate": 0.2, "bin_construct_sample_cnt"
 """Such trees take a third of the time, and their lists score about 2% lower."""
 _PERIOD_FEATURES = {"rank_in_model", "model_affinity"}
 _LOGIT, _LOGIT_WEIGHT = "model_logit", 0.125
-"""So much of a period network's logit is added to each model's score. The network has learned from the whole
-log, and the trees from a few periods. As one of their features it gains nothing."""
+"""So much of a period network's logit is added to each model's score. The network has learned from all its
+training days, and the trees from a few periods. As one of their features it gains nothing."""
 _LOGIT_STEP = 0.25
-"""A logit's last bits depend on the batch. Rounded, it gives a request the scores of the nightly list."""
+"""A logit's last bits depend on the batch. Rounded, it is the same in a request as in the nightly list,
+unless those bits straddle a step."""
 _PARAMETERS = {
     "objective": "lambdarank",
     "num_iterations": 80,

@@ -114,6 +114,7 @@ class PeriodSource(NetworkSource):
     def _affinities(self, query: Query, pairs: Pairs) -> np.ndarray:
         return self.search.products(query.once(self._encode), pairs)
 
+    @torch.no_grad()
     def _own_priors(self, query: Query) -> np.ndarray:
         """Both priors of the users' own items."""
         items = self.retriever.tensor(query.own.pairs.items)
