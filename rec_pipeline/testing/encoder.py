@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import onnxruntime
+import pandas as pd
 import pytest
 import torch
 
@@ -32,6 +33,14 @@ from rec_pipeline.testing.rank_pool import shared_pool
 from rec_pipeline.training.losses import LossInputs
 
 Overrides = tuple[str, ...]
+
+
+def assert_listed_at_ranks(lists: pd.DataFrame, ranks: pd.DataFrame) -> None:
+    """Targets may swap only with items of nearly their score, whose last bits vary with batch and CPU."""
+    listed = ranks[["user_id", "item_id"]].merge(lists, how="left")
+    expected = ranks[["user_id", "rank"]].merge(lists, how="left")
+    tied = np.isclose(listed["score"], expected["score"], rtol=0, atol=1e-4)
+    np.testing.assert_array_equal(listed["rank"][~tied], expected["rank"][~tied])
 
 
 class Bench:
@@ -117,8 +126,7 @@ class EncoderContract:
         log, ranks = lab.log(), read_parquet(learned.evaluation, "ranks.parquet").to_pandas()
         histories = log.drop(log.groupby("user_id").tail(1).index)
         lists = Recommender.load(learned.bundle.uri).recommend(histories, k=1000, users=ranks["user_id"])
-        both = ranks.merge(lists, on=["user_id", "item_id"], how="left", suffixes=("", "_served"))
-        np.testing.assert_array_equal(both["rank_served"], both["rank"])
+        assert_listed_at_ranks(lists, ranks)
 
     def test_the_server_and_onnx_score_as_the_bundle_does(self, lab: Lab, learned: SimpleNamespace) -> None:
         events = lab.log().query("user_id == 'shopper-0007'")

@@ -1,6 +1,7 @@
 """A GPU stays busy only while the host runs ahead of it."""
 
 import json
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -8,7 +9,6 @@ import torch
 
 from rec_pipeline.data.shards import Shards
 from rec_pipeline.errors import PipelineError
-from rec_pipeline.storage import files
 from rec_pipeline.tables.readback import Readback
 from rec_pipeline.training.batch import Step
 from rec_pipeline.training.feeding import feed
@@ -103,4 +103,5 @@ def test_a_gradient_that_is_not_finite_is_named_and_reaches_no_snapshot(lab, eve
     store = lab.new_store()
     with pytest.raises(PipelineError, match="The gradient is nan at step 3"):
         lab.train(f"train.checkpoint_every={every}", store=store, hook=["nan_gradient_at", 3])
-    assert not files.list_files(f"{store.uri}/work/*/*/step-*3/*")
+    saved = {int(one.name.split("-")[1]) for one in Path(store.uri).glob("work/*/*/step-*")}
+    assert saved == ({2} if every == 2 else set())

@@ -14,6 +14,7 @@ from rec_pipeline.storage.parquet import read_parquet
 from rec_pipeline.tasks.recommend.sources.network.hstu import HSTU
 from rec_pipeline.tasks.recommend.sources.network.packing import Packed
 from rec_pipeline.tasks.registry import load_champion
+from rec_pipeline.testing.encoder import assert_listed_at_ranks
 from tests.nights import night
 
 LEAVING_ONE_OUT = ("split.kind=leave_one_out", "recommend.horizon_days=null")
@@ -70,9 +71,9 @@ def test_each_figure_says_which_request_time_it_is_for(lab, run):
     log, model = lab.log(), Recommender.load(run.bundle.uri)
     at = ranks.set_index("user_id")["target_time"]
     histories = log.drop(log.groupby("user_id").tail(1).index)
-    for time, asked in (("target", at), ("as_of", None)):
-        both = ranks[["user_id", "item_id"]].merge(model.recommend(histories, 50, at=asked), how="left")
-        assert (1 / both["rank"]).fillna(0).mean() == pytest.approx(by_time[time])
+    for time, asked, rank in (("target", at, ranks["rank"]), ("as_of", None, ranks["other_time_rank"])):
+        assert (1 / rank).where(rank <= 50, 0).mean() == pytest.approx(by_time[time])
+        assert_listed_at_ranks(model.recommend(histories, 1000, at=asked), ranks.assign(rank=rank))
     with pytest.raises(InputError, match="no time for the user"):
         model.recommend(log, at={"someone": 0})
 

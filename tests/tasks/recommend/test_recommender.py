@@ -10,6 +10,7 @@ from rec_pipeline.lifecycle.evaluation import evaluate
 from rec_pipeline.lifecycle.item_embeddings import embed_items
 from rec_pipeline.storage.parquet import read_parquet
 from rec_pipeline.tasks.registry import open_pipeline
+from rec_pipeline.testing.encoder import assert_listed_at_ranks
 
 
 @pytest.fixture(scope="module", params=[True, False], ids=["filtered", "unfiltered"])
@@ -32,8 +33,7 @@ def test_the_bundle_reproduces_the_evaluations_ranks(lab, served):
     log = lab.log()
     histories = log.drop(log.groupby("user_id").tail(1).index)
     lists = served.model.recommend(histories, k=1000, users=served.ranks["user_id"])
-    both = served.ranks.merge(lists, on=["user_id", "item_id"], how="left", suffixes=("", "_served"))
-    np.testing.assert_array_equal(both["rank_served"], both["rank"])
+    assert_listed_at_ranks(lists, served.ranks)
     assert lists.merge(histories, on=["user_id", "item_id"]).empty == served.filtered
 
 
