@@ -21,6 +21,7 @@ from benchmarks.arithmetic import product_rate, useful_flops
 from benchmarks.command import show
 from benchmarks.synthetic_log import LAST_DAY, write_log
 from rec_pipeline.config.loading import load_project
+from rec_pipeline.config.placement import resolve_precision
 from rec_pipeline.config.project import Project
 from rec_pipeline.data.events import ingest
 from rec_pipeline.data.sequences import Sequences
@@ -33,7 +34,7 @@ from rec_pipeline.tasks.registry import open_pipeline
 EVENTS_A_USER, ITEMS = 100, 100_000
 SETTINGS = (
     *("split.kind=leave_one_out", "split.max_validation_users=200", "tracking.loggers=[]", "train.epochs=4"),
-    *("train.validate_every_epochs=4", "train.precision=bf16", "compute.ranks=1"),
+    *("train.validate_every_epochs=4", "compute.ranks=1"),
     *("model.length=200", "model.dropout=0.25", "train.batch_size=1024", "train.warm_start=false"),
 )
 SIZES = {
@@ -82,10 +83,11 @@ def plain_seconds(project: Project, windows: Sequences, device: str) -> float:
         torch.from_numpy(padded).to(device),
         torch.optim.AdamW(model.parameters(), fused=True),
     )
+    is_mixed = resolve_precision(project) == "bf16"
     for _ in range(project.train.epochs):
         start = time.perf_counter()
         for users in torch.randperm(len(windows), device=device).split(project.train.batch_size):
-            with torch.autocast(device, torch.bfloat16):
+            with torch.autocast(device, torch.bfloat16, enabled=is_mixed):
                 loss = model(*histories[:, users])
             loss.backward()
             optimizer.step()
@@ -132,8 +134,9 @@ if __name__ == "__main__":
     parser.add_argument("--device", default="cuda", choices=["cuda", "cpu"], help="cpu only tries the script")
     arguments = parser.parse_args()
     write_log(arguments.folder / "log", EVENTS_A_USER * arguments.users, arguments.users, ITEMS)
-    rate = product_rate("bf16", arguments.device)
+    precision = resolve_precision(load_project(overrides=[f"compute.device={arguments.device}"]))
+    rate = product_rate(precision, arguments.device)
     card = torch.cuda.get_device_name() if arguments.device == "cuda" else None
-    show(gpu=card, torch=torch.__version__, peak_tflops=round(rate / 1e12))
+    show(gpu=card, torch=torch.__version__, precision=precision, peak_tflops=round(rate / 1e12))
     for chosen in arguments.sizes:
         compare(arguments.folder.absolute(), chosen, arguments.variants, arguments.device, rate)
